@@ -1,0 +1,1 @@
+"""From your own text to a tested RoBERTa-style encoder."""

@@ -1,0 +1,18 @@
+"""Names for the kinds of NumPy array that pass between the parts."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Flags: TypeAlias = NDArray[np.bool_]
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+
+def bounds_of(lengths: Ints | list[int]) -> Ints:
+    """Where each of several consecutive runs starts, followed by where the last one ends."""
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
+    return bounds

@@ -1,0 +1,1 @@
+"""Token shards, and the sequences that are made from them. NumPy only."""

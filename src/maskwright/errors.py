@@ -1,0 +1,54 @@
+"""The errors that a user is meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MaskwrightError(Exception):
+    """An error whose message is all that the user needs."""
+
+
+class InputError(MaskwrightError, ValueError):
+    """Bad files or settings. The command line exits with 2."""
+
+
+class RunError(MaskwrightError, RuntimeError):
+    """A failure while running. The command line exits with 1."""
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.rstrip("_").replace("_", "-")
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def require_positive(**settings: float | None) -> None:
+    for name, value in settings.items():
+        require(value is None or value > 0, f"{flag(name)} must be above 0, not {value}")
+
+
+def require_share(**settings: float | None) -> None:
+    for name, value in settings.items():
+        require(value is None or 0 <= value <= 1, f"{flag(name)} must be 0 to 1, not {value}")
+
+
+def require_choice(setting: str, value: str, choices: Iterable[str]) -> None:
+    names = list(choices)
+    if value not in names:
+        raise InputError(
+            f"{flag(setting)} must be one of {', '.join(names)}, not {value!r}"
+            + suggestion(value, names)
+        )
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """What another library's error says, short enough to quote in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]

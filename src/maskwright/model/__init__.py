@@ -1,0 +1,1 @@
+"""The packed batch, the encoder, its heads, and model folders."""

@@ -1,0 +1,29 @@
+"""Notices go to standard error through the `maskwright` logger, whose level silences them."""
+
+import logging
+import sys
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        # Looked up at each call, because a progress bar replaces sys.stderr while it shows.
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+log = logging.getLogger("maskwright")
+log.addHandler(_StandardError())
+log.propagate = False
+if log.level == logging.NOTSET:
+    log.setLevel(logging.INFO)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("years", 31_557_600), ("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} s"

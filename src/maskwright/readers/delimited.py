@@ -1,0 +1,141 @@
+"""CSV and TSV files as people save them: any usual separator, with or without a header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+
+from maskwright.readers.rows import TEXT_NAMES, Fault, Row
+from maskwright.readers.text import MAX_LINE_CHARACTERS, TextFile
+
+SUFFIXES = {".csv", ".tsv", ".tab"}
+_SEPARATORS = "\t,;|"
+_ONE_COLUMN = "\0"  # a separator that no text holds
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
+_MOST_TITLE_ROWS = 10
+
+_Parsed = tuple[int, list[str] | csv.Error]
+
+
+def delimited_rows(file: TextFile, note: Callable[[str], None]) -> Iterator[Row | Fault]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    head = file.head(200_000)
+    separator = _separator(head)
+    quoted = separator not in ("\t", _ONE_COLUMN) or _uses_quoting(file, separator)
+    sample = _sample(head, separator, quoted)
+    titles, header = _header(sample)
+    if titles:
+        note("passed over the title above the header")
+    width = len(header) if header else _usual_width(sample)[0]
+    columns = _column_names(header or [""] * width)
+
+    rows = _parse(file.lines(), separator, quoted)
+    for line, cells in islice(rows, titles + bool(header), None):
+        if isinstance(cells, csv.Error):
+            yield Fault(f"line {line}", f"a quotation mark is not closed or not doubled ({cells})")
+        elif len(cells) < width and not any(header[len(cells) :]) and header:
+            yield Row(f"line {line}", dict(zip(columns, cells, strict=False)))
+        elif len(cells) < width or any(cell.strip() for cell in cells[width:]):
+            yield Fault(f"line {line}", f"has {len(cells)} fields where the table has {width}")
+        elif cells != header:  # tables joined with `cat` repeat their header
+            yield Row(f"line {line}", dict(zip(columns, cells, strict=False)))
+
+
+def _parse(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[_Parsed]:
+    """Each row that is not blank, with the line on which it starts."""
+    reader = csv.reader(
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=quoted,
+        strict=True,
+    )
+    while True:
+        line = reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            yield line, error
+        else:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+
+
+def _sample(head: list[str], separator: str, quoted: bool) -> list[list[str]]:
+    """The first rows, with no cells for one that does not parse."""
+    rows = islice(_parse(head, separator, quoted), 200)
+    return [cells if isinstance(cells, list) else [] for _, cells in rows]
+
+
+def _usual_width(sample: list[list[str]]) -> tuple[int, float]:
+    """The commonest number of fields, and the share of rows that have it."""
+    widths = Counter(len(cells) for cells in sample if cells)
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    return width, widths[width] / max(len(sample), 1)
+
+
+def _separator(head: list[str]) -> str:
+    first = next((line for line in head if line.strip()), "")
+    if first.strip().strip('"').lower() in TEXT_NAMES:
+        return _ONE_COLUMN
+    scores = {}
+    for separator in _SEPARATORS:
+        for quoted in (True, False) if separator == "\t" else (True,):
+            sample = _sample(head, separator, quoted)
+            width, share = _usual_width(sample)
+            header = _header(sample)[1]
+            if len(header) > 1 and len(header) == width:
+                scores[separator] = max(scores.get(separator, 0.0), 1 + share)
+            elif width > 1 and share >= 0.8:
+                scores[separator] = max(scores.get(separator, 0.0), 0.9 + share)
+            elif len(header) > 1:
+                scores.setdefault(separator, share)
+    return max(scores, key=scores.__getitem__, default=_ONE_COLUMN)
+
+
+def _uses_quoting(file: TextFile, separator: str) -> bool:
+    """Many TSV files hold bare quotation marks, which would merge rows if taken as quoting."""
+    widths: Counter[int] = Counter()
+    for _, cells in _parse(file.lines(), separator, quoted=True):
+        if isinstance(cells, csv.Error):
+            return False
+        widths[len(cells)] += 1
+    bare = Counter(line.count(separator) + 1 for line in file.lines() if line.strip())
+    width = max(bare, key=bare.__getitem__, default=1)
+    return width == 1 or widths[width] >= bare[width]
+
+
+def _header(sample: list[list[str]]) -> tuple[int, list[str]]:
+    """How many title rows stand above the header, and the header: empty where there is none."""
+    width, _ = _usual_width(sample)
+    for index, cells in enumerate(sample[:_MOST_TITLE_ROWS]):
+        if width > 1 and cells and not any(cell.strip() for cell in cells[1:]):
+            continue
+        if _names_columns(cells, sample[index + 1 :]):
+            return index, cells
+        if not cells or len(cells) >= width:
+            break
+    return 0, []
+
+
+def _names_columns(cells: list[str], below: list[list[str]]) -> bool:
+    names = [cell.strip() for cell in cells]
+    if any(name.lower() in TEXT_NAMES for name in names):
+        return True
+    for column, name in enumerate(names):
+        sentence = len(name) > 48 or len(name.split()) > 4 or name.endswith((".", "!", "。"))
+        recurs = any(row[column : column + 1] == [cells[column]] for row in below if row != cells)
+        if name and (sentence or recurs or _NUMBER.fullmatch(name)):
+            return False
+    return bool(names)
+
+
+def _column_names(header: list[str]) -> list[str]:
+    """A column with no name, or with one that is taken, goes by its number."""
+    names: list[str] = []
+    for number, cell in enumerate(header, 1):
+        names.append(cell.strip() if cell.strip() not in ("", *names) else str(number))
+    return names

@@ -1,0 +1,91 @@
+"""Writing folders and JSON so that an interruption never leaves half a result."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from maskwright.errors import InputError, first_line, require
+
+PathLike: TypeAlias = str | os.PathLike[str]
+PARTIAL = ".partial"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as JSON: {first_line(error)}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: expected a JSON object")
+    return content
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    content = read_json(path)
+    version = content.get("format_version")
+    if not isinstance(version, int):
+        raise InputError(f"{path}: has no format version, so Maskwright did not write it")
+    require(
+        version <= newest,
+        f"{path}: format version {version} is newer than this Maskwright reads; upgrade it",
+    )
+    return content
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    partial = path.with_name(path.name + PARTIAL)
+    partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    _flush(partial)
+    partial.replace(path)
+
+
+def require_vacant(out: Path) -> None:
+    """Refuses an output folder that holds anything, or that could not be written."""
+    if out.exists():
+        require(out.is_dir(), f"--out {out} is a file; name a new or empty folder")
+        require(
+            all(entry.name == PARTIAL for entry in out.iterdir()),
+            f"--out {out} already holds something else; name a new or empty folder",
+        )
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    require(
+        nearest.is_dir() and os.access(nearest, os.W_OK),
+        f"--out {out} cannot be created: {nearest} is not a folder that you can write to",
+    )
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yields a folder to fill, whose content appears at the vacant `target` once complete."""
+    # A folder that exists may be a mount or the working directory, which no rename replaces.
+    in_place = target.is_dir()
+    staging = target / PARTIAL if in_place else target.with_name(f".{target.name}{PARTIAL}")
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        # JSON goes last, since it is what marks a folder as one of ours.
+        entries = sorted(staging.iterdir(), key=lambda entry: entry.suffix == ".json")
+        for entry in entries:
+            _flush(entry)
+        if in_place:
+            for entry in entries:
+                entry.rename(target / entry.name)
+        else:
+            staging.rename(target)
+        _flush(target.parent)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The public verbs: each wires the parts below it and reads like the recipe."""
