@@ -16,6 +16,14 @@ class RunError(MaskwrightError, RuntimeError):
     """A failure while running. The command line exits with 1."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A run saved itself and stopped on a signal. The command line exits with 128 + its number."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
 def flag(setting: str) -> str:
     return "--" + setting.rstrip("_").replace("_", "-")
 

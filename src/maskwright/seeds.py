@@ -14,6 +14,7 @@ class Purpose(IntEnum):
     ORDER = 3
     MASKS = 4
     DROPOUT = 5
+    HELD_OUT = 6
 
 
 def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:

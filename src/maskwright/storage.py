@@ -1,9 +1,10 @@
 """Writing folders and JSON so that an interruption never leaves half a result."""
 
+import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -43,12 +44,24 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     partial.replace(path)
 
 
-def require_vacant(out: Path) -> None:
+def digest_of(files: Iterable[Path], context: str = "") -> str:
+    """Changes with the files' content, and not with their names."""
+    digest = hashlib.sha256(context.encode())
+    for path in files:
+        try:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    return digest.hexdigest()
+
+
+def require_vacant(out: Path, ignoring: tuple[str, ...] = ()) -> None:
     """Refuses an output folder that holds anything, or that could not be written."""
     if out.exists():
         require(out.is_dir(), f"--out {out} is a file; name a new or empty folder")
         require(
-            all(entry.name == PARTIAL for entry in out.iterdir()),
+            all(entry.name in (PARTIAL, *ignoring) for entry in out.iterdir()),
             f"--out {out} already holds something else; name a new or empty folder",
         )
     nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())

@@ -81,7 +81,7 @@ def _separator(head: list[str]) -> str:
     first = next((line for line in head if line.strip()), "")
     if first.strip().strip('"').lower() in TEXT_NAMES:
         return _ONE_COLUMN
-    scores = {}
+    scores: dict[str, float] = {}
     for separator in _SEPARATORS:
         for quoted in (True, False) if separator == "\t" else (True,):
             sample = _sample(head, separator, quoted)

@@ -1,7 +1,6 @@
 """A corpus of files and folders as a stream of documents, with an account of what was read."""
 
 import codecs
-import hashlib
 import os
 import re
 from collections import Counter, defaultdict
@@ -16,10 +15,16 @@ from maskwright.notices import counted, log
 from maskwright.readers import delimited, plain, records
 from maskwright.readers.rows import Fault, Row, cell_text, text_columns
 from maskwright.readers.text import UNDECODABLE, NotText, open_text
+from maskwright.storage import digest_of
 
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying|classes|labels)(\.\w+)?", re.IGNORECASE)
 # Files that mark a folder as Maskwright's own output, which may lie inside the corpus folder.
-_OUR_FOLDERS = ({"settings.json", ".lock"}, {"tokenizer.json", "tokenizer_config.json"})
+_OUR_FOLDERS = (
+    {"settings.json", "metrics.jsonl"},
+    {"settings.json", ".lock"},
+    {"tokenizer.json", "tokenizer_config.json"},
+    {"corpus.json", "tokenizer.json.gz"},
+)
 
 
 @dataclass(frozen=True)
@@ -88,11 +93,7 @@ class RawCorpus:
     @cached_property
     def digest(self) -> str:
         """Changes with the files' content and with how they are read, but not when they move."""
-        digest = hashlib.sha256(repr(astuple(self.settings)).encode())
-        for path in self.files:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
+        return digest_of(self.files, repr(astuple(self.settings)))
 
     def __iter__(self) -> Iterator[str]:
         self.tally = tally = Tally()

@@ -1,0 +1,144 @@
+"""A tokenizer with known special tokens, which never lets text turn into one."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+
+from maskwright.arrays import Flags, Ints
+from maskwright.errors import InputError, require
+from maskwright.storage import write_json
+
+_USUAL_SPECIALS = {
+    "cls": ("<s>", "[CLS]"),
+    "sep": ("</s>", "[SEP]"),
+    "pad": ("<pad>", "[PAD]"),
+    "unk": ("<unk>", "[UNK]"),
+    "mask": ("<mask>", "[MASK]"),
+}
+# Shows up a change of normalisation or splitting. Stored fingerprints depend on this text.
+_PROBE = "Don't  Café cafe\u0301 ﬁn 1,234.5\tx\nहिन्दी 日本語 ภาษาไทย 🙂"
+_PRIVATE_USE = "\U000f0000"
+
+
+@dataclass(frozen=True)
+class SpecialIds:
+    cls: int
+    sep: int
+    pad: int
+    unk: int
+    mask: int
+
+
+class Tokenizer:
+    def __init__(
+        self, backend: tokenizers.Tokenizer, name: str, roles: Mapping[str, str] | None = None
+    ) -> None:
+        """`roles` names the special tokens where they are spelt unusually: `{"cls": "<bos>"}`."""
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True
+        self.backend = backend
+        self.name = name
+        self.size: int = backend.get_vocab_size()
+        self.special = SpecialIds(
+            **{role: self._role_id(role, roles or {}) for role in _USUAL_SPECIALS}
+        )
+        added = backend.get_added_tokens_decoder()
+        specials = {*asdict(self.special).values(), *(i for i in added if added[i].special)}
+        self.is_special: Flags = np.isin(np.arange(self.size), list(specials))
+        self._controls = specials - {self.special.unk}
+
+        pair = backend.encode("a", "a")
+        require(
+            pair.ids[:1] == [self.special.cls] and pair.ids[-1] == self.special.sep,
+            f"{name}: its tokenizer does not frame a text with a start and an end token",
+        )
+        self.pair_separators: int = sum(pair.special_tokens_mask) - 2
+        self.second_segment: int = pair.type_ids[-1]
+
+    @cached_property
+    def kind(self) -> str:
+        """How word starts are marked: `byte` (Ġ), `wordpiece` (##) or `sentencepiece` (▁)."""
+        decoder = type(self.backend.decoder).__name__
+        kinds = {"ByteLevel": "byte", "WordPiece": "wordpiece", "Metaspace": "sentencepiece"}
+        return kinds.get(decoder, "unknown")
+
+    @cached_property
+    def tokens(self) -> list[str]:
+        return [self.backend.id_to_token(index) or "" for index in range(self.size)]
+
+    @cached_property
+    def ordinary_ids(self) -> Ints:
+        return np.flatnonzero(~self.is_special)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Made of what the tokenizer does, since its file's layout changes between releases."""
+        behaviour = json.dumps([self.tokens, self.encode(_PROBE)])
+        return hashlib.sha256(behaviour.encode()).hexdigest()
+
+    def encode(self, text: str) -> list[int]:
+        """The text's ids, with no frame."""
+        return self.encode_all([text])[0]
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        encodings = self.backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [self._spelt_out(encoding.ids) for encoding in encodings]
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """The ids of text that follows another token, where no space may be invented."""
+        if self.kind != "sentencepiece":
+            return self.encode(text)
+        ids = self.encode(_PRIVATE_USE + text)
+        unknown = self.special.unk
+        return ids[ids.index(unknown) + 1 :] if unknown in ids else self.encode(text)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.backend.decode(list(ids), skip_special_tokens=False))
+
+    def save(self, folder: Path, max_length: int | None = None, segments: bool = False) -> None:
+        (folder / "tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
+        names = {
+            f"{role}_token": self.backend.id_to_token(index)
+            for role, index in asdict(self.special).items()
+        }
+        inputs = ["input_ids", *(["token_type_ids"] if segments else []), "attention_mask"]
+        config = {
+            # The per-model classes rebuild the tokenizer, and would drop our splitting and words.
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": inputs,
+            "clean_up_tokenization_spaces": False,
+            "bos_token": names["cls_token"],
+            "eos_token": names["sep_token"],
+            **names,
+            **({"model_max_length": max_length} if max_length else {}),
+        }
+        write_json(folder / "tokenizer_config.json", config)
+
+    def roles(self) -> dict[str, str]:
+        return {role: self.tokens[index] for role, index in asdict(self.special).items()}
+
+    def _role_id(self, role: str, roles: Mapping[str, str]) -> int:
+        for token in filter(None, (roles.get(role), *_USUAL_SPECIALS[role])):
+            if (index := self.backend.token_to_id(token)) is not None:
+                return int(index)
+        raise InputError(f"{self.name}: its tokenizer has no {role} token")
+
+    def _spelt_out(self, ids: list[int]) -> list[int]:
+        """SentencePiece finds `<s>` in its own vocabulary even when told to leave it alone."""
+        if self._controls.isdisjoint(ids):
+            return ids
+        spelt: list[int] = []
+        for index in ids:
+            if index in self._controls:
+                letters = map(self.backend.token_to_id, self.tokens[index])
+                spelt.extend(self.special.unk if letter is None else letter for letter in letters)
+            else:
+                spelt.append(index)
+        return spelt

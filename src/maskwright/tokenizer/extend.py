@@ -1,0 +1,123 @@
+"""Adding whole words to a vocabulary. Old ids keep their meaning."""
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tokenizers
+from tokenizers import Regex, pre_tokenizers
+
+from maskwright.errors import require
+from maskwright.tokenizer.core import Tokenizer
+
+_LEAST_COUNT = 2
+_LONGEST_WORD = 32
+_LETTERS = pre_tokenizers.Split(Regex(r" ?[\p{L}\p{M}]+"), "removed", invert=True)
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str  # normalised as the tokenizer normalises, with no space or word mark
+    pieces: list[int]  # its ids after a space, before it was added
+
+
+def needed_words(texts: Iterable[str], tokenizer: Tokenizer, most: int) -> list[Word]:
+    """Those that save the most tokens: occurrences, times pieces beyond the first."""
+    require(
+        tokenizer.kind in _ADDERS,
+        f"{tokenizer.name}: words can be added to byte-level BPE, WordPiece and SentencePiece only",
+    )
+    normalizer = tokenizer.backend.normalizer
+    counts: Counter[str] = Counter()
+    for text in texts:
+        runs = _LETTERS.pre_tokenize_str(normalizer.normalize_str(text) if normalizer else text)
+        # Only WordPiece gives a word the same token whether or not a space precedes it.
+        counts.update(
+            run.strip() for run, _ in runs if run[0] == " " or tokenizer.kind == "wordpiece"
+        )
+    found = [w for w, n in counts.items() if n >= _LEAST_COUNT and _is_one_word(w, tokenizer)]
+    words = [
+        Word(text, pieces)
+        for text, pieces in zip(found, tokenizer.encode_all([f" {w}" for w in found]), strict=True)
+        if len(pieces) > 1 and tokenizer.special.unk not in pieces
+    ]
+    words.sort(key=lambda word: (-counts[word.text] * (len(word.pieces) - 1), word.text))
+    return words[:most]
+
+
+def with_words(tokenizer: Tokenizer, words: Sequence[Word]) -> Tokenizer:
+    """The words get the next ids, in order."""
+    description = json.loads(tokenizer.backend.to_str())
+    _ADDERS[tokenizer.kind](description, tokenizer, words)
+    backend = tokenizers.Tokenizer.from_str(json.dumps(description))
+    extended = Tokenizer(backend, tokenizer.name, tokenizer.roles())
+    new_ids = extended.encode_all([f" {word.text}" for word in words])
+    require(
+        extended.tokens[: tokenizer.size] == tokenizer.tokens
+        and new_ids == [[tokenizer.size + number] for number in range(len(words))],
+        f"{tokenizer.name}: its tokenizer cannot take new words without changing its old ids",
+    )
+    return extended
+
+
+def tokens_per_word(texts: Sequence[str], tokenizer: Tokenizer) -> float:
+    """A word is what stands between spaces."""
+    tokens = sum(
+        sum(map(len, tokenizer.encode_all(texts[start : start + 256])))
+        for start in range(0, len(texts), 256)
+    )
+    return tokens / max(sum(len(text.split()) for text in texts), 1)
+
+
+def _is_one_word(text: str, tokenizer: Tokenizer) -> bool:
+    """A run that the tokenizer cuts before it looks anything up could never match an entry."""
+    return (
+        1 < len(text) <= _LONGEST_WORD
+        and unicodedata.category(text[0]).startswith("L")
+        and len(_spellings(text, tokenizer)) == 1
+    )
+
+
+def _spellings(text: str, tokenizer: Tokenizer) -> list[str]:
+    return [run for run, _ in tokenizer.backend.pre_tokenizer.pre_tokenize_str(f" {text}")]
+
+
+def _to_byte_level(
+    description: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]
+) -> None:
+    """With `ignore_merges` a run that is an entry is taken whole, and no other run changes."""
+    model = description["model"]
+    entries = [*tokenizer.tokens, *(_spellings(word.text, tokenizer)[0] for word in words)]
+    model["vocab"] = {entry: index for index, entry in enumerate(entries)}
+    model["ignore_merges"] = True
+
+
+def _to_wordpiece(description: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]) -> None:
+    """Not as entries, which would also match at the start of longer words."""
+    flags = {"single_word": True, "normalized": True, "lstrip": False, "rstrip": False}
+    description["added_tokens"] += [
+        {"id": index, "content": word.text, "special": False, **flags}
+        for index, word in enumerate(words, tokenizer.size)
+    ]
+
+
+def _to_unigram(description: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]) -> None:
+    """Scored just above its pieces, a word wins only where they would have stood together."""
+    model = description["model"]
+    require(model["type"] == "Unigram", f"{tokenizer.name}: words cannot be added to its tokenizer")
+    entries = model["vocab"]
+    entries += [[token, 0.0] for token in tokenizer.tokens[len(entries) :]]
+    entries += [
+        [_spellings(word.text, tokenizer)[0], sum(entries[i][1] for i in word.pieces) + 1e-6]
+        for word in words
+    ]
+
+
+_ADDERS: dict[str, Callable[[dict[str, Any], Tokenizer, Sequence[Word]], None]] = {
+    "byte": _to_byte_level,
+    "wordpiece": _to_wordpiece,
+    "sentencepiece": _to_unigram,
+}
