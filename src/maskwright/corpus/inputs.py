@@ -1,0 +1,88 @@
+"""What the input formats share: the frame around text, and the input that they produce."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from maskwright.arrays import Ints, bounds_of
+from maskwright.corpus.passages import Passage
+from maskwright.tokenizer.core import Tokenizer
+
+
+class Passages(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Passage: ...
+    def __iter__(self) -> Iterator[Passage]: ...
+
+
+@dataclass(frozen=True)
+class Input:
+    ids: Ints  # frame included
+    consumed: int  # corpus tokens that this input uses up; an epoch's sum to the corpus
+    second_start: int | None = None  # where a pair's second segment begins
+    is_random: bool | None = None  # whether that segment is from another document
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class Frame:
+    max_length: int
+    cls: int
+    sep: int
+    pair_separators: int
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, max_length: int) -> "Frame":
+        special = tokenizer.special
+        return cls(max_length, special.cls, special.sep, tokenizer.pair_separators)
+
+    @property
+    def room(self) -> int:
+        return self.max_length - 2
+
+    @property
+    def pair_room(self) -> int:
+        return self.room - self.pair_separators
+
+    def single(self, tokens: Ints, consumed: int) -> Input:
+        return Input(self._join([self.cls], tokens, [self.sep]), consumed)
+
+    def pair(self, first: Ints, second: Ints, consumed: int, is_random: bool) -> Input:
+        middle = [self.sep] * self.pair_separators
+        ids = self._join([self.cls], first, middle, second, [self.sep])
+        return Input(ids, consumed, len(first) + 2, is_random)
+
+    @staticmethod
+    def _join(*parts: Ints | list[int]) -> Ints:
+        return np.concatenate(parts, dtype=np.int32, casting="unsafe")
+
+
+@dataclass(frozen=True)
+class Packing:
+    """All that a format may use beside the passages of its block."""
+
+    frame: Frame
+    rng: np.random.Generator
+    corpus: Passages  # where to find other documents
+    short_share: float = 0.0
+
+
+@dataclass(frozen=True)
+class Format:
+    pack: Callable[[list[Passage], Packing], Iterator[Input]]
+    pairs: bool = False
+    short: bool = False  # whether batches are filled by tokens, not by a count of inputs
+
+
+def sentence_bounds(passage: Passage, longest: int) -> Ints:
+    """Where sentences start, and the last one ends, with those over `longest` tokens split."""
+    bounds = bounds_of(passage.sentences)
+    extra = [
+        np.arange(bounds[index] + longest, bounds[index + 1], longest)
+        for index in np.flatnonzero(passage.sentences > longest)
+    ]
+    return np.sort(np.concatenate([bounds, *extra])) if extra else bounds

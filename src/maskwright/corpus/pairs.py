@@ -1,0 +1,88 @@
+"""Inputs of two segments, the second of which follows the first or is from another document."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from maskwright.arrays import Ints
+from maskwright.corpus.inputs import Input, Packing, sentence_bounds
+from maskwright.corpus.passages import Passage
+
+
+def pairing_obstacle(passages: Iterable[Passage]) -> str | None:
+    """Why the text cannot give both true and random pairs, if it cannot."""
+    documents: set[int] = set()
+    continues = False
+    for passage in passages:
+        if len(passage.tokens) and len(documents) < 2:
+            documents.add(passage.document)
+        continues = continues or len(passage.sentences) > 1
+        if continues and len(documents) > 1:
+            return None
+    return "it is one document" if len(documents) < 2 else "each document is a single sentence"
+
+
+def segment_pairs(passages: list[Passage], packing: Packing) -> Iterator[Input]:
+    rng, room = packing.rng, packing.frame.pair_room
+    for passage in passages:
+        bounds = sentence_bounds(passage, room).tolist()
+        first = 0
+        while first < len(bounds) - 1:
+            target = int(rng.integers(2, room + 1)) if rng.random() < packing.short_share else room
+            last = min(bisect_left(bounds, bounds[first] + target), len(bounds) - 1)
+            cut = int(rng.integers(first + 1, last)) if last - first > 1 else last
+            front = passage.tokens[bounds[first] : bounds[cut]]
+            is_random = cut == last or rng.random() < 0.5
+            if is_random:
+                back = _elsewhere(passage, packing, target - len(front))
+                last = cut  # the sentences that were not used open the next input
+            else:
+                back = passage.tokens[bounds[cut] : bounds[last]]
+            yield _framed(front, back, bounds[last] - bounds[first], is_random, packing)
+            first = last
+
+
+def sentence_pairs(passages: list[Passage], packing: Packing) -> Iterator[Input]:
+    for passage in passages:
+        bounds = sentence_bounds(passage, packing.frame.pair_room)
+        sentences = np.split(passage.tokens, bounds[1:-1]) if len(passage.tokens) else []
+        index = 0
+        while index < len(sentences):
+            is_random = len(sentences) == 1 or packing.rng.random() < 0.5
+            if is_random:
+                front, back = sentences[index], _elsewhere(passage, packing, 1)
+            else:
+                # A last sentence pairs with the one before it, so that the labels stay balanced.
+                first = min(index, len(sentences) - 2)
+                front, back = sentences[first : first + 2]
+            used = sentences[index : index + (1 if is_random else 2)]
+            yield _framed(front, back, sum(map(len, used)), is_random, packing)
+            index += len(used)
+
+
+def _elsewhere(passage: Passage, packing: Packing, target: int) -> Ints:
+    """Sentences from a random place in another document, until they hold `target` tokens."""
+    while True:
+        other = packing.corpus[int(packing.rng.integers(len(packing.corpus)))]
+        if len(other.tokens) and other.document != passage.document:
+            break
+    bounds = sentence_bounds(other, packing.frame.pair_room)
+    start = bounds[packing.rng.integers(len(bounds) - 1)]
+    last = min(int(np.searchsorted(bounds, start + max(target, 1))), len(bounds) - 1)
+    return other.tokens[start : bounds[last]]
+
+
+def _framed(front: Ints, back: Ints, consumed: int, is_random: bool, packing: Packing) -> Input:
+    room = packing.frame.pair_room
+    if len(front) + len(back) > room:
+        # What dropping a token at a time from the longer side, the second on a tie, would leave.
+        keep = min(len(front), max(room - len(back), (room + 1) // 2))
+        front, back = _trimmed(front, keep, packing), _trimmed(back, room - keep, packing)
+    return packing.frame.pair(front, back, consumed, is_random)
+
+
+def _trimmed(tokens: Ints, keep: int, packing: Packing) -> Ints:
+    """Each dropped token leaves from the front or the back with equal chance."""
+    start = int(packing.rng.binomial(len(tokens) - keep, 0.5))
+    return tokens[start : start + keep]

@@ -1,0 +1,115 @@
+"""Holding text out. The choice depends on the text alone, not on the seed or the tokenizer."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from maskwright.arrays import Ints
+from maskwright.corpus.passages import Passage
+from maskwright.corpus.shards import PreparedCorpus
+from maskwright.errors import require
+from maskwright.notices import log
+
+HELD_OUT_SHARE = 0.05
+HELD_OUT_BYTES = 500_000
+_CANDIDATES_A_SHARD = 50_000
+_COUNTED_TOKENS = 20_000_000
+
+
+@dataclass
+class TrainingText:
+    """A prepared corpus less what is held out. A passage that was taken away reads as empty."""
+
+    name: str
+    corpus: PreparedCorpus
+    shortened: dict[int, Passage] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.corpus)
+
+    def __getitem__(self, index: int) -> Passage:
+        return self.shortened.get(index) or self.corpus[index]
+
+    def __iter__(self) -> Iterator[Passage]:
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def tokens(self) -> int:
+        return self.corpus.tokens - sum(
+            len(self.corpus[index].tokens) - len(rest.tokens)
+            for index, rest in self.shortened.items()
+        )
+
+    def remove(self, documents: Ints) -> list[Passage]:
+        """Takes away every copy of these documents, and returns what was still there of them."""
+        removed = []
+        for start, rows in self.corpus.index():
+            for index in (start + np.flatnonzero(np.isin(rows["document"], documents))).tolist():
+                if index not in self.shortened:
+                    removed.append(self.corpus[index])
+                    self.shortened[index] = removed[-1].part(0, 0)
+        return removed
+
+    def token_counts(self, vocab_size: int) -> Ints:
+        """How often each token occurs; estimated from evenly spread passages in a large corpus."""
+        stride = 1 + self.corpus.tokens // _COUNTED_TOKENS
+        sample = [self[index].tokens for index in range(0, len(self), stride)]
+        return np.bincount(np.concatenate(sample), minlength=vocab_size)
+
+
+def hold_out(text: TrainingText) -> list[Passage]:
+    """Takes whole documents out of `text`, or its end where the documents are too few."""
+    target = min(HELD_OUT_SHARE * text.corpus.size, HELD_OUT_BYTES)
+    chosen, size = [], 0
+    for document, document_size in _candidates(text.corpus, target):
+        if size < target and size + document_size <= 2 * target:
+            chosen.append(document)
+            size += document_size
+    if size >= target / 4:
+        return list(_without_copies(text.remove(np.array(chosen))))
+    return _hold_out_end(text, target)
+
+
+def _candidates(corpus: PreparedCorpus, target: float) -> list[tuple[int, int]]:
+    """Documents with their sizes, by hash: a random order that the same text always gets."""
+    sizes: dict[int, int] = {}
+    for _, rows in corpus.index():
+        documents, owner = np.unique(rows["document"], return_inverse=True)
+        totals = np.bincount(owner, rows["size"]).astype(np.int64)
+        for document, size in zip(
+            documents[:_CANDIDATES_A_SHARD].tolist(), totals.tolist(), strict=False
+        ):
+            sizes[document] = sizes.get(document, 0) + size
+        sizes = dict(sorted(sizes.items())[:_CANDIDATES_A_SHARD])
+    found = list(sizes.items())
+    smallest = min(found, key=lambda item: item[1])
+    # Of a few books, the shortest is held out whole even though it is larger than the target.
+    if 2 * target < smallest[1] <= min(0.34 * corpus.size, 2 * HELD_OUT_BYTES):
+        return [(smallest[0], int(2 * target))]
+    return found
+
+
+def _without_copies(passages: Iterable[Passage]) -> Iterable[Passage]:
+    return {(p.document, p.tokens.tobytes()): p for p in passages}.values()
+
+
+def _hold_out_end(text: TrainingText, target: float) -> list[Passage]:
+    held: list[Passage] = []
+    for index in reversed(range(len(text))):
+        passage = text[index]
+        count = len(passage.sentences)
+        keep = int(count * max(0.0, 1 - target / max(passage.size, 1)))
+        if keep < count:
+            held.insert(0, passage.part(keep, count))
+            text.shortened[index] = passage.part(0, keep)
+            target -= held[0].size
+        if keep or target <= 0:
+            break
+    require(
+        text.tokens,
+        f"{text.name}: one sentence is too little to both train on and hold out; add text, "
+        "or name held-out text with --valid",
+    )
+    log.info(f"{text.name}: too few documents to hold out whole ones, so its end is held out")
+    return held

@@ -1,0 +1,102 @@
+"""Typhoon: a masking rate for each token type, learned from gradients as training goes."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from maskwright.arrays import Arrays, Floats, Ints
+from maskwright.errors import require
+from maskwright.masking.strategy import MaskSettings, Selection, Strategy
+from maskwright.tokenizer.core import Tokenizer
+
+_REPORTED = 30
+
+
+class Typhoon(Strategy):
+    """Scores a type by reading A: its mean gradient when masked, less that when visible.
+
+    Another reading overrides `observe` and `batch_scores`; the average and the rates stay.
+    """
+
+    defaults: ClassVar[dict[str, float]] = {"mask_rate": 0.3, "mask_share": 1.0, "random_share": 0}
+    learns = True
+
+    def __init__(self, settings: MaskSettings, tokenizer: Tokenizer, token_counts: Ints) -> None:
+        super().__init__(settings, tokenizer, token_counts)
+        counts = np.where(tokenizer.is_special, 0, token_counts[: tokenizer.size])
+        self.frequencies = counts / max(counts.sum(), 1)
+        self.scores = np.zeros(tokenizer.size)
+        self.seen = np.zeros(tokenizer.size, np.bool_)
+        # For each type, over the update so far: visible occurrences, then masked ones.
+        self._sums = np.zeros((tokenizer.size, 2))
+        self._counts = np.zeros((tokenizer.size, 2))
+        self._present = np.zeros(tokenizer.size, np.bool_)
+        self.calibrate()
+
+    @classmethod
+    def check(cls, settings: MaskSettings) -> None:
+        highest = max(settings.mask_rate, settings.mask_rate_end or 0)
+        require(
+            highest <= 1 - settings.typhoon_spread + 1e-9,
+            f"--masking typhoon needs --mask-rate ({highest}) and --typhoon-spread "
+            f"({settings.typhoon_spread}) to sum to at most 1, or some rates would pass 100%",
+        )
+
+    def rates(self, budget: float) -> Floats:
+        return budget * self._relative_rates
+
+    def select(self, ids: Ints, rate: float, rng: np.random.Generator) -> Selection:
+        return Selection(np.flatnonzero(rng.random(len(ids)) < rate * self._relative_rates[ids]))
+
+    def observe(self, original_ids: Ints, positions: Ints, sensitivity: Floats) -> None:
+        cells = 2 * original_ids.astype(np.int64)
+        cells[positions] += 1
+        np.add.at(self._sums.reshape(-1), cells, sensitivity.astype(np.float64))
+        np.add.at(self._counts.reshape(-1), cells, 1.0)
+        self._present[original_ids] = True
+
+    def batch_scores(self, types: Ints) -> Floats:
+        means: Floats = self._sums[types] / np.maximum(self._counts[types], 1)
+        return means[:, 1] - means[:, 0]
+
+    def finish_update(self, applied: bool) -> None:
+        types = np.flatnonzero(self._present & ~self.tokenizer.is_special)
+        if applied:
+            new = self.settings.typhoon_smoothing if self.seen.any() else 1.0
+            self.scores[types] = (1 - new) * self.scores[types] + new * self.batch_scores(types)
+            self.seen[types] = True
+            self.calibrate()
+        self._sums[self._present] = self._counts[self._present] = 0
+        self._present[:] = False
+
+    def calibrate(self) -> None:
+        """Turns scores into rates whose mean over the training text is the budget."""
+        standing = np.ones(len(self.scores))
+        scored = self.scores[self.seen]
+        if len(scored) and (width := np.ptp(scored)) > 0:
+            standing[self.seen] = (scored - scored.min()) / width
+        spread = self.settings.typhoon_spread
+        weights = np.where(self.tokenizer.is_special, 0, 1 - spread + spread * standing)
+        # Not a dot product: that wakes NumPy's BLAS threads, which then fight with torch's.
+        self._relative_rates: Floats = weights / ((self.frequencies * weights).sum() or 1.0)
+
+    def report(self) -> str:
+        rates = self.rates(self.settings.rate_at(1.0))
+        ranked = sorted(np.flatnonzero(self.seen).tolist(), key=lambda index: -rates[index])
+        lines = []
+        for title, types in (("Most masked", ranked), ("Least masked", ranked[::-1])):
+            lines += [title, f"{'rate':>7} {'score':>11} {'of text':>9} {'id':>7}  token"]
+            lines += [
+                f"{rates[i]:7.1%} {self.scores[i]:11.3e} {self.frequencies[i]:9.4%} {i:7}  "
+                f"{self.tokenizer.decode([i])!r}"
+                for i in types[:_REPORTED]
+            ]
+            lines.append("")
+        return "\n".join(lines)
+
+    def state(self) -> Arrays:
+        return {"scores": self.scores, "seen": self.seen}
+
+    def restore(self, state: Arrays) -> None:
+        self.scores, self.seen = state["scores"].copy(), state["seen"].copy()
+        self.calibrate()
