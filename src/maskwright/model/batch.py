@@ -1,0 +1,55 @@
+"""The packed batch: sequences laid end to end, with no padding. NumPy only."""
+
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from maskwright.arrays import Ints, bounds_of
+
+_Item = TypeVar("_Item", bound=Sized)
+
+
+@dataclass(frozen=True)
+class PackedBatch:
+    ids: Ints
+    bounds: Ints  # where each sequence starts, then where the last one ends
+    positions: Ints  # from 0 in each sequence
+    segments: Ints | None = None  # 1 in the second part of a pair; None where all are 0
+
+    @classmethod
+    def of(
+        cls, sequences: Sequence[Ints], second_starts: Sequence[int | None] = ()
+    ) -> "PackedBatch":
+        lengths = [len(sequence) for sequence in sequences]
+        bounds = bounds_of(lengths)
+        positions = np.arange(bounds[-1]) - np.repeat(bounds[:-1], lengths)
+        segments = None
+        if any(second_starts):
+            starts = [start or n for start, n in zip(second_starts, lengths, strict=True)]
+            segments = (positions >= np.repeat(starts, lengths)).astype(np.int64)
+        return cls(np.concatenate(sequences, dtype=np.int64), bounds, positions, segments)
+
+    @property
+    def first_rows(self) -> Ints:
+        return self.bounds[:-1]
+
+    def rows(self, positions: Sequence[Ints]) -> Ints:
+        """The rows of the batch that hold these positions of each sequence."""
+        starts = np.repeat(self.first_rows, [len(within) for within in positions])
+        return starts + np.concatenate(positions, dtype=np.int64)
+
+
+def by_token_budget(items: Iterable[_Item], budget: int) -> Iterator[list[_Item]]:
+    """Consecutive groups of at most `budget` tokens, but never of less than one item."""
+    group: list[_Item] = []
+    tokens = 0
+    for item in items:
+        if group and tokens + len(item) > budget:
+            yield group
+            group, tokens = [], 0
+        group.append(item)
+        tokens += len(item)
+    if group:
+        yield group

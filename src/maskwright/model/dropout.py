@@ -1,0 +1,31 @@
+"""Dropout whose masks are cheap on a CPU, where PyTorch's Bernoulli draws are slow."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_LEVELS = 1 << 16
+
+
+def keep_mask(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
+    """Ones and zeros as bytes, cut from 16-bit slices of random words, and the scale they need."""
+    # Seeded from torch's own generator, so that it remains the one thing to seed.
+    words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((shape.numel() + 3) // 4)
+    threshold = min(round(rate * _LEVELS), _LEVELS - 1)
+    kept = words.view(np.uint16)[: shape.numel()] >= threshold
+    return torch.from_numpy(kept.view(np.uint8)).view(shape), _LEVELS / (_LEVELS - threshold)
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    if not rate or x.device.type != "cpu":
+        return torch.nn.functional.dropout(x, rate) if rate else x
+    kept, scale = keep_mask(x.shape, rate)
+    return (x * kept).mul_(scale)
+
+
+def add_dropped(residual: Tensor, x: Tensor, rate: float) -> Tensor:
+    """`residual + dropout(x)`, in one pass."""
+    if not rate or x.device.type != "cpu":
+        return residual + dropout(x, rate)
+    kept, scale = keep_mask(x.shape, rate)
+    return torch.addcmul(residual, x, kept, value=scale)

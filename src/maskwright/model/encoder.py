@@ -1,0 +1,115 @@
+"""The transformer encoder, over packed rows. Shapes are [rows, width] throughout."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from maskwright.arrays import Ints
+from maskwright.model.attention import Attention
+from maskwright.model.batch import PackedBatch
+from maskwright.model.config import EncoderConfig
+from maskwright.model.dropout import add_dropped, dropout
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_new": partial(functional.gelu, approximate="tanh"),
+    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+}
+
+
+class Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """Weights are loaded or initialised later; drawing them here would only cost time."""
+
+
+class Table(nn.Embedding):
+    def reset_parameters(self) -> None:
+        """As for `Linear`."""
+
+    def read(self, rows: Ints) -> Tensor:
+        return self.forward(on_device_of(self.weight, rows))
+
+
+def on_device_of(tensor: Tensor, indices: Ints) -> Tensor:
+    return torch.from_numpy(indices.astype(np.int64, copy=False)).to(tensor.device)
+
+
+class Embeddings(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.words = Table(config.vocab_size, config.width)
+        self.positions = Table(config.first_position + config.max_positions, config.width)
+        self.segments = Table(config.segments, config.width) if config.segments else None
+        self.norm = nn.LayerNorm(config.width, config.norm_epsilon)
+
+    def forward(self, batch: PackedBatch, word_vectors: Tensor | None) -> Tensor:
+        x = self.words.read(batch.ids) if word_vectors is None else word_vectors
+        if self.segments is not None:
+            if batch.segments is None or self.config.segments == 1:
+                x = x + self.segments.weight[0]
+            else:
+                x = x + self.segments.read(batch.segments)
+        x = x + self.positions.read(batch.positions + self.config.first_position)
+        return dropout(self.norm(x), self.config.dropout * self.training)
+
+
+class Layer(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.config = config
+        width = config.width
+        self.query = Linear(width, width)
+        self.key = Linear(width, width)
+        self.value = Linear(width, width)
+        self.attention_out = Linear(width, width)
+        self.attention_norm = nn.LayerNorm(width, config.norm_epsilon)
+        self.ffn_in = Linear(width, config.ffn_width)
+        self.ffn_out = Linear(config.ffn_width, width)
+        self.ffn_norm = nn.LayerNorm(width, config.norm_epsilon)
+
+    def forward(self, x: Tensor, context: Tensor, attention: Attention) -> Tensor:
+        """New values for the rows `x`, which attend to all the rows of `context`."""
+        config = self.config
+        rate, attention_rate = (
+            (config.dropout, config.attention_dropout) if self.training else (0, 0)
+        )
+        mixed = attention(self.query(x), self.key(context), self.value(context), attention_rate)
+        x = add_dropped(x, self.attention_out(mixed), rate * config.drops_attention_output)
+        x = self.attention_norm(x)
+        inner = ACTIVATIONS[config.activation](self.ffn_in(x))
+        return self.ffn_norm.forward(add_dropped(x, self.ffn_out(inner), rate))
+
+
+class Encoder(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embeddings = Embeddings(config)
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
+
+    def forward(
+        self, batch: PackedBatch, rows: Ints | None = None, word_vectors: Tensor | None = None
+    ) -> Tensor:
+        """The final states of `rows`, or of all rows. The last layer computes no others.
+
+        `word_vectors` replaces the lookup of the batch's ids, for a caller who needs its gradient.
+        """
+        x: Tensor = self.embeddings(batch, word_vectors)
+        if rows is not None and not len(rows):
+            return x[:0]
+        *lower, last = self.layers
+        attention = Attention(batch.bounds, self.config.heads, x.device)
+        for layer in lower:
+            x = layer(x, x, attention)
+        read = x
+        if rows is not None:
+            read = x.index_select(0, on_device_of(x, rows))
+            attention = Attention(batch.bounds, self.config.heads, x.device, rows)
+        states: Tensor = last(read, x, attention)
+        return states

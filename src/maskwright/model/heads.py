@@ -1,0 +1,98 @@
+"""What turns the encoder's rows into scores, and the model that joins the two."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from maskwright.model.config import EncoderConfig
+from maskwright.model.encoder import ACTIVATIONS, Encoder, Linear
+
+_Head = TypeVar("_Head", bound=nn.Module)
+
+
+class MaskedLmHead(nn.Module):
+    """Its projection is the encoder's word table, passed in so that the two cannot come apart."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.activation = ACTIVATIONS[config.head_activation]
+        self.dense = Linear(config.width, config.width)
+        self.norm = nn.LayerNorm(config.width, config.norm_epsilon)
+        self.bias = nn.Parameter(torch.zeros(config.vocab_size))
+
+    def forward(self, states: Tensor, words: Tensor) -> Tensor:
+        return functional.linear(self._transform(states), words, self.bias)
+
+    def summed_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
+        loss: Tensor = _VocabularyLoss.apply(self._transform(states), words, self.bias, targets)  # type: ignore[no-untyped-call]
+        return loss
+
+    def _transform(self, states: Tensor) -> Tensor:
+        return self.norm.forward(self.activation(self.dense(states)))
+
+
+class _VocabularyLoss(torch.autograd.Function):
+    """Projection and cross-entropy with one rows-by-vocabulary matrix kept, and two passes over it.
+
+    The separate operations write four such matrices, and take each exponential three times.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, words: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+        logits = functional.linear(states, words, bias)
+        column = targets[:, None]
+        peak = logits.amax(1, keepdim=True)
+        below_peak = peak - logits.gather(1, column)
+        errors = torch.softmax(logits, 1, out=logits)
+        # Through the largest probability, which cannot underflow as the target's can.
+        loss = (below_peak - errors.amax(1, keepdim=True).log()).sum()
+        errors.scatter_add_(1, column, torch.full_like(peak, -1))
+        ctx.save_for_backward(states, words, errors)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        states, words, errors = ctx.saved_tensors
+        to_states = (errors @ words).mul_(gradient)
+        return to_states, errors.T @ (states * gradient), errors.sum(0).mul_(gradient), None
+
+
+class NextSentenceHead(nn.Module):
+    """Class 0 is a true continuation, and class 1 a segment of another document."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.pooler = Linear(config.width, config.width)
+        self.classifier = Linear(config.width, 2)
+
+    def forward(self, first_states: Tensor) -> Tensor:
+        return self.classifier.forward(torch.tanh(self.pooler(first_states)))
+
+
+HEADS: dict[str, Callable[[EncoderConfig], nn.Module]] = {
+    "mlm": MaskedLmHead,
+    "nsp": NextSentenceHead,
+}
+
+
+class Model(nn.Module):
+    """An encoder with named heads. Its weights are unset until loaded or initialised."""
+
+    def __init__(self, config: EncoderConfig, heads: Iterable[str] = ("mlm",)) -> None:
+        super().__init__()
+        self.config = config
+        self.encoder = Encoder(config)
+        self.heads = nn.ModuleDict({name: HEADS[name](config) for name in heads})
+
+    @property
+    def words(self) -> Tensor:
+        return self.encoder.embeddings.words.weight
+
+    def head(self, kind: type[_Head]) -> _Head:
+        return next(head for head in self.heads.values() if isinstance(head, kind))
+
+    def token_logits(self, states: Tensor) -> Tensor:
+        return self.head(MaskedLmHead).forward(states, self.words)
