@@ -1,0 +1,52 @@
+"""The command line: arguments in, library calls, results out."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import typer
+
+from maskwright.cli.commands import app
+from maskwright.errors import InputError, Interrupted, MaskwrightError
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Every expected failure is one line: exit 2 for bad input or usage, 1 while running."""
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("maskwright", given or ["--help"]) as context:
+            command.invoke(context)
+        sys.stdout.flush()
+    except typer.Exit as request:
+        sys.exit(request.exit_code)
+    except typer.TyperException as error:
+        _fail(error.format_message(), 2)
+    except MaskwrightError as error:
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(128 + stop.signal_number)
+    except KeyboardInterrupt:
+        _fail("interrupted", 130)
+    except BrokenPipeError:
+        # The reader, such as `head`, has what it wanted. Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        _fail(str(error), 1)
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "memory" not in str(error).lower():
+            raise
+        _fail("out of memory; lower --micro-batch-tokens or --max-length", 1)
+    sys.exit(0)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print("error: " + " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(status)

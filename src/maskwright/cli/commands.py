@@ -1,0 +1,172 @@
+"""The commands. Each calls the function of the same name, and shows its result."""
+
+from typing import Annotated, Any
+
+import typer
+
+import maskwright
+from maskwright.cli import results
+from maskwright.cli.flags import parsed, with_flags
+from maskwright.errors import InputError
+from maskwright.verbs.options import (
+    MasksOptions,
+    PrepareOptions,
+    PretrainOptions,
+    ReadOptions,
+    TrainTokenizerOptions,
+)
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+tokenizer_app = typer.Typer(help="Train a tokenizer, or add a domain's words to a model's.")
+app.add_typer(tokenizer_app, name="tokenizer")
+
+Corpus = Annotated[
+    list[str], typer.Argument(metavar="CORPUS...", help="Files, folders or prepared corpora.")
+]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A hub name, model folder, run folder or checkpoint.")
+]
+Out = Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder for the result.")]
+Tokenizer = Annotated[str, typer.Option(metavar="MODEL", help="A model or a tokenizer folder.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Decides what is drawn.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+_RUN_FOLDER = "The run's folder. The same command run again resumes the run."
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(metadata.version("maskwright"))
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """From your own text to a tested RoBERTa-style encoder."""
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="DIR", help=_RUN_FOLDER)] = "runs/demo",
+    minutes: Annotated[float, typer.Option(metavar="X", help="How long to train.")] = 3.0,
+    json: Json = False,
+) -> None:
+    """Pretrain a tiny model on Python's own prose, with no data and no download."""
+    results.show(maskwright.demo(out, minutes=minutes), json, results.demo)
+
+
+@app.command()
+@with_flags(PretrainOptions)
+def pretrain(
+    corpus: Corpus,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help=_RUN_FOLDER)] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="FILE.toml", help="Settings; flags win over them.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the settings and the cost; train nothing.")
+    ] = False,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Train a masked language model on raw text, from scratch or from another model."""
+    options = parsed(flags, PretrainOptions)
+    if dry_run:
+        cost = maskwright.pretrain(corpus, out, config=config, dry_run=True, **options)
+        results.show(cost, json, results.estimate)
+    elif out is None:
+        raise InputError("--out is missing: name a folder for the run")
+    else:
+        trained = maskwright.pretrain(corpus, out, config=config, **options)
+        results.show(trained, json, results.pretrained)
+
+
+@app.command()
+def fill(
+    model: Model,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="Text with one or more <mask>.")],
+    top_k: Annotated[int, typer.Option(metavar="N", help="Candidates for each mask.")] = 5,
+    json: Json = False,
+) -> None:
+    """Show the likeliest tokens for each <mask> in a text."""
+    results.show(maskwright.fill(model, text, top_k=top_k), json, results.candidates)
+
+
+@app.command()
+@with_flags(ReadOptions)
+def evaluate(
+    model: Model,
+    data: Annotated[
+        list[str], typer.Argument(metavar="DATA...", help="Files, folders or prepared corpora.")
+    ],
+    max_length: Annotated[
+        int | None, typer.Option(metavar="N", help="Tokens in an input. Default: as trained.")
+    ] = None,
+    device: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")] = "auto",
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Measure a model's masked-LM loss on a corpus, under fixed masks."""
+    scores = maskwright.evaluate(model, data, max_length=max_length, device=device, **flags)
+    results.show(scores, json, results.evaluation)
+
+
+@app.command()
+@with_flags(PrepareOptions)
+def prepare(
+    corpus: Corpus, tokenizer: Tokenizer, out: Out, json: Json = False, **flags: Any
+) -> None:
+    """Store a corpus as tokens, to use in several runs."""
+    results.show(maskwright.prepare(corpus, tokenizer, out, **flags), json, results.prepared)
+
+
+@app.command()
+@with_flags(MasksOptions)
+def masks(
+    corpus: Corpus,
+    tokenizer: Tokenizer,
+    count: Annotated[int, typer.Option(metavar="N", help="Inputs to show.")] = 3,
+    seed: Seed = 0,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show what a model would see and predict, under any format and masking."""
+    from maskwright.cli.masked_text import print_masked
+
+    options = parsed(flags, MasksOptions)
+    examples = maskwright.masks(corpus, tokenizer, count=count, seed=seed, **options)
+    if json:
+        results.print_json(examples)
+    else:
+        print_masked(examples, tokenizer)
+
+
+@tokenizer_app.command("train")
+@with_flags(TrainTokenizerOptions)
+def train_tokenizer(
+    corpus: Corpus, out: Out, seed: Seed = 0, json: Json = False, **flags: Any
+) -> None:
+    """Learn a vocabulary: by default byte-level with 50,265 entries, or char with 30,522."""
+    options = parsed(flags, TrainTokenizerOptions)
+    trained = maskwright.train_tokenizer(corpus, out, seed=seed, **options)
+    results.show(trained, json, results.trained_tokenizer)
+
+
+@tokenizer_app.command("extend")
+@with_flags(ReadOptions)
+def extend_tokenizer(
+    model: Model,
+    corpus: Corpus,
+    out: Out,
+    add: Annotated[int, typer.Option(metavar="N", help="The most words to add.")] = 1000,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Add the words that a corpus needs to a pretrained model."""
+    extended = maskwright.extend_tokenizer(model, corpus, out, add=add, **flags)
+    results.show(extended, json, results.extended)

@@ -1,0 +1,83 @@
+"""Turning the declared options into a command's flags."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from maskwright.errors import InputError, flag
+from maskwright.verbs import options as all_options
+from maskwright.verbs.arguments import Option, declared
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+_PLACEHOLDERS = {int: "N", float: "X", str: "NAME"}
+
+
+def with_flags(options: type) -> Callable[[_Command], _Command]:
+    """Shows typer a parameter for each option, in place of the command's `**flags`."""
+
+    def decorate(command: _Command) -> _Command:
+        own = inspect.signature(command).parameters.values()
+        parameters = [parameter for parameter in own if parameter.kind != parameter.VAR_KEYWORD]
+        panels = _panels()
+        # The command's own options come before the groups that it shares.
+        ordered = sorted(
+            declared(options).values(), key=lambda o: panels[o.name] != options.__doc__
+        )
+        parameters += [_parameter(option, panels[option.name]) for option in ordered]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
+
+    return decorate
+
+
+def parsed(flags: Mapping[str, Any], options: type) -> dict[str, Any]:
+    """Numbers come as text, so that 5e6 is a whole number and 3,1 a list."""
+    known = declared(options)
+    values: dict[str, Any] = {}
+    for name, value in flags.items():
+        option = known[name]
+        if value is None or option.type not in (int, float):
+            values[name] = value
+        elif option.repeats:
+            values[name] = [_number(name, part) for item in value for part in item.split(",")]
+        else:
+            values[name] = _number(name, value)
+    return values
+
+
+def _number(name: str, text: str) -> float:
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise InputError(f"{flag(name)} must be a number, not {text!r}") from None
+
+
+@cache
+def _panels() -> dict[str, str | None]:
+    """An option is listed under the docstring of the first group that declares it."""
+    panels: dict[str, str | None] = {}
+    for group in vars(all_options).values():
+        if isinstance(group, type) and issubclass(group, dict):
+            for name in group.__annotations__:
+                panels.setdefault(name, group.__doc__)
+    return panels
+
+
+def _parameter(option: Option, panel: str | None) -> inspect.Parameter:
+    name = flag(option.name)
+    declaration = typer.Option(
+        f"{name}/--no-{name[2:]}" if option.negatable else name,
+        help=option.help,
+        metavar="PATH" if option.is_path else _PLACEHOLDERS.get(option.type),
+        rich_help_panel=panel,
+        show_default=False,
+    )
+    kind: Any = list[str] if option.repeats else bool if option.type is bool else str
+    annotation: Any = Annotated[kind | None, declaration]
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )

@@ -1,0 +1,71 @@
+"""Masked inputs as text: in colour on a terminal, and with brackets that read without it."""
+
+import codecs
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.pieces import piece_bytes
+from maskwright.verbs.masks import MaskedExample
+from maskwright.verbs.sources import tokenizer_of
+
+_STYLES = {"masked": "bold red", "random": "bold yellow", "kept": "bold green"}
+_KEY = {
+    "masked": "[hidden by the mask]",
+    "random": "[replaced→by this]",
+    "kept": "[=left as it is]",
+}
+_PAIRS = {None: "", False: ": the second segment follows", True: ": the second segment is random"}
+
+
+def print_masked(examples: Sequence[MaskedExample], model: str) -> None:
+    tokenizer = tokenizer_of(model)
+    pieces = piece_bytes(tokenizer)
+    console = Console(highlight=False, soft_wrap=True)
+    fates: Counter[str] = Counter()
+    for number, example in enumerate(examples, 1):
+        title = f"input {number}, {len(example.input_ids)} tokens{_PAIRS[example.is_random]}"
+        console.print(Text(title, "underline"))
+        console.print(_marked(example, tokenizer, pieces), end="\n\n")
+        fates.update(_fate(example, index, tokenizer) for index in example.masked_positions)
+    eligible = sum(int((~tokenizer.is_special[one.original_ids]).sum()) for one in examples)
+    targets = fates.total()
+    console.print(
+        f"{targets:,} of {eligible:,} tokens to predict: {targets / max(eligible, 1):.1%}"
+    )
+    for fate, style in _STYLES.items():
+        console.print(Text.assemble(f"{fates[fate] / max(targets, 1):8.1%}  ", (_KEY[fate], style)))
+
+
+def _fate(example: MaskedExample, index: int, tokenizer: Tokenizer) -> str:
+    shown = example.input_ids[index]
+    if shown == tokenizer.special.mask:
+        return "masked"
+    return "kept" if shown == example.original_ids[index] else "random"
+
+
+def _marked(example: MaskedExample, tokenizer: Tokenizer, pieces: list[bytes]) -> Text:
+    # One decoder for the input, since a token may hold only part of a character.
+    decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+    targets = set(example.masked_positions)
+    line = Text()
+    for index, token in enumerate(example.original_ids):
+        text = _visible(decode(pieces[token]))
+        if tokenizer.is_special[token]:
+            line.append(tokenizer.tokens[token], "dim")
+        elif index not in targets:
+            line.append(text)
+        else:
+            fate, word = _fate(example, index, tokenizer), text.removeprefix(" ") or "…"
+            other = _visible(pieces[example.input_ids[index]].decode(errors="replace").strip())
+            shown = {"masked": word, "random": f"{word}→{other}", "kept": f"={word}"}[fate]
+            line.append(" " * text.startswith(" ")).append(f"[{shown}]", _STYLES[fate])
+    return line
+
+
+def _visible(text: str) -> str:
+    """A control character in the corpus must not reach the terminal."""
+    return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)

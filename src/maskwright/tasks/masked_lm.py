@@ -1,0 +1,117 @@
+"""Masked language modelling, with next-sentence prediction where the inputs are pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from maskwright.arrays import Ints
+from maskwright.corpus.formats import FORMATS, InputSettings
+from maskwright.corpus.order import Mixture, Placed
+from maskwright.masking.strategy import Strategy
+from maskwright.model.encoder import on_device_of
+from maskwright.model.heads import MaskedLmHead, Model, NextSentenceHead
+from maskwright.seeds import Purpose, generator
+from maskwright.tasks.held_out import HeldOut
+from maskwright.tasks.masked_batch import MaskedBatch, MaskedInput
+from maskwright.training.task import Metrics, TaskState, Update
+
+
+@dataclass
+class MaskedLm:
+    mixture: Mixture
+    strategy: Strategy
+    inputs: InputSettings
+    held_out: HeldOut
+    seed: int
+    _targets: int = 0  # of the update in hand
+
+    @property
+    def epochs(self) -> float:
+        return self.mixture.epochs
+
+    @property
+    def held_out_tokens(self) -> int:
+        return self.held_out.tokens
+
+    def next_update(
+        self, batch_size: int, progress: float, last_epoch: float
+    ) -> Update[MaskedInput]:
+        rate = self.strategy.settings.rate_at(progress)
+        examples = [self._masked(placed, rate) for placed in self._take(batch_size, last_epoch)]
+        self._targets = sum(len(example.masked.positions) for example in examples)
+        pairs = {"nsp": len(examples)} if self.inputs.nsp else {}
+        return Update(examples, {"mlm": self._targets, **pairs})
+
+    def losses(self, model: Model, examples: Sequence[MaskedInput]) -> dict[str, Tensor]:
+        batch = MaskedBatch.of(examples)
+        packed, masked = batch.packed, len(batch.rows)
+        rows = np.concatenate([batch.rows, packed.first_rows]) if self.inputs.nsp else batch.rows
+        vectors = model.encoder.embeddings.words.read(packed.ids)
+        states = model.encoder(packed, rows, vectors)
+        sums = {}
+        if masked:
+            targets = on_device_of(states, batch.targets)
+            sums["mlm"] = model.head(MaskedLmHead).summed_loss(
+                states[:masked], model.words, targets
+            )
+        if self.inputs.nsp:
+            labels = on_device_of(states, np.array([e.input.is_random for e in examples]))
+            logits = model.head(NextSentenceHead)(states[masked:])
+            sums["nsp"] = cross_entropy(logits, labels, reduction="sum")
+        if self.strategy.learns:
+            self._watch(model, batch, vectors, sums)
+        return sums
+
+    def finish_update(self, applied: bool) -> None:
+        self.strategy.finish_update(applied)
+
+    def evaluate(self, model: Model) -> Metrics:
+        return self.held_out.evaluate(model)
+
+    def score(self, metrics: Metrics) -> float:
+        return -float(metrics["valid_loss"])
+
+    def state(self) -> TaskState:
+        return TaskState({"cursors": self.mixture.state()}, self.strategy.state())
+
+    def restore(self, state: TaskState) -> None:
+        self.mixture.restore(state.values["cursors"])
+        self.strategy.restore(state.arrays)
+
+    def _take(self, batch_size: int, last_epoch: float) -> list[Placed]:
+        """Short inputs are taken until they hold the tokens of `batch_size` full ones."""
+        by_tokens = FORMATS[self.inputs.format].short
+        room = batch_size * self.inputs.max_length
+        taken: list[Placed] = []
+        while self.mixture.epochs < last_epoch:
+            room -= len(self.mixture.peek().input.ids) if by_tokens else self.inputs.max_length
+            if room < 0:
+                break
+            taken.append(self.mixture.take())
+        return taken
+
+    def _masked(self, placed: Placed, rate: float) -> MaskedInput:
+        rng = generator(self.seed, Purpose.MASKS, *placed.place)
+        return MaskedInput(placed.input, self.strategy.mask(placed.input.ids, rate, rng))
+
+    def _watch(
+        self, model: Model, batch: MaskedBatch, vectors: Tensor, sums: dict[str, Tensor]
+    ) -> None:
+        """Shows the strategy the gradient of the update's mean masked-LM loss at each token."""
+        observe = partial(self._observe, model, batch.original_ids, batch.rows)
+        if "mlm" not in sums:
+            observe(torch.zeros_like(vectors))
+        elif len(sums) == 1:
+            vectors.register_hook(observe)  # type: ignore[no-untyped-call]
+        else:  # the backward pass to come mixes the two terms, so this one needs its own
+            observe(*torch.autograd.grad(sums["mlm"] / self._targets, vectors, retain_graph=True))
+
+    @torch.no_grad()
+    def _observe(self, model: Model, original_ids: Ints, rows: Ints, gradient: Tensor) -> None:
+        along = model.encoder.embeddings.words.read(original_ids).mul_(gradient).sum(1)
+        self.strategy.observe(original_ids, rows, along.cpu().numpy())

@@ -1,0 +1,107 @@
+"""A run's folder: who may write to it, and whether a command is the one that started it."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from maskwright.errors import InputError, flag, require
+from maskwright.locations import RUN_FILE
+from maskwright.storage import PARTIAL, read_json, read_versioned, require_vacant, write_json
+from maskwright.training.checkpoints import Checkpoints
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+# They change where and how often work is saved or done, and not what is learned from which batch.
+_FREE_TO_CHANGE = {"save_every", "save_minutes", "keep_checkpoints", "micro_batch_tokens", "device"}
+
+
+@dataclass(frozen=True)
+class Identity:
+    command: str
+    settings: Mapping[str, Any]
+    inputs: Mapping[str, Any]  # digests by the setting that names them, since files may move
+    names: Mapping[str, Any]  # what the command called them, for the reader
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.metrics = path / "metrics.jsonl"
+        self.model = path / "model"
+        self.prepared = path / "prepared"
+
+    @property
+    def has_results(self) -> bool:
+        return self.model.exists() or any(self.checkpoints.folder.glob("step-*"))
+
+    def require_usable(self) -> None:
+        """It must be a run of ours, or hold nothing."""
+        with suppress(InputError):
+            if {"format_version", "command", "inputs"} <= read_json(self.path / RUN_FILE).keys():
+                return
+        require_vacant(self.path, ignoring=(_LOCK, RUN_FILE + PARTIAL))
+
+    @contextmanager
+    def claimed(self, identity: Identity) -> Iterator[None]:
+        """Holds the folder's lock. Bad input found meanwhile leaves no trace of a new run."""
+        self.require_usable()
+        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        new = not (self.path / RUN_FILE).exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                self._adopt(identity)
+                yield
+        except Timeout:
+            raise InputError(f"--out {self.path} is in use by another run") from None
+        except InputError:
+            if new and not self.has_results:
+                self._clear()
+                for name in (RUN_FILE, _LOCK):
+                    (self.path / name).unlink(missing_ok=True)
+                with suppress(OSError):
+                    for folder in created:
+                        folder.rmdir()
+            raise
+
+    def _adopt(self, identity: Identity) -> None:
+        path = self.path / RUN_FILE
+        if path.exists() and (changes := _changes(read_versioned(path, FORMAT_VERSION), identity)):
+            require(
+                not self.has_results,
+                f"--out {self.path} holds a different run: {'; '.join(changes[:3])}. Name a new "
+                f"--out, with --from {self.path} to train this one further",
+            )
+            self._clear()
+        write_json(path, {"format_version": FORMAT_VERSION, **vars(identity)})
+
+    def _clear(self) -> None:
+        shutil.rmtree(self.prepared, ignore_errors=True)
+        self.metrics.unlink(missing_ok=True)
+
+
+def _changes(stored: dict[str, Any], identity: Identity) -> list[str]:
+    if stored["command"] != identity.command:
+        return [f"it is one of `{stored['command']}`"]
+    inputs = [
+        f"the content of {'the corpus' if name == 'corpus' else flag(name)} is not the same"
+        for name, digest in identity.inputs.items()
+        if stored["inputs"].get(name) != digest
+    ]
+    settings = [
+        f"{flag(name)} was {_shown(before)}, now {_shown(value)}"
+        for name, value in identity.settings.items()
+        # A setting that is newer than the run cannot have been given to it.
+        if name not in _FREE_TO_CHANGE and (before := stored["settings"].get(name, value)) != value
+    ]
+    return settings + inputs
+
+
+def _shown(value: object) -> str:
+    return "not set" if value is None else str(value)

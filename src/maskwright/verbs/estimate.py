@@ -1,0 +1,135 @@
+"""What a pretraining run would cost, found without running it."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from maskwright.corpus.shards import PreparedCorpus
+from maskwright.errors import require
+from maskwright.model.batch import PackedBatch
+from maskwright.model.config import EncoderConfig
+from maskwright.model.encoder import on_device_of
+from maskwright.model.heads import MaskedLmHead, Model
+from maskwright.model.start import start_usual
+from maskwright.training.devices import memory_bytes, seeded
+from maskwright.verbs.plan import Plan
+
+_BYTES_A_PARAMETER = 16  # the weight, its gradient and AdamW's two moments
+_PROCESS_BYTES = 400_000_000
+_BYTES_A_TOKEN = 4.0  # of raw text, where the tokenizer may not exist yet
+_PROBE_LAYERS, _PROBE_FLOPS = 2, 3e11
+
+
+@dataclass(frozen=True)
+class Estimate:
+    settings: dict[str, Any]
+    parameters: int
+    steps: int
+    tokens: int  # with every input full
+    flops: float
+    memory_bytes: int
+    tokens_per_second: float
+    seconds: float
+
+
+def estimate(plan: Plan) -> Estimate:
+    train, length = plan.train, plan.inputs.max_length
+    share = plan.masks.rate_at(0.5)
+    flops_a_token = plan.config.training_flops(length, share)
+    batch_tokens = train.batch_size * length
+    flops_a_second, seconds_a_parameter = _measured_speed(plan, share)
+    step_seconds = (
+        batch_tokens * flops_a_token / flops_a_second + plan.config.parameters * seconds_a_parameter
+    )
+    unit, amount = train.budget
+    steps_a_unit = {
+        "steps": lambda: 1.0,
+        "tokens": lambda: 1 / batch_tokens,
+        "epochs": lambda: _corpus_tokens(plan) / batch_tokens,
+        "minutes": lambda: 60 / step_seconds,
+    }
+    steps = math.ceil(amount * steps_a_unit[unit]())
+    return Estimate(
+        settings=plan.settings(),
+        parameters=plan.config.parameters,
+        steps=steps,
+        tokens=steps * batch_tokens,
+        flops=steps * batch_tokens * flops_a_token,
+        memory_bytes=_memory(plan),
+        tokens_per_second=batch_tokens / step_seconds,
+        seconds=steps * step_seconds,
+    )
+
+
+def require_memory(plan: Plan) -> None:
+    needed, present = _memory(plan), memory_bytes(torch.device(plan.train.device))
+    require(
+        present is None or needed <= present,
+        f"this run needs about {needed / 1e9:,.0f} GB of memory, and {plan.train.device} has "
+        f"{(present or 0) / 1e9:,.0f}; lower the size, --max-length or --micro-batch-tokens",
+    )
+
+
+def _micro_batch_tokens(plan: Plan) -> int:
+    length, whole = plan.inputs.max_length, plan.train.batch_size * plan.inputs.max_length
+    return max(length, min(plan.train.micro_batch_tokens or whole, whole))
+
+
+def _memory(plan: Plan) -> int:
+    a_token = plan.config.activation_bytes(plan.inputs.max_length, plan.masks.mask_rate)
+    weights = _BYTES_A_PARAMETER * plan.config.parameters
+    return int(_PROCESS_BYTES + weights + _micro_batch_tokens(plan) * a_token)
+
+
+def _corpus_tokens(plan: Plan) -> float:
+    return sum(
+        corpus.tokens
+        if isinstance(corpus, PreparedCorpus)
+        else sum(len(text.encode()) for text in corpus) / _BYTES_A_TOKEN
+        for corpus in plan.sources.training
+    )
+
+
+def _measured_speed(plan: Plan, share: float) -> tuple[float, float]:
+    """FLOP/s of the passes, and the optimizer's seconds a parameter, on a shallow copy."""
+    config = replace(plan.config, layers=min(plan.config.layers, _PROBE_LAYERS))
+    length, device = plan.inputs.max_length, torch.device(plan.train.device)
+    flops_a_token = config.training_flops(length, share)
+    tokens = _micro_batch_tokens(plan)
+    if device.type == "cpu":
+        tokens = min(tokens, int(_PROBE_FLOPS / flops_a_token))
+    require_memory(replace(plan, config=config))
+    sequences = max(1, tokens // length)
+    with seeded(0, device):
+        passes, update = _timed_step(config, device, sequences, length, share)
+    return sequences * length * flops_a_token / passes, update / config.parameters
+
+
+def _timed_step(
+    config: EncoderConfig, device: torch.device, sequences: int, length: int, share: float
+) -> tuple[float, float]:
+    model = Model(config)
+    start_usual(model, 0)
+    optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=0.0, fused=True)
+    rng = np.random.default_rng(0)
+    batch = PackedBatch.of(list(rng.integers(config.vocab_size, size=(sequences, length))))
+    rows = np.sort(rng.permutation(len(batch.ids))[: math.ceil(share * len(batch.ids))])
+    targets = on_device_of(model.words, batch.ids[rows])
+    passes = update = math.inf
+    for _ in range(2):  # the first pays for memory that later steps reuse
+        started = time.perf_counter()
+        loss = model.head(MaskedLmHead).summed_loss(
+            model.encoder(batch, rows), model.words, targets
+        )
+        torch.autograd.backward(loss)
+        loss.item()  # waits for a GPU, as does the one below
+        middle = time.perf_counter()
+        optimizer.step()
+        optimizer.zero_grad()
+        model.words[0, 0].item()
+        passes, update = min(passes, middle - started), min(update, time.perf_counter() - middle)
+    return passes, update

@@ -1,0 +1,218 @@
+"""From the options given to every setting of a pretraining run, checked before any long work.
+
+Later sources win: the recipe, the masking strategy's own defaults, the TOML file, the flags.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from maskwright.corpus.formats import FORMATS, InputSettings
+from maskwright.errors import flag, require, require_choice, require_positive
+from maskwright.masking import mask_settings
+from maskwright.masking.strategy import MaskSettings
+from maskwright.model.config import LONGEST_INPUT, SIZES, EncoderConfig
+from maskwright.model.families import FAMILIES
+from maskwright.model.folder import StoredModel
+from maskwright.model.start import STARTS
+from maskwright.readers.documents import ReadSettings
+from maskwright.storage import PathLike
+from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.train import PUBLISHED_SIZES, TokenizerSettings
+from maskwright.training.devices import choose_device
+from maskwright.training.settings import BUDGET_UNITS, TrainSettings
+from maskwright.verbs import recipes
+from maskwright.verbs.arguments import Paths, checked, declared, read_config, settings_from
+from maskwright.verbs.options import PretrainOptions, ShapeOptions, TokenizerOptions
+from maskwright.verbs.sources import Sources, tokenizer_of
+
+_SHAPE, _NEW_TOKENIZER = list(declared(ShapeOptions)), list(declared(TokenizerOptions))
+_DIMENSIONS = ["layers", "width", "heads", "ffn_width"]
+# A flag on the left also sets aside what the TOML file says of the keys on the right.
+_DISPLACES = {
+    **dict.fromkeys(BUDGET_UNITS, BUDGET_UNITS),
+    "warmup": ["warmup_steps"],
+    "warmup_steps": ["warmup"],
+    "size": _DIMENSIONS,
+    "from_": [*_SHAPE, *_NEW_TOKENIZER, "tokenizer"],
+    "tokenizer": _NEW_TOKENIZER,
+    "format": ["nsp", "short_share"],
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    sources: Sources
+    recipe: str | None
+    stored: StoredModel | None  # what --from names
+    start: str | None  # how a new model's weights begin
+    tokenizer: Tokenizer | TokenizerSettings  # at hand, or still to be learned
+    config: EncoderConfig
+    inputs: InputSettings
+    masks: MaskSettings
+    train: TrainSettings
+
+    def config_for(self, tokenizer: Tokenizer) -> EncoderConfig:
+        """A new model's vocabulary is known only once its tokenizer is."""
+        if self.stored:
+            return self.config
+        return FAMILIES[self.config.family].with_vocabulary(
+            self.config, tokenizer.size, tokenizer.special.pad
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """By the options' names."""
+        learned = self.tokenizer if isinstance(self.tokenizer, TokenizerSettings) else None
+        shape = ("family", *_DIMENSIONS, "max_positions", "dropout")
+        return {
+            "recipe": self.recipe,
+            "start": self.start,
+            **{name: getattr(self.config, name) for name in shape},
+            **(asdict(learned) if learned else {}),
+            **asdict(self.inputs),
+            **asdict(self.masks),
+            **asdict(self.train),
+            **self.sources.settings(),
+        }
+
+
+def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | None) -> Plan:
+    given = checked(options, PretrainOptions)
+    if config is not None:
+        given = _over_file(given, read_config(config, PretrainOptions))
+    require_positive(**{name: given.get(name) for name in ("max_length", "batch_size", "width")})
+    sources = Sources(
+        corpus,
+        settings_from(given, ReadSettings),
+        given.get("valid", ()),
+        given.get("weights", ()),
+        given.get("keep_duplicates", False),
+    )
+    stored = _stored_model(given)
+    name = given.get("recipe", None if stored else "fast")
+    if name is not None:
+        require_choice("recipe", name, recipes.RECIPES)
+    recipe = recipes.RECIPES[name] if name else recipes.CONTINUING
+    start = None if stored else given.get("start", recipe.start)
+    if start is not None:
+        require_choice("start", start, STARTS)
+
+    tokenizer = _tokenizer_at_hand(given, stored, sources)
+    if stored:
+        shape, max_length = _continued_shape(given, stored)
+    else:
+        shape, max_length = _new_shape(given)
+    dropout = given.get("dropout", recipe.dropout)
+    if dropout is not None:
+        shape = replace(shape, dropout=dropout, attention_dropout=dropout)
+    source = tokenizer or _new_tokenizer(given, shape)
+    if not stored:
+        size = source.size if isinstance(source, Tokenizer) else source.vocab_size
+        shape = replace(shape, vocab_size=size)
+
+    inputs = settings_from(given | {"max_length": max_length}, InputSettings)
+    inputs = replace(inputs, nsp=given.get("nsp", FORMATS[inputs.format].pairs))
+    masks = mask_settings(given, recipe.mask_rate)
+    rates = recipes.CONTINUING if stored else recipe
+    train = _train_settings({"decay": recipe.decay} | given, rates, shape, inputs, masks)
+    return Plan(sources, name, stored, start, source, shape, inputs, masks, train)
+
+
+def _over_file(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
+    if flags.keys() & BUDGET_UNITS and file.get("steps") and "warmup_steps" in file:
+        file["warmup"] = file.pop("warmup_steps") / file["steps"]
+    displaced = {key for name in flags for key in _DISPLACES.get(name, ())}
+    return {key: value for key, value in file.items() if key not in displaced} | flags
+
+
+def _refuse(given: Mapping[str, Any], names: list[str], because: str) -> None:
+    for name in names:
+        require(name not in given, f"{flag(name)} cannot be set, since {because}")
+
+
+def _stored_model(given: Mapping[str, Any]) -> StoredModel | None:
+    if "from_" not in given:
+        _refuse(given, ["keep_layers"], "there is no --from model; use --layers")
+        return None
+    _refuse(given, _SHAPE, "the --from model has its own shape and weights")
+    return StoredModel(given["from_"])
+
+
+def _tokenizer_at_hand(
+    given: Mapping[str, Any], stored: StoredModel | None, sources: Sources
+) -> Tokenizer | None:
+    named = tokenizer_of(given["tokenizer"]) if "tokenizer" in given else None
+    if stored and named:
+        require(
+            named.fingerprint == stored.tokenizer.fingerprint,
+            f"--tokenizer {named.name} is not the tokenizer of --from {stored.location}",
+        )
+    tokenizer = stored.tokenizer if stored else named or sources.own_tokenizer()
+    if tokenizer:
+        agrees = given.get("vocab_size") == tokenizer.size
+        others = [name for name in _NEW_TOKENIZER if not (agrees and name == "vocab_size")]
+        _refuse(given, others, f"the tokenizer is that of {tokenizer.name}")
+        sources.require_tokenizer(tokenizer)
+    return tokenizer
+
+
+def _new_tokenizer(given: Mapping[str, Any], shape: EncoderConfig) -> TokenizerSettings:
+    kind = given.get("kind", FAMILIES[shape.family].tokenizer_kind)
+    require_choice("kind", kind, PUBLISHED_SIZES)
+    size = recipes.default_vocab_size(shape.width, PUBLISHED_SIZES[kind])
+    return settings_from({"kind": kind, "vocab_size": size, **given}, TokenizerSettings)
+
+
+def _continued_shape(given: Mapping[str, Any], stored: StoredModel) -> tuple[EncoderConfig, int]:
+    max_length = given.get("max_length", stored.usual_length)
+    stored.require_length(max_length)
+    layers = given.get("keep_layers", stored.config.layers)
+    require(
+        1 <= layers <= stored.config.layers,
+        f"--keep-layers must be 1 to {stored.config.layers} for {stored.location}, not {layers}",
+    )
+    return replace(stored.config, layers=layers), max_length
+
+
+def _new_shape(given: Mapping[str, Any]) -> tuple[EncoderConfig, int]:
+    size, family = given.get("size", "tiny"), given.get("family", "roberta")
+    require_choice("size", size, SIZES)
+    require_choice("family", family, FAMILIES)
+    shape = SIZES[size] | {name: given[name] for name in _DIMENSIONS if name in given}
+    if "heads" not in given and shape["width"] % 64 == 0:
+        shape["heads"] = shape["width"] // 64
+    shape.setdefault("ffn_width", 4 * shape["width"])
+    usual = min(recipes.default_length(shape["width"]), given.get("max_positions", LONGEST_INPUT))
+    max_length = given.get("max_length", usual)
+    limit = given.get("max_positions", min(max_length, LONGEST_INPUT))
+    require(max_length <= limit, f"--max-length {max_length} is past the limit of {limit} tokens")
+    return FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape), max_length
+
+
+def _train_settings(
+    given: dict[str, Any],
+    recipe: recipes.Recipe,
+    shape: EncoderConfig,
+    inputs: InputSettings,
+    masks: MaskSettings,
+) -> TrainSettings:
+    device = choose_device(given.get("device", "auto"))
+    length = inputs.max_length
+    batch_size = given.get(
+        "batch_size", recipes.default_batch_size(shape.width, length, device.type)
+    )
+    defaults = {
+        "batch_size": batch_size,
+        "lr": recipes.default_lr(recipe, shape.width, batch_size * length),
+        "micro_batch_tokens": shape.micro_batch_tokens(length, masks.mask_rate),
+    }
+    if not given.keys() & BUDGET_UNITS:
+        defaults["minutes"] = recipes.DEFAULT_MINUTES
+    if "warmup_steps" in given:
+        _refuse(given, ["warmup"], "--warmup-steps is")
+        require(
+            0 <= given["warmup_steps"] <= given.get("steps", -1),
+            "--warmup-steps needs a budget in --steps that is at least as long; or use --warmup",
+        )
+        defaults["warmup"] = given["warmup_steps"] / max(given["steps"], 1)
+    return settings_from(defaults | given | {"device": str(device)}, TrainSettings)

@@ -1,0 +1,182 @@
+"""Pretraining a masked language model, from nothing or from another."""
+
+from pathlib import Path
+from typing import Any, Literal, Unpack, overload
+
+import numpy as np
+
+from maskwright.allocator import keeping_freed_memory
+from maskwright.arrays import Ints
+from maskwright.corpus.inputs import Frame
+from maskwright.corpus.order import Mixture, Stream
+from maskwright.errors import InputError, require
+from maskwright.locations import locate
+from maskwright.masking import strategy_named
+from maskwright.model.folder import Bundle
+from maskwright.model.heads import Model
+from maskwright.model.start import add_neighbour_start, start_usual
+from maskwright.notices import counted, log
+from maskwright.seeds import Purpose, derived_seed
+from maskwright.storage import PathLike, staged
+from maskwright.tasks.held_out import HeldOut
+from maskwright.tasks.masked_lm import MaskedLm
+from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.load import load_tokenizer
+from maskwright.tokenizer.train import learn_tokenizer
+from maskwright.training.loop import Trainer
+from maskwright.training.run_folder import Identity, RunFolder
+from maskwright.verbs.arguments import Paths, as_path
+from maskwright.verbs.estimate import Estimate, estimate, require_memory
+from maskwright.verbs.options import PretrainOptions
+from maskwright.verbs.outcome import Pretrained, model_card, outcome_of, warn_about
+from maskwright.verbs.plan import Plan, make_plan
+
+
+@overload
+def pretrain(
+    corpus: Paths,
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    dry_run: Literal[False] = False,
+    **options: Unpack[PretrainOptions],
+) -> Pretrained: ...
+@overload
+def pretrain(
+    corpus: Paths,
+    out: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    dry_run: Literal[True],
+    **options: Unpack[PretrainOptions],
+) -> Estimate: ...
+def pretrain(
+    corpus: Paths,
+    out: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    dry_run: bool = False,
+    **options: Unpack[PretrainOptions],
+) -> Pretrained | Estimate:
+    """Trains in the run folder `out`, or goes on with the same run there.
+
+    `options` are the flags of `maskwright pretrain`, and win over the TOML file `config`.
+    With `dry_run` it writes nothing, and returns what the run would cost.
+    """
+    plan = make_plan(corpus, options, config)
+    with keeping_freed_memory():
+        if dry_run:
+            return estimate(plan)
+        if out is None:
+            raise InputError("--out is missing: name a folder for the run")
+        run = RunFolder(as_path(out))
+        run.require_usable()
+        require_memory(plan)
+        with run.claimed(_identity(plan, run.path)):
+            return _train(plan, run)
+
+
+def _train(plan: Plan, run: RunFolder) -> Pretrained:
+    heads = ["mlm", "nsp"] if plan.inputs.nsp else ["mlm"]
+    seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
+    # First, so that a broken model is found before the corpus is prepared.
+    model = plan.stored.load(heads, plan.config, new_head_seed=seed) if plan.stored else None
+    tokenizer = _tokenizer(plan, run.prepared / "tokenizer")
+    task = _task(plan, tokenizer, run.prepared)
+    if model is None:
+        model = Model(plan.config_for(tokenizer), heads)
+        start_usual(model, seed)
+        if plan.start == "neighbour":
+            add_neighbour_start(model, task.held_out.token_counts)
+    bundle = Bundle(model.to(plan.train.device), tokenizer, plan.inputs.max_length)
+    _announce(plan, model, task)
+
+    trainer = Trainer(bundle, task, plan.train, run)
+    resumed_from_step = trainer.resume()
+    if plan.stored:
+        trainer.evaluate_start()
+    trainer.train()
+
+    outcome = outcome_of(trainer.progress, resumed_from_step, run.model)
+    if table := task.strategy.report():
+        (run.path / "masking_rates.txt").write_text(table, encoding="utf-8")
+    if not run.model.exists():
+        with staged(run.model) as folder:
+            bundle.save(folder)
+            (folder / "README.md").write_text(model_card(plan, bundle, outcome), encoding="utf-8")
+    warn_about(outcome, trainer.progress.latest["valid_loss"])
+    return outcome
+
+
+def _identity(plan: Plan, out: Path) -> Identity:
+    sources, stored = plan.sources, plan.stored
+    for path in (*sources.paths, *sources.valid_paths):
+        inside = path.resolve().is_relative_to(out.resolve())
+        require(not inside, f"{path}: lies inside --out {out}; name another --out")
+    at_hand = plan.tokenizer if isinstance(plan.tokenizer, Tokenizer) else None
+    inputs = {
+        "corpus": [corpus.digest for corpus in sources.training],
+        "valid": [corpus.digest for corpus in sources.valid],
+        "from": stored and stored.digest,
+        "tokenizer": at_hand and at_hand.fingerprint,
+    }
+    names: dict[str, Any] = {
+        "corpus": list(map(str, sources.paths)),
+        "valid": list(map(str, sources.valid_paths)),
+        "from": stored and str(stored.location),
+        "tokenizer": at_hand and at_hand.name,
+    }
+    return Identity("pretrain", plan.settings(), inputs, names)
+
+
+def _tokenizer(plan: Plan, folder: Path) -> Tokenizer:
+    if isinstance(plan.tokenizer, Tokenizer):
+        return plan.tokenizer
+    if not folder.exists():
+        # Not the run's seed, so that runs which differ in it alone have comparable losses.
+        tokenizer = learn_tokenizer(plan.sources.documents(), plan.tokenizer)
+        with staged(folder) as staging:
+            tokenizer.save(staging)
+    return load_tokenizer(locate(folder))
+
+
+def _task(plan: Plan, tokenizer: Tokenizer, folder: Path) -> MaskedLm:
+    split = plan.sources.split(tokenizer, folder)
+    vocab_size = plan.config_for(tokenizer).vocab_size
+    counts = _mixed(
+        [text.token_counts(vocab_size) for text in split.training], plan.sources.weights
+    )
+    strategy = strategy_named(plan.masks.masking)(plan.masks, tokenizer, counts)
+    frame, seed = Frame.of(tokenizer, plan.inputs.max_length), plan.train.seed
+    streams = [
+        Stream(text, source, frame, plan.inputs, seed, strategy.copies)
+        for source, text in enumerate(split.training)
+    ]
+    held_out = HeldOut(
+        split.held_out, split.held_out_shares, tokenizer, plan.inputs, counts, split.training[0]
+    )
+    return MaskedLm(Mixture(streams, plan.sources.weights), strategy, plan.inputs, held_out, seed)
+
+
+def _mixed(counts: list[Ints], weights: list[float]) -> Ints:
+    """How often each token occurs in the text that training will see."""
+    totals = np.array([one.sum() for one in counts])
+    scales = (
+        np.array(weights) / sum(weights) * totals.sum() / totals if weights else totals / totals
+    )
+    mixed: Ints = (np.array(counts) * scales[:, None]).sum(0).round().astype(np.int64)
+    return mixed
+
+
+def _announce(plan: Plan, model: Model, task: MaskedLm) -> None:
+    train, masks = plan.train, plan.masks
+    unit, amount = train.budget
+    log.info(
+        f"{counted(task.mixture.epoch_tokens, 'token')} to train on, "
+        f"{task.held_out_tokens:,} held out"
+    )
+    log.info(f"{model.config}, {model.config.parameters / 1e6:,.1f}M parameters, on {train.device}")
+    log.info(
+        f"budget: {amount:,.10g} {unit}; batch {train.batch_size:,} x {plan.inputs.max_length}, "
+        f"rate {train.lr:g}, {masks.masking} masking at {masks.mask_rate:.0%}"
+    )

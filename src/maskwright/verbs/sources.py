@@ -1,0 +1,141 @@
+"""What CORPUS arguments name: raw text or prepared corpora, to train on or to hold out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from maskwright.corpus.inputs import Passages
+from maskwright.corpus.passages import Passage, tokenize
+from maskwright.corpus.shards import PreparedCorpus, is_prepared, prepared_once
+from maskwright.corpus.split import TrainingText, hold_out
+from maskwright.errors import require
+from maskwright.locations import locate
+from maskwright.notices import counted, log
+from maskwright.readers.documents import RawCorpus, ReadSettings
+from maskwright.storage import PathLike
+from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.load import load_tokenizer
+from maskwright.verbs.arguments import Paths, as_path, as_paths
+
+Corpus: TypeAlias = RawCorpus | PreparedCorpus
+
+
+def tokenizer_of(model: PathLike) -> Tokenizer:
+    """That of a model, a tokenizer folder or a prepared corpus."""
+    if is_prepared(as_path(model)):
+        return PreparedCorpus(as_path(model)).tokenizer()
+    return load_tokenizer(locate(model))
+
+
+def raw_corpus(corpus: Paths, read: ReadSettings) -> RawCorpus:
+    paths = as_paths(corpus)
+    for path in paths:
+        require(not is_prepared(path), f"{path}: is already prepared; give the raw text")
+    return RawCorpus(paths, read)
+
+
+def open_corpora(corpus: Paths, read: ReadSettings, apart: bool = False) -> list[Corpus]:
+    """Unless they are to be kept `apart`, the raw files and folders are read as one corpus."""
+    paths = as_paths(corpus)
+    require(paths, "no corpus was given")
+    if apart:
+        return [PreparedCorpus(p) if is_prepared(p) else RawCorpus([p], read) for p in paths]
+    raw = [path for path in paths if not is_prepared(path)]
+    prepared = [PreparedCorpus(path) for path in paths if is_prepared(path)]
+    return [*([RawCorpus(raw, read)] if raw else []), *prepared]
+
+
+def passages_of(corpora: Sequence[Corpus], tokenizer: Tokenizer) -> Iterator[Passage]:
+    """Streams them without writing anything."""
+    for corpus in corpora:
+        if isinstance(corpus, PreparedCorpus):
+            corpus.require_tokenizer(tokenizer)
+            yield from corpus
+        else:
+            yield from tokenize(corpus, tokenizer)
+            corpus.tally.announce()
+
+
+@dataclass(frozen=True)
+class Split:
+    training: list[TrainingText]
+    held_out: dict[str, Passages]
+    held_out_shares: dict[str, float]
+
+
+class Sources:
+    """The text of a pretraining run."""
+
+    def __init__(
+        self,
+        corpus: Paths,
+        read: ReadSettings,
+        valid: Sequence[PathLike] = (),
+        weights: Sequence[float] = (),
+        keep_duplicates: bool = False,
+    ) -> None:
+        self.read, self.weights, self.keep_duplicates = read, list(weights), keep_duplicates
+        self.paths, self.valid_paths = as_paths(corpus), as_paths(valid)
+        require(all(weight > 0 for weight in weights), "--weights must all be above 0")
+        require(
+            len(weights) in (0, len(self.paths)),
+            f"--weights needs one number for each of the {len(self.paths)} corpora, "
+            f"not {len(weights)}",
+        )
+        self.training = open_corpora(self.paths, read, apart=bool(weights))
+        self.valid = open_corpora(valid, read, apart=bool(weights)) if valid else []
+        for corpora in (self.training, self.valid):
+            names = [str(one) for one in corpora]
+            require(len(set(names)) == len(names), f"a corpus is named twice: {', '.join(names)}")
+
+    def settings(self) -> dict[str, Any]:
+        read = asdict(self.read) | {"text": list(self.read.text)}
+        return read | {"weights": self.weights, "keep_duplicates": self.keep_duplicates}
+
+    def own_tokenizer(self) -> Tokenizer | None:
+        """That with which some of the text is already prepared."""
+        return next((corpus.tokenizer() for corpus in self._prepared()), None)
+
+    def require_tokenizer(self, tokenizer: Tokenizer) -> None:
+        for corpus in self._prepared():
+            corpus.require_tokenizer(tokenizer)
+
+    def documents(self) -> Iterator[str]:
+        return (text for raw in self.training if isinstance(raw, RawCorpus) for text in raw)
+
+    def split(self, tokenizer: Tokenizer, folder: Path) -> Split:
+        """Prepares raw text under `folder`. No held-out document stays in any training corpus."""
+
+        def prepared(corpora: list[Corpus], stem: str) -> Iterator[tuple[str, PreparedCorpus]]:
+            for number, corpus in enumerate(corpora):
+                out = folder / f"{stem}-{number}"
+                yield (
+                    str(corpus),
+                    (
+                        prepared_once(corpus, tokenizer, out, self.keep_duplicates)
+                        if isinstance(corpus, RawCorpus)
+                        else corpus
+                    ),
+                )
+
+        valid = dict(prepared(self.valid, "valid"))
+        training = [TrainingText(name, corpus) for name, corpus in prepared(self.training, "train")]
+        held_out: dict[str, Passages] = {**valid} or {
+            text.name: hold_out(text) for text in training
+        }
+        documents = np.unique([p.document for text in held_out.values() for p in text])
+        for text in training:
+            if shared := {passage.document for passage in text.remove(documents)}:
+                log.info(
+                    f"{text.name}: left out {counted(len(shared), 'document')} that is held out"
+                )
+            require(text.tokens, f"{text.name}: all of its text is also in the held-out text")
+        sizes = [c.tokens for c in valid.values()] or self.weights or [t.tokens for t in training]
+        shares = {name: size / sum(sizes) for name, size in zip(held_out, sizes, strict=True)}
+        return Split(training, held_out, shares)
+
+    def _prepared(self) -> list[PreparedCorpus]:
+        return [one for one in (*self.training, *self.valid) if isinstance(one, PreparedCorpus)]
