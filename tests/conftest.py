@@ -1,0 +1,62 @@
+import hypothesis
+import pytest
+from support import SMALL, Finished, prose, write_jsonl
+
+import maskwright
+from maskwright.cli import main
+from maskwright.tokenizer.train import TokenizerSettings, learn_tokenizer
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_jsonl(tmp_path_factory.mktemp("corpus") / "prose.jsonl", prose())
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return learn_tokenizer(prose(), TokenizerSettings(700))
+
+
+@pytest.fixture(scope="session")
+def wordpiece():
+    return learn_tokenizer(prose(), TokenizerSettings(700, "char"))
+
+
+@pytest.fixture(scope="session")
+def tokenizer_folder(tokenizer, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tokenizer")
+    tokenizer.save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prepared(corpus, tokenizer_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prepared")
+    maskwright.prepare(corpus, tokenizer_folder, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(prepared, tmp_path_factory):
+    """A finished run, which tests must not change."""
+    folder = tmp_path_factory.mktemp("trained")
+    maskwright.pretrain(prepared, folder, steps=40, **SMALL)
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """The command line's own entry point, without the cost of a new process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        return Finished(ending.value.code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,87 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from support import CORPORA, prose, their_inputs, write_jsonl
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+import maskwright
+from maskwright.model.batch import PackedBatch
+from maskwright.model.folder import StoredModel
+
+pytestmark = pytest.mark.hub
+MODELS = [
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "distilbert/distilroberta-base",
+    "distilbert/distilbert-base-uncased",
+    "google-bert/bert-base-uncased",
+    "google/bert_uncased_L-2_H-128_A-2",
+]
+TEXTS = ["The capital of France is Paris.", "Don't  panic: naïve cafés cost $1,234.50! 🙂 日本語"]
+
+
+def udhr():
+    """Each language's lines; none where the real corpora are absent."""
+    return [path.read_text().splitlines() for path in sorted(CORPORA.glob("udhr/*.txt"))]
+
+
+@torch.no_grad()
+def assert_same_logits(stored, theirs, sequences):
+    ours, inputs = stored.load(), their_inputs(sequences, stored.tokenizer.special.pad)
+    expected = theirs(**inputs).logits[inputs["attention_mask"].bool()]
+    logits = ours.token_logits(ours.encoder(PackedBatch.of(list(map(np.array, sequences)))))
+    assert (logits - expected).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_ids_logits_and_top_five_equal_transformers(name):
+    stored, theirs = StoredModel(name), AutoModelForMaskedLM.from_pretrained(name)
+    their_tokenizer, special = AutoTokenizer.from_pretrained(name), stored.tokenizer.special
+    texts = [*TEXTS, *prose()[:50], *(line for lines in udhr() for line in lines)]
+    framed = [[special.cls, *ids, special.sep] for ids in stored.tokenizer.encode_all(texts)]
+    assert framed == their_tokenizer(texts).input_ids
+
+    short = [*TEXTS, *(lines[15] for lines in udhr())]
+    assert_same_logits(
+        stored, theirs, their_tokenizer(short, truncation=True, max_length=24).input_ids
+    )
+
+    text = f"The capital of France is {their_tokenizer.mask_token} and it is large."
+    inputs = their_tokenizer(text, return_tensors="pt")
+    best = theirs(**inputs).logits[inputs.input_ids == special.mask][0].softmax(0).topk(5)
+    (candidates,) = maskwright.fill(name, "The capital of France is <mask> and it is large.")
+    assert [one.id for one in candidates] == best.indices.tolist()
+    assert [one.score for one in candidates] == pytest.approx(best.values.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS[1:])
+def test_an_adapted_model_loads_back_in_transformers(name, tmp_path):
+    corpus, out = write_jsonl(tmp_path / "a.jsonl", prose()[:20]), tmp_path / "run"
+    maskwright.pretrain(
+        corpus, out, from_=name, keep_layers=1, steps=1, batch_size=2, max_length=32
+    )
+    theirs, report = AutoModelForMaskedLM.from_pretrained(out / "model", output_loading_info=True)
+    assert not any(report.values()) and theirs.config.num_hidden_layers == 1
+    saved, original = (
+        AutoTokenizer.from_pretrained(out / "model"),
+        AutoTokenizer.from_pretrained(name),
+    )
+    assert dict(saved(TEXTS, TEXTS[::-1])).items() <= dict(original(TEXTS, TEXTS[::-1])).items()
+    assert_same_logits(StoredModel(out), theirs, saved(TEXTS).input_ids)
+    shutil.rmtree(out)  # gigabytes, for the largest vocabulary
+
+
+def test_sentencepiece_reads_special_tokens_as_text_and_a_mask_as_one_word():
+    from maskwright.tokenizer.markers import encode_with_masks
+
+    tokenizer = StoredModel("FacebookAI/xlm-roberta-base").tokenizer
+    assert not tokenizer.is_special[tokenizer.encode("a <s> b </s><pad> <mask>")].any()
+    expected = tokenizer.encode("it is red.")
+    expected[2] = tokenizer.special.mask
+    assert encode_with_masks("it is <mask>.", tokenizer) == expected
+
+
+def test_robertas_514_positions_hold_512_tokens():
+    assert StoredModel("FacebookAI/roberta-base").config.max_positions == 512

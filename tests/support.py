@@ -1,0 +1,129 @@
+"""What several test files share."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from maskwright.corpus.passages import Passage
+from maskwright.model.families import FAMILIES
+from maskwright.model.heads import Model
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("MASKWRIGHT_DATA", ROOT.parent / "shared" / "data"))
+CORPORA = DATA / "corpora"
+MEDICAL = CORPORA / "biomed/medical_abstracts/medical_tc_test.csv"
+needs_data = pytest.mark.skipif(not CORPORA.is_dir(), reason=f"no real corpora at {CORPORA}")
+
+# A model and a batch so small that a step takes a few milliseconds.
+SMALL = {"layers": 2, "width": 32, "heads": 2, "max_length": 32, "batch_size": 8}
+
+
+@cache
+def prose():
+    """Real English that every machine has: about 900 paragraphs of Python's help topics."""
+    blocks = (" ".join(b.split()) for text in topics.values() for b in text.split("\n\n"))
+    return list(dict.fromkeys(b for b in blocks if len(b) > 150 and b.endswith(".")))
+
+
+def write_jsonl(path, documents):
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
+    return path
+
+
+def as_flags(**options):
+    return [
+        part for key, value in options.items() for part in (f"--{key.replace('_', '-')}", value)
+    ]
+
+
+def numbered_passages(documents, first_id=10):
+    """Passages with these sentence lengths, in which no token id occurs twice."""
+    passages = []
+    for number, lengths in enumerate(documents):
+        tokens = np.arange(first_id, first_id + sum(lengths))
+        passages.append(Passage(tokens, np.array(lengths, np.int64), number, 4 * len(tokens)))
+        first_id += len(tokens)
+    return passages
+
+
+def random_model(tokenizer, family="roberta", heads=("mlm",), **changes):
+    """Weights large enough, biases included, that any slip in the arithmetic shows."""
+    shape = {"layers": 2, "width": 32, "heads": 4, "ffn_width": 48, "max_positions": 64}
+    config = FAMILIES[family].configure(
+        vocab_size=tokenizer.size,
+        pad_id=tokenizer.special.pad,
+        **shape | {"dropout": 0.0, "attention_dropout": 0.0} | changes,
+    )
+    model = Model(config, heads)
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.normal_(float(name.endswith("norm.weight")), 0.15, generator=generator)
+    return model
+
+
+def padded(sequences, filler):
+    width = max(map(len, sequences))
+    return torch.tensor([[*map(int, one), *[filler] * (width - len(one))] for one in sequences])
+
+
+def their_inputs(sequences, pad_id):
+    visible = padded([[1] * len(one) for one in sequences], 0)
+    return {"input_ids": padded(sequences, pad_id), "attention_mask": visible}
+
+
+def same_tensors(first, second):
+    one, other = load_file(first), load_file(second)
+    return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
+
+
+def metrics_of(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    def assert_refused(self, *words):
+        assert (self.status, self.out) == (2, ""), self.err
+        errors = [line for line in self.err.splitlines() if line.startswith("error: ")]
+        assert errors == self.err.splitlines()[-1:] != []
+        assert all(str(word) in errors[0] for word in words), errors[0]
+        assert "tokens/s" not in self.err
+
+
+def command_line(*arguments):
+    return [Path(sys.executable).with_name("maskwright"), *map(str, arguments)]
+
+
+def run_process(*arguments):
+    done = subprocess.run(command_line(*arguments), capture_output=True, text=True)
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def run_python(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

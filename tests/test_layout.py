@@ -1,0 +1,70 @@
+import ast
+import re
+
+import pytest
+from support import ROOT, SMALL, run_python
+
+import maskwright
+from maskwright.verbs.arguments import declared
+from maskwright.verbs.options import PretrainOptions
+
+SOURCE = ROOT / "src" / "maskwright"
+LAYERS = ["cli", "verbs", "tasks", "training", "model", "corpus masking", "tokenizer", "readers"]
+
+
+def depth(name):
+    """The modules beside the packages are the lowest layer."""
+    return next((i for i, layer in enumerate(LAYERS) if name in layer.split()), len(LAYERS))
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_point_down():
+    assert all(depth(path.parent.name) < len(LAYERS) for path in SOURCE.glob("*/__init__.py"))
+    upward = [
+        (path, name)
+        for path in set(SOURCE.rglob("*.py")) - set(SOURCE.glob("__*.py"))
+        for name in imports_of(path)
+        if name.startswith("maskwright.")
+        and depth(name.split(".")[1]) < depth(path.relative_to(SOURCE).parts[0])
+    ]
+    assert upward == []
+
+
+def loaded_after(code):
+    return set(run_python(f"{code}\nimport sys; print(*sys.modules)").split())
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import maskwright.cli", {"numpy", "torch", "tokenizers", "maskwright.allocator"}),
+        ("from maskwright import masks, prepare, train_tokenizer", {"torch"}),
+    ],
+)
+def test_heavy_libraries_load_only_where_they_are_used(code, unwanted):
+    assert not loaded_after(code) & unwanted
+
+
+def test_training_imports_nothing_that_gpu_images_lack(prepared, tmp_path):
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in SMALL.items()]
+    arguments = ["pretrain", str(prepared), f"--out={tmp_path}", "--steps=2", *flags]
+    code = f"from maskwright.cli import main\ntry: main({arguments})\nexcept SystemExit: pass"
+    assert not loaded_after(code) & {"pydantic", "datasets", "transformers"}
+    assert (tmp_path / "model").is_dir()
+
+
+def test_every_public_name_resolves():
+    assert [getattr(maskwright, name).__name__ for name in maskwright.__all__] == maskwright.__all__
+
+
+def test_the_manual_names_every_flag_of_pretrain():
+    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    flags = {"--" + name.rstrip("_").replace("_", "-") for name in declared(PretrainOptions)}
+    assert flags - set(re.findall(r"--[a-z\d-]+", manual)) == set()
