@@ -136,43 +136,40 @@ def _key_bias(slots: Ints, device: torch.device) -> Tensor | None:
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
-    if query.device.type == "cpu" and (rate or query.requires_grad):
-        result: Tensor = _CpuTraining.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
+    if rate and query.device.type == "cpu":  # where PyTorch's fused kernel has no dropout
+        result: Tensor = _WithDropout.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
         return result
     mask = None if bias is None else bias.to(query.dtype)
     return scaled_dot_product_attention(query, key, value, mask, dropout_p=rate)
 
 
-class _CpuTraining(torch.autograd.Function):
+def _product(left: Tensor, right: Tensor, scale: float) -> Tensor:
+    """`scale * left @ right`, with no pass of its own for the scale."""
+    flat = torch.baddbmm(
+        left.new_zeros(()), left.flatten(0, 1), right.flatten(0, 1), beta=0, alpha=scale
+    )
+    return flat.view(*left.shape[:3], -1)
+
+
+class _WithDropout(torch.autograd.Function):
     """Keeps the weights once, with a byte each for dropout. PyTorch's keeps three floats each."""
 
     @staticmethod
     def forward(
         ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float
-    ) -> Any:
-        scores = (query * query.shape[-1] ** -0.5) @ key.mT
-        weights = (scores if bias is None else scores.add_(bias)).softmax(-1)
-        kept, ctx.scale = keep_mask(weights.shape, rate) if rate else (None, 1.0)
+    ) -> Tensor:
+        scores = _product(query, key.mT, query.shape[-1] ** -0.5)
+        weights = torch.softmax(scores if bias is None else scores.add_(bias), -1, out=scores)
+        kept, ctx.scale = keep_mask(weights.shape, rate)
         ctx.save_for_backward(query, key, value, weights, kept)
-        if kept is None:
-            return weights @ value
-        return (scores.copy_(kept).mul_(weights) @ value).mul_(ctx.scale)
+        return _product(kept.to(weights.dtype).mul_(weights), value, ctx.scale)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
         query, key, value, weights, kept = ctx.saved_tensors
-        used = weights
-        if kept is not None:
-            used, gradient = kept.to(weights.dtype).mul_(weights), gradient * ctx.scale
-        to_value = used.mT @ gradient
+        used = kept.to(weights.dtype).mul_(weights)
+        to_value = _product(used.mT, gradient, ctx.scale)
         # Softmax's gradient is w * (g - sum(w * g)); with dropout, `used` stands for w in w * g.
-        to_scores = (gradient @ value.mT).mul_(used)
+        to_scores = _product(gradient, value.mT, ctx.scale * query.shape[-1] ** -0.5).mul_(used)
         to_scores.addcmul_(weights, to_scores.sum(-1, keepdim=True), value=-1)
-        scale = query.shape[-1] ** -0.5
-        return (
-            (to_scores @ key).mul_(scale),
-            (to_scores.mT @ query).mul_(scale),
-            to_value,
-            None,
-            None,
-        )
+        return to_scores @ key, to_scores.mT @ query, to_value, None, None

@@ -31,8 +31,8 @@ class Table(nn.Embedding):
     def reset_parameters(self) -> None:
         """As for `Linear`."""
 
-    def read(self, rows: Ints) -> Tensor:
-        return self.forward(on_device_of(self.weight, rows))
+    def read(self, rows: Ints, sparse: bool = False) -> Tensor:
+        return functional.embedding(on_device_of(self.weight, rows), self.weight, sparse=sparse)
 
 
 def on_device_of(tensor: Tensor, indices: Ints) -> Tensor:
@@ -48,8 +48,12 @@ class Embeddings(nn.Module):
         self.segments = Table(config.segments, config.width) if config.segments else None
         self.norm = nn.LayerNorm(config.width, config.norm_epsilon)
 
+    def word_vectors(self, ids: Ints) -> Tensor:
+        # A sparse gradient is added to the output layer's without filling a second table.
+        return self.words.read(ids, sparse=self.words.weight.is_cpu)
+
     def forward(self, batch: PackedBatch, word_vectors: Tensor | None) -> Tensor:
-        x = self.words.read(batch.ids) if word_vectors is None else word_vectors
+        x = self.word_vectors(batch.ids) if word_vectors is None else word_vectors
         if self.segments is not None:
             if batch.segments is None or self.config.segments == 1:
                 x = x + self.segments.weight[0]

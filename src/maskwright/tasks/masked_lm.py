@@ -51,7 +51,7 @@ class MaskedLm:
         batch = MaskedBatch.of(examples)
         packed, masked = batch.packed, len(batch.rows)
         rows = np.concatenate([batch.rows, packed.first_rows]) if self.inputs.nsp else batch.rows
-        vectors = model.encoder.embeddings.words.read(packed.ids)
+        vectors = model.encoder.embeddings.word_vectors(packed.ids)
         states = model.encoder(packed, rows, vectors)
         sums = {}
         if masked:

@@ -53,6 +53,8 @@ class Stepper(Generic[Example]):
                 torch.autograd.backward(list(shares.values()))
             for term, share in shares.items():
                 means[term] = means.get(term, 0) + share.detach()
+        if self.model.words.grad is not None:  # still sparse where no output layer read the table
+            self.model.words.grad = self.model.words.grad.to_dense()
         return {term: mean.item() for term, mean in means.items()}
 
     def apply(self, losses: dict[str, float], rate: float) -> float:
