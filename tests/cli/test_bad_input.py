@@ -8,6 +8,7 @@ import maskwright
     ("flags", "cause"),
     [
         ("--width 100 --heads 3", "--heads 3 does not divide --width 100"),
+        ("--heads 128", "too narrow"),
         ("--layers 0", "--layers must be above 0"),
         ("--size huge", "--size must be one of"),
         ("--max-length 100000", "--max-length 100000 is past the limit"),

@@ -138,6 +138,12 @@ def test_text_names_or_joins_columns(tmp_path):
         read(path, text=["Bdy"])
 
 
+def test_text_makes_a_table_only_of_a_file_that_has_the_column(tmp_path):
+    assert read(saved(tmp_path, "table.txt", FORMS["a.csv"]), text=["note"]) == TEXTS
+    for column in ("note", "1"):
+        assert read(saved(tmp_path, "prose.txt", FORMS["a.txt"]), text=[column]) == TEXTS
+
+
 def test_hard_wrapped_lines_are_joined(tmp_path):
     lines = ["these words run on to the margin of the page and then"] * 5
     content = "\n".join(lines) + "\nend.\n\nNew paragraph."

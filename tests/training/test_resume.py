@@ -123,10 +123,14 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(prepared, tmp_path, monkeyp
     assert [line["step"] for line in metrics_of(tmp_path)] == list(range(1, 41))
 
 
-def test_a_finished_run_is_left_as_it_is_even_when_its_text_has_moved(cli, small, tmp_path):
+def test_a_finished_run_is_left_as_it_is_with_its_text_moved_and_no_checkpoint(
+    cli, small, tmp_path
+):
     flags = ["--out", tmp_path / "run", *as_flags(**RUN, vocab_size=300), "--json"]
     first = cli("pretrain", small, *flags).json
-    before = contents(tmp_path / "run" / "checkpoints") | contents(tmp_path / "run" / "model")
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    before = contents(tmp_path / "run")
+    del before[tmp_path / "run/settings.json"]
     again = cli("pretrain", small.rename(tmp_path / "moved.jsonl"), *flags).json
     assert again == first | {"resumed_from_step": 40}
     assert before.items() <= contents(tmp_path / "run").items()
@@ -142,6 +146,15 @@ def test_changed_settings_and_text_are_refused_by_name(cli, small, tmp_path):
     small.write_text(small.read_text().replace("the", "teh", 1))
     cli("pretrain", small, *flags).assert_refused("content of the corpus")
     assert contents(out) == before
+
+
+def test_before_a_first_checkpoint_settings_may_change(small, tmp_path, monkeypatch, capsys):
+    out = tmp_path / "run"
+    for changes, prepares in (({}, True), ({"batch_size": 6}, False), ({"vocab_size": 310}, True)):
+        with monkeypatch.context() as patch, pytest.raises(Interrupted, match="step 0"):
+            disturb(patch, {1}, terminate)
+            maskwright.pretrain(small, out, **RUN | {"vocab_size": 300} | changes)
+        assert ("read 30 documents" in capsys.readouterr().err) == prepares
 
 
 def test_a_second_run_is_kept_out_of_the_folder(cli, prepared, tmp_path):

@@ -36,3 +36,9 @@ def test_a_mask_at_the_end_of_any_length_is_filled(model, length, capsys):
     other_first, other_last = filled("class")
     assert last != other_last
     assert (first == other_first) == (length > 65)
+
+
+def test_positions_that_were_never_trained_are_not_used(tokenizer, tmp_path, capsys):
+    Bundle(random_model(tokenizer), tokenizer, 16).save(tmp_path)
+    long, short = (maskwright.fill(tmp_path, " the" * n + " <mask>") for n in (40, 13))
+    assert long == short and "takes 16" in capsys.readouterr().err

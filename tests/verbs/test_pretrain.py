@@ -7,6 +7,7 @@ from support import ROOT, SMALL, contents, metrics_of, prose, same_tensors, writ
 import maskwright
 from maskwright import InputError
 from maskwright.corpus.formats import FORMATS
+from maskwright.corpus.passages import PASSAGE_CHARACTERS
 from maskwright.masking import STRATEGIES
 from maskwright.verbs.plan import make_plan
 
@@ -100,6 +101,43 @@ def test_weighted_corpora_have_a_loss_each_and_share_no_held_out_document(
     assert "left out 200 documents" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("copies", [1, 2])
+def test_one_long_document_is_trained_on_up_to_its_end(
+    tokenizer, tokenizer_folder, tmp_path, copies
+):
+    book = " ".join(prose())
+    assert len(book) > 2 * PASSAGE_CHARACTERS
+    corpus = write_jsonl(tmp_path / "a.jsonl", [book] * copies)
+    sources = make_plan(
+        corpus, {"tokenizer": tokenizer_folder, "keep_duplicates": True}, None
+    ).sources
+    split = sources.split(tokenizer, tmp_path / "prepared")
+    training, held_out = (
+        tokenizer.decode([token for passage in text for token in passage.tokens.tolist()])
+        for text in (*split.training, *split.held_out.values())
+    )
+    assert 0 < len(held_out) < 0.11 * len(book) and book.endswith(held_out)
+    assert training == book.removesuffix(held_out) * copies
+
+
+def test_a_held_out_file_inside_the_corpus_folder_is_not_trained_on(tokenizer, tmp_path):
+    (tmp_path / "data").mkdir()
+    for name, texts in (("train", prose()[:5]), ("more", prose()[5:9]), ("valid", prose()[9:20])):
+        (tmp_path / f"data/{name}.txt").write_text("\n\n".join(texts))
+    sources = make_plan(tmp_path / "data", {"valid": tmp_path / "data/valid.txt"}, None).sources
+    (text,) = sources.split(tokenizer, tmp_path / "prepared").training
+    seen = "".join(tokenizer.decode(passage.tokens.tolist()) for passage in text)
+    assert [paragraph in seen for paragraph in prose()[:20]] == [True] * 9 + [False] * 11
+
+
+def test_segment_types_are_used_only_where_the_tokenizer_gives_them(corpus, tmp_path):
+    for kind in ("byte", "char"):
+        options = {"family": "bert", "kind": kind, "format": "sentence-pair", "vocab_size": 400}
+        maskwright.pretrain(corpus, tmp_path / kind, steps=1, **options, **SMALL)
+        moments = load_file(tmp_path / kind / "checkpoints/step-0000001/optimizer.safetensors")
+        assert moments["encoder.embeddings.segments.weight.exp_avg"][1].any() == (kind == "char")
+
+
 def test_a_corpus_shorter_than_one_input_trains(tmp_path):
     (tmp_path / "a.txt").write_text("One short sentence. And another.")
     result = maskwright.pretrain(tmp_path / "a.txt", tmp_path / "run", steps=2, batch_size=2)
@@ -162,6 +200,13 @@ def test_flags_win_over_the_file_and_set_aside_what_they_contradict(corpus, toke
     )
     assert (found["width"], found["steps"], found["minutes"], found["nsp"]) == (128, None, 1, False)
     assert (found["warmup"], found["beta2"]) == (0.01, 0.999)
+
+
+def test_a_format_flag_keeps_the_keys_that_agree_with_it(corpus, tmp_path):
+    path = tmp_path / "a.toml"
+    path.write_text("nsp = false\nshort_share = 0.2")
+    found = settings(corpus, path, format="segment-pair")
+    assert (found["nsp"], found["short_share"]) == (False, 0.2)
 
 
 def test_an_unknown_argument_suggests_the_nearest(corpus, tmp_path):

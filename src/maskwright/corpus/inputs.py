@@ -21,8 +21,8 @@ class Passages(Protocol):
 class Input:
     ids: Ints  # frame included
     consumed: int  # corpus tokens that this input uses up; an epoch's sum to the corpus
-    second_start: int | None = None  # where a pair's second segment begins
-    is_random: bool | None = None  # whether that segment is from another document
+    second_start: int | None = None  # where the tokens of the second type begin
+    is_random: bool | None = None  # whether a pair's second segment is from another document
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -34,11 +34,13 @@ class Frame:
     cls: int
     sep: int
     pair_separators: int
+    marks_second: bool = True  # whether the tokenizer gives a pair's second part its own type
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, max_length: int) -> "Frame":
         special = tokenizer.special
-        return cls(max_length, special.cls, special.sep, tokenizer.pair_separators)
+        marks_second = tokenizer.second_segment > 0
+        return cls(max_length, special.cls, special.sep, tokenizer.pair_separators, marks_second)
 
     @property
     def room(self) -> int:
@@ -54,7 +56,7 @@ class Frame:
     def pair(self, first: Ints, second: Ints, consumed: int, is_random: bool) -> Input:
         middle = [self.sep] * self.pair_separators
         ids = self._join([self.cls], first, middle, second, [self.sep])
-        return Input(ids, consumed, len(first) + 2, is_random)
+        return Input(ids, consumed, len(first) + 2 if self.marks_second else None, is_random)
 
     @staticmethod
     def _join(*parts: Ints | list[int]) -> Ints:

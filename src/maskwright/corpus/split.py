@@ -106,6 +106,11 @@ def _hold_out_end(text: TrainingText, target: float) -> list[Passage]:
             target -= held[0].size
         if keep or target <= 0:
             break
+    # With --keep-duplicates, an earlier copy of the document may still have that end.
+    cut = {text.corpus[index].tokens.tobytes(): rest for index, rest in text.shortened.items()}
+    for index, passage in enumerate(text.corpus):
+        if passage.document == held[-1].document and (rest := cut.get(passage.tokens.tobytes())):
+            text.shortened.setdefault(index, rest)
     require(
         text.tokens,
         f"{text.name}: one sentence is too little to both train on and hold out; add text, "

@@ -46,8 +46,13 @@ class StoredModel:
 
     @property
     def usual_length(self) -> int:
-        """The length that it was trained at, where known; otherwise its limit."""
+        """The length that it was last trained at, where known; otherwise its limit."""
         return int(self._ours.get("max_length", self.config.max_positions))
+
+    @property
+    def trained_length(self) -> int:
+        """Positions past this exist, but have never been trained."""
+        return int(self._ours.get("trained_length", self.config.max_positions))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -141,6 +146,7 @@ class Bundle:
     model: Model
     tokenizer: Tokenizer
     max_length: int
+    trained_length: int | None = None  # where earlier training reached further
 
     def save(self, folder: Path) -> None:
         config, special = self.model.config, self.tokenizer.special
@@ -166,6 +172,7 @@ class Bundle:
             "format_version": FORMAT_VERSION,
             "tokenizer_fingerprint": self.tokenizer.fingerprint,
             "max_length": self.max_length,
+            "trained_length": self.trained_length or self.max_length,
         }
         write_json(folder / _OUR_FILE, ours)
 

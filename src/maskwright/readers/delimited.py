@@ -42,6 +42,14 @@ def delimited_rows(file: TextFile, note: Callable[[str], None]) -> Iterator[Row 
             yield Row(f"line {line}", dict(zip(columns, cells, strict=False)))
 
 
+def has_column(first_line: str, column: str) -> bool:
+    """Whether a file whose name does not say so is a table with that column."""
+    if column.isdecimal():
+        return "\t" in first_line.strip()
+    names = [cell.strip().strip('"').lower() for cell in re.split(f"[{_SEPARATORS}]", first_line)]
+    return column.strip().lower() in names
+
+
 def _parse(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[_Parsed]:
     """Each row that is not blank, with the line on which it starts."""
     reader = csv.reader(

@@ -90,6 +90,14 @@ class RawCorpus:
     def __str__(self) -> str:
         return f"{self.paths[0]}" + (f" and {len(self.paths) - 1:,} more" if self.paths[1:] else "")
 
+    def leave_out(self, others: Sequence[Path]) -> list[Path]:
+        """Drops the files with the same bytes as any of `others`, and returns them."""
+        sizes = {path.stat().st_size for path in others}
+        digests = {digest_of([path]) for path in others}
+        same = {f for f in self.files if f.stat().st_size in sizes and digest_of([f]) in digests}
+        self.files = [file for file in self.files if file not in same]
+        return sorted(same)
+
     @cached_property
     def digest(self) -> str:
         """Changes with the files' content and with how they are read, but not when they move."""
@@ -155,8 +163,10 @@ class RawCorpus:
             return records.json_rows(file), True
         if file.suffix in records.JSON_LINES_SUFFIXES or one_object_a_line:
             return records.json_lines_rows(file), True
-        if self.settings.text and len(self.files) == 1:
-            return delimited.delimited_rows(file, note), True
+        if self.settings.text:
+            if filled and delimited.has_column(filled[0], self.settings.text[0]):
+                return delimited.delimited_rows(file, note), True
+            note("read as plain text, to which --text does not apply")
         alone = len(self.files) == 1
         return plain.plain_rows(file, head, self.settings.documents, alone, note), False
 
@@ -177,6 +187,10 @@ def _text_of(row: Row, columns: list[str]) -> str | Fault:
     return text.replace("\r\n", "\n")
 
 
+def _unreadable(error: OSError) -> None:
+    raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
+
+
 def _files_under(path: Path) -> list[Path]:
     require(path.exists(), f"{path}: no such file or folder")
     if not path.is_dir():
@@ -184,7 +198,7 @@ def _files_under(path: Path) -> list[Path]:
         return [path]
     files: list[Path] = []
     visited = set()
-    for folder, subfolders, names in os.walk(path, followlinks=True):
+    for folder, subfolders, names in os.walk(path, onerror=_unreadable, followlinks=True):
         real = Path(folder).resolve()
         if real in visited or any(marks <= set(names) for marks in _OUR_FOLDERS):
             subfolders.clear()

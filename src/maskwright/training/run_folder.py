@@ -26,6 +26,7 @@ class Identity:
     settings: Mapping[str, Any]
     inputs: Mapping[str, Any]  # digests by the setting that names them, since files may move
     names: Mapping[str, Any]  # what the command called them, for the reader
+    preparation: str  # a digest of all that `prepared/` depends on
 
 
 class RunFolder:
@@ -33,6 +34,7 @@ class RunFolder:
         self.path = path
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.metrics = path / "metrics.jsonl"
+        self.result = path / "result.json"
         self.model = path / "model"
         self.prepared = path / "prepared"
 
@@ -72,13 +74,16 @@ class RunFolder:
 
     def _adopt(self, identity: Identity) -> None:
         path = self.path / RUN_FILE
-        if path.exists() and (changes := _changes(read_versioned(path, FORMAT_VERSION), identity)):
+        stored = read_versioned(path, FORMAT_VERSION) if path.exists() else None
+        if stored and (changes := _changes(stored, identity)):
+            further = f", with --from {self.path} to train this one further" * self.model.exists()
             require(
                 not self.has_results,
-                f"--out {self.path} holds a different run: {'; '.join(changes[:3])}. Name a new "
-                f"--out, with --from {self.path} to train this one further",
+                f"--out {self.path} holds a different run: {'; '.join(changes[:3])}. "
+                f"Name a new --out{further}",
             )
-            self._clear()
+            if stored.get("preparation") != identity.preparation:
+                self._clear()
         write_json(path, {"format_version": FORMAT_VERSION, **vars(identity)})
 
     def _clear(self) -> None:

@@ -30,6 +30,13 @@ class Stepper(Generic[Example]):
             weight_decay=settings.weight_decay,
             fused=True,
         )
+        # Made now, since after a first step they would scatter among its freed activations.
+        for weight in weights:
+            self.optimizer.state[weight] = {
+                "step": torch.zeros((), device=weight.device),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
 
     def accumulate(
         self, update: Update[Example], step: int, stopping: Callable[[], object] = lambda: False
@@ -79,11 +86,9 @@ class Stepper(Generic[Example]):
         return {
             f"{name}.{key}": tensor
             for name, weight in self.model.named_parameters()
-            for key, tensor in self.optimizer.state.get(weight, {}).items()
+            for key, tensor in self.optimizer.state[weight].items()
         }
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        for full_name, tensor in state.items():
-            name, key = full_name.rsplit(".", 1)
-            weight = self.model.get_parameter(name)
-            self.optimizer.state[weight][key] = tensor.to(weight.device, copy=True)
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])

@@ -8,6 +8,7 @@ from maskwright.allocator import keeping_freed_memory
 from maskwright.corpus.formats import InputSettings
 from maskwright.errors import require
 from maskwright.model.folder import StoredModel
+from maskwright.notices import log
 from maskwright.readers.documents import ReadSettings
 from maskwright.storage import PathLike
 from maskwright.tasks.held_out import masked_sums
@@ -41,6 +42,8 @@ def evaluate(
     stored = StoredModel(model)
     length = InputSettings(stored.usual_length if max_length is None else max_length).max_length
     stored.require_length(length)
+    if length > stored.trained_length:
+        log.warning(f"{stored.location}: no position past {stored.trained_length} was ever trained")
     where, tokenizer = choose_device(device), stored.tokenizer
     loaded = stored.load().to(where)
     with keeping_freed_memory():

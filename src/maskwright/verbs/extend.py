@@ -58,7 +58,8 @@ def extend_tokenizer(
         log.info(f"only {len(words):,} words recur and are cut into pieces")
     after = with_words(before, words)
     with staged(as_path(out)) as folder:
-        Bundle(_grown(loaded, before.size, words), after, stored.usual_length).save(folder)
+        grown = _grown(loaded, before.size, words)
+        Bundle(grown, after, stored.usual_length, stored.trained_length).save(folder)
     return Extended(
         [word.text for word in words],
         after.size,

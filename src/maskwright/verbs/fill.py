@@ -39,7 +39,7 @@ def fill(model: PathLike, text: str, *, top_k: int = 5) -> list[list[Candidate]]
     require_positive(top_k=top_k)
     stored = StoredModel(model)
     ids = np.array(encode_with_masks(text, stored.tokenizer))
-    windows = _windows(ids, stored.tokenizer, stored.config.max_positions)
+    windows = _windows(ids, stored.tokenizer, stored.trained_length)
     loaded = stored.load()
     return [
         candidates

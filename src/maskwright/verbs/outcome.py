@@ -5,7 +5,9 @@ from pathlib import Path
 
 from maskwright.model.folder import Bundle
 from maskwright.notices import log
+from maskwright.storage import read_json, write_json
 from maskwright.training.checkpoints import Progress
+from maskwright.training.run_folder import RunFolder
 from maskwright.verbs.plan import Plan
 
 _PLATEAU = 0.9  # of the baseline's loss; a model that uses no context ends near 0.93
@@ -50,6 +52,20 @@ def outcome_of(progress: Progress, resumed_from_step: int, model: Path) -> Pretr
         minutes=progress.minutes,
         model=model,
     )
+
+
+def store_outcome(outcome: Pretrained, run: RunFolder) -> None:
+    write_json(
+        run.result, {name: value for name, value in vars(outcome).items() if name != "model"}
+    )
+
+
+def stored_outcome(run: RunFolder) -> Pretrained:
+    """That of a finished run, which needs none of its checkpoints."""
+    log.info(f"{run.path}: this run has already finished")
+    figures = read_json(run.result)
+    figures |= {"resumed_from_step": figures["steps"], "model": run.model}
+    return Pretrained(**figures)
 
 
 def warn_about(outcome: Pretrained, last_loss: float) -> None:

@@ -36,7 +36,6 @@ _DISPLACES = {
     "size": _DIMENSIONS,
     "from_": [*_SHAPE, *_NEW_TOKENIZER, "tokenizer"],
     "tokenizer": _NEW_TOKENIZER,
-    "format": ["nsp", "short_share"],
 }
 
 
@@ -59,6 +58,10 @@ class Plan:
         return FAMILIES[self.config.family].with_vocabulary(
             self.config, tokenizer.size, tokenizer.special.pad
         )
+
+    @property
+    def trained_length(self) -> int:
+        return max(self.inputs.max_length, self.stored.trained_length if self.stored else 0)
 
     def settings(self) -> dict[str, Any]:
         """By the options' names."""
@@ -102,6 +105,10 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
         shape, max_length = _continued_shape(given, stored)
     else:
         shape, max_length = _new_shape(given)
+    require(
+        start != "neighbour" or shape.width >= 2 * shape.heads,
+        f"--heads {shape.heads} leaves each one too narrow for the neighbour start",
+    )
     dropout = given.get("dropout", recipe.dropout)
     if dropout is not None:
         shape = replace(shape, dropout=dropout, attention_dropout=dropout)
@@ -122,6 +129,9 @@ def _over_file(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
     if flags.keys() & BUDGET_UNITS and file.get("steps") and "warmup_steps" in file:
         file["warmup"] = file.pop("warmup_steps") / file["steps"]
     displaced = {key for name in flags for key in _DISPLACES.get(name, ())}
+    if chosen := FORMATS.get(flags.get("format", "")):
+        displaced |= {"nsp"} if not chosen.pairs else set()
+        displaced |= {"short_share"} if flags["format"] != "segment-pair" else set()
     return {key: value for key, value in file.items() if key not in displaced} | flags
 
 

@@ -17,7 +17,7 @@ from maskwright.model.heads import Model
 from maskwright.model.start import add_neighbour_start, start_usual
 from maskwright.notices import counted, log
 from maskwright.seeds import Purpose, derived_seed
-from maskwright.storage import PathLike, staged
+from maskwright.storage import PathLike, digest_of, staged
 from maskwright.tasks.held_out import HeldOut
 from maskwright.tasks.masked_lm import MaskedLm
 from maskwright.tokenizer.core import Tokenizer
@@ -28,7 +28,14 @@ from maskwright.training.run_folder import Identity, RunFolder
 from maskwright.verbs.arguments import Paths, as_path
 from maskwright.verbs.estimate import Estimate, estimate, require_memory
 from maskwright.verbs.options import PretrainOptions
-from maskwright.verbs.outcome import Pretrained, model_card, outcome_of, warn_about
+from maskwright.verbs.outcome import (
+    Pretrained,
+    model_card,
+    outcome_of,
+    store_outcome,
+    stored_outcome,
+    warn_about,
+)
 from maskwright.verbs.plan import Plan, make_plan
 
 
@@ -73,7 +80,7 @@ def pretrain(
         run.require_usable()
         require_memory(plan)
         with run.claimed(_identity(plan, run.path)):
-            return _train(plan, run)
+            return stored_outcome(run) if run.model.exists() else _train(plan, run)
 
 
 def _train(plan: Plan, run: RunFolder) -> Pretrained:
@@ -88,7 +95,9 @@ def _train(plan: Plan, run: RunFolder) -> Pretrained:
         start_usual(model, seed)
         if plan.start == "neighbour":
             add_neighbour_start(model, task.held_out.token_counts)
-    bundle = Bundle(model.to(plan.train.device), tokenizer, plan.inputs.max_length)
+    bundle = Bundle(
+        model.to(plan.train.device), tokenizer, plan.inputs.max_length, plan.trained_length
+    )
     _announce(plan, model, task)
 
     trainer = Trainer(bundle, task, plan.train, run)
@@ -100,20 +109,20 @@ def _train(plan: Plan, run: RunFolder) -> Pretrained:
     outcome = outcome_of(trainer.progress, resumed_from_step, run.model)
     if table := task.strategy.report():
         (run.path / "masking_rates.txt").write_text(table, encoding="utf-8")
-    if not run.model.exists():
-        with staged(run.model) as folder:
-            bundle.save(folder)
-            (folder / "README.md").write_text(model_card(plan, bundle, outcome), encoding="utf-8")
+    store_outcome(outcome, run)
+    with staged(run.model) as folder:  # last, since it is what marks the run as finished
+        bundle.save(folder)
+        (folder / "README.md").write_text(model_card(plan, bundle, outcome), encoding="utf-8")
     warn_about(outcome, trainer.progress.latest["valid_loss"])
     return outcome
 
 
 def _identity(plan: Plan, out: Path) -> Identity:
     sources, stored = plan.sources, plan.stored
-    for path in (*sources.paths, *sources.valid_paths):
-        inside = path.resolve().is_relative_to(out.resolve())
-        require(not inside, f"{path}: lies inside --out {out}; name another --out")
     at_hand = plan.tokenizer if isinstance(plan.tokenizer, Tokenizer) else None
+    for path in (*sources.paths, *sources.valid_paths, *([Path(at_hand.name)] if at_hand else [])):
+        inside = path.exists() and path.resolve().is_relative_to(out.resolve())
+        require(not inside, f"{path}: lies inside --out {out}; name another --out")
     inputs = {
         "corpus": [corpus.digest for corpus in sources.training],
         "valid": [corpus.digest for corpus in sources.valid],
@@ -126,7 +135,9 @@ def _identity(plan: Plan, out: Path) -> Identity:
         "from": stored and str(stored.location),
         "tokenizer": at_hand and at_hand.name,
     }
-    return Identity("pretrain", plan.settings(), inputs, names)
+    learned = None if at_hand else plan.tokenizer
+    preparation = digest_of([], repr([inputs, learned, sources.keep_duplicates]))
+    return Identity("pretrain", plan.settings(), inputs, names, preparation)
 
 
 def _tokenizer(plan: Plan, folder: Path) -> Tokenizer:

@@ -1,12 +1,13 @@
 """What CORPUS arguments name: raw text or prepared corpora, to train on or to hold out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Passages
 from maskwright.corpus.passages import Passage, tokenize
 from maskwright.corpus.shards import PreparedCorpus, is_prepared, prepared_once
@@ -87,6 +88,13 @@ class Sources:
         )
         self.training = open_corpora(self.paths, read, apart=bool(weights))
         self.valid = open_corpora(valid, read, apart=bool(weights)) if valid else []
+        # By file too, since one read alone may be cut into other documents than among others.
+        held_out = [file for raw in self.valid if isinstance(raw, RawCorpus) for file in raw.files]
+        for raw in self.training:
+            if isinstance(raw, RawCorpus) and held_out:
+                for file in raw.leave_out(held_out):
+                    log.info(f"{file}: left out of training, since it is held out")
+                require(raw.files, f"{raw}: all of its text is also in the held-out text")
         for corpora in (self.training, self.valid):
             names = [str(one) for one in corpora]
             require(len(set(names)) == len(names), f"a corpus is named twice: {', '.join(names)}")
@@ -109,33 +117,37 @@ class Sources:
     def split(self, tokenizer: Tokenizer, folder: Path) -> Split:
         """Prepares raw text under `folder`. No held-out document stays in any training corpus."""
 
-        def prepared(corpora: list[Corpus], stem: str) -> Iterator[tuple[str, PreparedCorpus]]:
-            for number, corpus in enumerate(corpora):
-                out = folder / f"{stem}-{number}"
-                yield (
-                    str(corpus),
-                    (
-                        prepared_once(corpus, tokenizer, out, self.keep_duplicates)
-                        if isinstance(corpus, RawCorpus)
-                        else corpus
-                    ),
-                )
-
-        valid = dict(prepared(self.valid, "valid"))
-        training = [TrainingText(name, corpus) for name, corpus in prepared(self.training, "train")]
-        held_out: dict[str, Passages] = {**valid} or {
-            text.name: hold_out(text) for text in training
-        }
-        documents = np.unique([p.document for text in held_out.values() for p in text])
+        valid = self._prepare(self.valid, tokenizer, folder / "valid")
+        prepared = self._prepare(self.training, tokenizer, folder / "train")
+        training = [TrainingText(name, corpus) for name, corpus in prepared.items()]
+        own = {} if valid else {text.name: hold_out(text) for text in training}
+        held_out: dict[str, Passages] = {**valid, **own}
+        everywhere = _documents(passage for text in held_out.values() for passage in text)
         for text in training:
-            if shared := {passage.document for passage in text.remove(documents)}:
-                log.info(
-                    f"{text.name}: left out {counted(len(shared), 'document')} that is held out"
-                )
+            # Not its own: where only a document's end is held out, its front must stay.
+            elsewhere = np.setdiff1d(everywhere, _documents(own.get(text.name, ())))
+            if shared := len(_documents(text.remove(elsewhere))):
+                log.info(f"{text.name}: left out {counted(shared, 'document')} held out elsewhere")
             require(text.tokens, f"{text.name}: all of its text is also in the held-out text")
         sizes = [c.tokens for c in valid.values()] or self.weights or [t.tokens for t in training]
         shares = {name: size / sum(sizes) for name, size in zip(held_out, sizes, strict=True)}
         return Split(training, held_out, shares)
 
+    def _prepare(
+        self, corpora: list[Corpus], tokenizer: Tokenizer, folder: Path
+    ) -> dict[str, PreparedCorpus]:
+        return {
+            str(corpus): prepared_once(
+                corpus, tokenizer, folder / str(number), self.keep_duplicates
+            )
+            if isinstance(corpus, RawCorpus)
+            else corpus
+            for number, corpus in enumerate(corpora)
+        }
+
     def _prepared(self) -> list[PreparedCorpus]:
         return [one for one in (*self.training, *self.valid) if isinstance(one, PreparedCorpus)]
+
+
+def _documents(passages: Iterable[Passage]) -> Ints:
+    return np.unique(np.fromiter((passage.document for passage in passages), np.int64))
