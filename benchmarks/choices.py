@@ -1,6 +1,6 @@
 """Every input format and masking strategy on one corpus: what it learns, and what masking costs.
 
-    python benchmarks/choices.py CORPUS [--tokens 1000000]
+    python benchmarks/choices.py CORPUS [--tokens 2000000]
 
 Each trains the tiny model with the default recipe and one seed, so the losses show that it
 learns, and are too few to rank the choices.
@@ -68,7 +68,7 @@ def main(corpus, tokens, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus")
-    parser.add_argument("--tokens", type=int, default=1_000_000)
+    parser.add_argument("--tokens", type=int, default=2_000_000)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         main(arguments.corpus, arguments.tokens, Path(scratch))

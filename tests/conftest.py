@@ -1,5 +1,6 @@
 import hypothesis
 import pytest
+from huggingface_hub import hf_hub_download
 from support import SMALL, Finished, prose, write_jsonl
 
 import maskwright
@@ -10,6 +11,16 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """A `hub` test needs the model that its marker, or its parameter `name`, gives."""
+    if marker := item.get_closest_marker("hub"):
+        name = marker.args[0] if marker.args else item.callspec.params["name"]
+        try:
+            hf_hub_download(name, "config.json")
+        except OSError as error:
+            pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
 
 
 @pytest.fixture(scope="session")

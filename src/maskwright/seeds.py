@@ -1,8 +1,12 @@
 """Randomness as a function of position: no stream ever has to be replayed."""
 
+import hashlib
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
+from numpy.typing import NDArray
 
 
 class Purpose(IntEnum):
@@ -17,8 +21,20 @@ class Purpose(IntEnum):
     HELD_OUT = 6
 
 
+class _Hashed(ISeedSequence):
+    """Every input gets a generator, and NumPy's own seeding would cost as much as masking it."""
+
+    def __init__(self, key: bytes) -> None:
+        self.key = key
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
+        size = n_words * np.dtype(dtype).itemsize
+        return np.frombuffer(hashlib.blake2b(self.key, digest_size=size).digest(), dtype)
+
+
 def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *position)))
+    key = " ".join(map(str, (seed, purpose.value, *position))).encode()
+    return np.random.Generator(np.random.PCG64(_Hashed(key)))  # type: ignore[arg-type]
 
 
 def derived_seed(seed: int, purpose: Purpose, *position: int) -> int:

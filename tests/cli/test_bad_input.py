@@ -44,7 +44,7 @@ import maskwright
         ("--from {trained} --keep-layers 3", "--keep-layers must be 1 to 2"),
         ("--from {trained}/checkpoints", "has no config.json"),
         ("--tokenizer {trained} --valid {corpus}", "all of its text is also in the held-out text"),
-        pytest.param("--from nobody/no-such-model", "nobody/no-such-model", marks=pytest.mark.hub),
+        ("--from nobody/no-such-model", "nobody/no-such-model"),
     ],
 )
 def test_bad_settings_are_refused_and_leave_nothing(cli, corpus, trained, tmp_path, flags, cause):

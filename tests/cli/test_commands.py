@@ -2,6 +2,7 @@ import math
 import os
 import pty
 import subprocess
+from contextlib import suppress
 
 import pytest
 from support import SMALL, as_flags, command_line, metrics_of, run_process, write_jsonl
@@ -36,10 +37,9 @@ def test_a_terminal_gets_a_progress_bar(prepared, tmp_path):
     shown = b""
     with subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
         os.close(theirs)
-        with open(ours, "rb", buffering=0) as terminal, pytest.raises((OSError, EOFError)):  # noqa: PTH123
+        with os.fdopen(ours, "rb", 0) as terminal, suppress(OSError):  # how Linux ends it
             while chunk := terminal.read(4096):
                 shown += chunk
-            raise EOFError
     assert process.returncode == 0
     assert "━".encode() in shown and b"tokens/s" in shown
 

@@ -7,6 +7,7 @@ from support import padded, random_model, their_inputs
 from transformers import AutoModelForMaskedLM
 
 from maskwright.model import attention
+from maskwright.model.activations import gelu
 from maskwright.model.attention import Attention
 from maskwright.model.batch import PackedBatch
 from maskwright.model.config import SIZES
@@ -88,6 +89,15 @@ def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed():
     torch.manual_seed(0)
     torch.testing.assert_close(add_dropped(dropped, torch.ones(1001, 999), 0.1), 2 * dropped)
     assert not torch.equal(keep_mask(dropped.shape, 0.1)[0].bool(), dropped > 0)
+
+
+@given(st.integers(0, 300), st.integers(1, 70))
+def test_gelu_equals_pytorchs_at_any_size(rows, width):
+    x, gradient = torch.randn(2, rows, width, generator=torch.Generator().manual_seed(0))
+    x.requires_grad_()
+    results = [function(x) for function in (gelu, torch.nn.functional.gelu)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(one, x, gradient) for one in results))
 
 
 def test_dropout_acts_in_training_alone(tokenizer):

@@ -9,6 +9,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 import maskwright
 from maskwright.model.batch import PackedBatch
 from maskwright.model.folder import StoredModel
+from maskwright.tokenizer.markers import encode_with_masks
 
 pytestmark = pytest.mark.hub
 MODELS = [
@@ -73,9 +74,8 @@ def test_an_adapted_model_loads_back_in_transformers(name, tmp_path):
     shutil.rmtree(out)  # gigabytes, for the largest vocabulary
 
 
+@pytest.mark.hub("FacebookAI/xlm-roberta-base")
 def test_sentencepiece_reads_special_tokens_as_text_and_a_mask_as_one_word():
-    from maskwright.tokenizer.markers import encode_with_masks
-
     tokenizer = StoredModel("FacebookAI/xlm-roberta-base").tokenizer
     assert not tokenizer.is_special[tokenizer.encode("a <s> b </s><pad> <mask>")].any()
     expected = tokenizer.encode("it is red.")
@@ -83,5 +83,6 @@ def test_sentencepiece_reads_special_tokens_as_text_and_a_mask_as_one_word():
     assert encode_with_masks("it is <mask>.", tokenizer) == expected
 
 
+@pytest.mark.hub("FacebookAI/roberta-base")
 def test_robertas_514_positions_hold_512_tokens():
     assert StoredModel("FacebookAI/roberta-base").config.max_positions == 512

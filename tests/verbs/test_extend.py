@@ -58,7 +58,7 @@ def test_an_added_word_matches_only_itself(name, tmp_path):
 
 
 @needs_data
-@pytest.mark.hub
+@pytest.mark.hub("distilbert/distilroberta-base")
 def test_distilroberta_needs_fewer_tokens_for_medical_abstracts(cli, tmp_path):
     name, text = "distilbert/distilroberta-base", "Myocardial infarction with coronary stenosis."
     result = cli(

@@ -1,25 +1,16 @@
 """The transformer encoder, over packed rows. Shapes are [rows, width] throughout."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from maskwright.arrays import Ints
+from maskwright.model.activations import ACTIVATIONS
 from maskwright.model.attention import Attention
 from maskwright.model.batch import PackedBatch
 from maskwright.model.config import EncoderConfig
 from maskwright.model.dropout import add_dropped, dropout
-
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": functional.gelu,
-    "gelu_new": partial(functional.gelu, approximate="tanh"),
-    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
-    "relu": functional.relu,
-}
 
 
 class Linear(nn.Linear):

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from maskwright.model.activations import ACTIVATIONS
 from maskwright.model.config import EncoderConfig
-from maskwright.model.encoder import ACTIVATIONS, Encoder, Linear
+from maskwright.model.encoder import Encoder, Linear
 
 _Head = TypeVar("_Head", bound=nn.Module)
 
