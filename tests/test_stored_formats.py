@@ -1,0 +1,38 @@
+"""What an earlier release stored must still open. The files under `stored/` are never rewritten.
+
+Each version's folder holds a run of the command below that was stopped after step 3, the corpus
+that it prepared, and the figures that the uninterrupted run gave.
+"""
+
+import json
+import shutil
+
+import pytest
+
+import maskwright
+from support import ROOT
+
+STORED = sorted((ROOT / "tests" / "stored").iterdir())
+COMMAND = {"layers": 1, "width": 8, "heads": 1, "max_length": 16, "batch_size": 4, "steps": 6}
+COMMAND |= {"vocab_size": 280, "masking": "typhoon", "format": "sentence-pair", "device": "cpu"}
+
+
+@pytest.fixture(params=STORED, ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def expected(stored, name):
+    return pytest.approx(json.loads((stored / "expected.json").read_text())[name], abs=1e-4)
+
+
+def test_a_stopped_run_goes_on_to_the_same_loss(stored):
+    result = maskwright.pretrain(stored / "text.txt", stored / "run", **COMMAND)
+    assert (result.resumed_from_step, result.tokens) == (3, expected(stored, "tokens"))
+    assert result.valid_loss == expected(stored, "valid_loss")
+
+
+def test_a_model_scores_a_prepared_corpus_as_it_did(stored):
+    run = stored / "run"
+    scores = maskwright.evaluate(run / "checkpoints/step-0000003", run / "prepared/train/0")
+    assert scores.loss == expected(stored, "checkpoint_loss")
