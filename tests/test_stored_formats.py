@@ -8,9 +8,9 @@ import json
 import shutil
 
 import pytest
+from support import ROOT
 
 import maskwright
-from support import ROOT
 
 STORED = sorted((ROOT / "tests" / "stored").iterdir())
 COMMAND = {"layers": 1, "width": 8, "heads": 1, "max_length": 16, "batch_size": 4, "steps": 6}

@@ -111,6 +111,7 @@ def test_a_bad_byte_among_utf8_names_its_line_or_is_skipped(tmp_path):
         ("wiki", "<doc id='1'>\none\n</doc>\n<doc id='2'>\ntwo\n", "line 4: this <doc> is never"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "binary"),
         ("a.txt", b"%PDF-1.7 and so on", "a PDF"),
+        ("a.csv", "id\n1\n2\n", "no column holds prose"),
         ("a.txt", " \n\n", "holds no text"),
         ("a.txt", "это не латиница, а совсем другая кодировка".encode("koi8-r"), "--encoding"),
     ],
@@ -142,6 +143,10 @@ def test_text_makes_a_table_only_of_a_file_that_has_the_column(tmp_path):
     assert read(saved(tmp_path, "table.txt", FORMS["a.csv"]), text=["note"]) == TEXTS
     for column in ("note", "1"):
         assert read(saved(tmp_path, "prose.txt", FORMS["a.txt"]), text=[column]) == TEXTS
+
+
+def test_a_stray_zero_byte_does_not_make_a_file_binary(tmp_path):
+    assert read(saved(tmp_path, "a.txt", FORMS["a.txt"] + "\0")) == [*TEXTS[:2], TEXTS[2] + "\0"]
 
 
 def test_hard_wrapped_lines_are_joined(tmp_path):

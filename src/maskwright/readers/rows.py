@@ -53,7 +53,8 @@ def text_columns(path: Path, sample: Sequence[Row], asked: Sequence[str]) -> lis
         name = by_name.get(usual, "")
         if name and (usual == "text" or not ranked or 2 * sizes[name] >= sizes[ranked[0]]):
             return [name]
-    if len(columns) == 1 and any(cell_text(row.cells.get(columns[0])) for row in sample):
+    cells = (cell_text(cell) or "" for row in sample for cell in row.cells.values())
+    if len(columns) == 1 and any(character.isalpha() for cell in cells for character in cell):
         return columns
     if not ranked or (len(sample) < 20 and sizes[ranked[0]] < _SHORTEST_PROSE * len(sample)):
         raise NotText(path, f"no column holds prose (found {_listed(columns)}); use --text")

@@ -110,7 +110,7 @@ def open_text(path: Path, encoding: str | None = None) -> TextFile:
         return TextFile(path, encoding)
     if b"\0" in head and (wide := _unmarked_utf16(head)):
         return TextFile(path, wide, guessed=True)
-    if b"\0" in head or len(_CONTROL_BYTES.findall(head)) > 0.05 * len(head):
+    if len(_CONTROL_BYTES.findall(head)) > 0.05 * len(head):
         raise NotText(path, "is a binary file, not text")
     if encoding:
         return TextFile(path, encoding)
