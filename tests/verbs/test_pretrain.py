@@ -18,9 +18,9 @@ CHOICES = [{"format": name} for name in FORMATS] + [{"masking": name} for name i
 def test_every_format_and_strategy_learns_more_than_frequencies(corpus, tmp_path, choice):
     shape = {"layers": 1, "width": 128, "ffn_width": 128, "max_length": 32, "batch_size": 32}
     result = maskwright.pretrain(
-        corpus, tmp_path, vocab_size=2000, steps=350, lr=3e-3, **shape, **choice
+        corpus, tmp_path, vocab_size=2000, steps=400, lr=1.5e-3, **shape, **choice
     )
-    assert result.valid_loss < result.baseline_loss - 0.1
+    assert result.valid_loss < result.baseline_loss - 0.2
     assert (result.nsp_accuracy is not None) == ("pair" in choice.get("format", ""))
     if choice == {"masking": "typhoon"}:
         table = (tmp_path / "masking_rates.txt").read_text()
