@@ -43,6 +43,11 @@ def require_share(**settings: float | None) -> None:
         require(value is None or 0 <= value <= 1, f"{flag(name)} must be 0 to 1, not {value}")
 
 
+def require_below_one(**settings: float) -> None:
+    for name, value in settings.items():
+        require(0 <= value < 1, f"{flag(name)} must be at least 0 and below 1, not {value}")
+
+
 def require_choice(setting: str, value: str, choices: Iterable[str]) -> None:
     names = list(choices)
     if value not in names:

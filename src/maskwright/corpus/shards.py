@@ -1,7 +1,6 @@
 """Prepared corpora: tokens stored once, unpadded, and read through memory maps."""
 
 import gzip
-import hashlib
 import sqlite3
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -19,7 +18,7 @@ from maskwright.arrays import bounds_of
 from maskwright.corpus.passages import Passage, document_hash, tokenize
 from maskwright.errors import InputError, first_line, require
 from maskwright.readers.documents import RawCorpus
-from maskwright.storage import read_versioned, staged, write_json
+from maskwright.storage import digest_of, read_versioned, staged, write_json
 from maskwright.tokenizer.core import Tokenizer
 
 FORMAT_VERSION = 1
@@ -40,8 +39,7 @@ def is_prepared(path: Path) -> bool:
 
 def _recipe_digest(raw: RawCorpus, tokenizer_fingerprint: str, keep_duplicates: bool) -> str:
     """Equal only where preparing again would give the same corpus."""
-    recipe = f"{raw.digest} {tokenizer_fingerprint} {keep_duplicates}"
-    return hashlib.sha256(recipe.encode()).hexdigest()
+    return digest_of([], f"{raw.digest} {tokenizer_fingerprint} {keep_duplicates}")
 
 
 class PreparedCorpus:

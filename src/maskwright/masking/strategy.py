@@ -66,7 +66,6 @@ class Strategy(ABC):
     def __init__(self, settings: MaskSettings, tokenizer: Tokenizer, token_counts: Ints) -> None:
         self.settings = settings
         self.tokenizer = tokenizer
-        self.token_counts = token_counts
 
     @classmethod  # noqa: B027 - most strategies take any settings
     def check(cls, settings: MaskSettings) -> None:

@@ -90,15 +90,15 @@ class Attention:
         rows = np.arange(total) if query_rows is None else query_rows
         owners = np.searchsorted(bounds, rows, side="right") - 1
         asked = np.bincount(owners, minlength=len(lengths))
-        by_owner, query_bounds = np.argsort(owners, kind="stable"), bounds_of(asked)
 
         limit = _CPU_GROUP_SCORES // heads if device.type == "cpu" else np.inf
         groups = list(_similar_lengths(lengths, asked, limit))
         keys = [_slots(bounds[group], lengths[group]) for group in groups]
-        queries = [_slots(query_bounds[group], asked[group]) for group in groups]
         self._keys = _Padding(keys, total, heads, device)
         self._queries = self._keys
         if query_rows is not None:
+            by_owner, query_bounds = np.argsort(owners, kind="stable"), bounds_of(asked)
+            queries = [_slots(query_bounds[group], asked[group]) for group in groups]
             queries = [np.where(slots < 0, -1, by_owner[slots]) for slots in queries]
             self._queries = _Padding(queries, len(rows), heads, device)
         self._biases = [_key_bias(slots, device) for slots in keys]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from maskwright.errors import flag, require, require_positive
+from maskwright.errors import require, require_below_one, require_positive
 
 SIZES = {
     "tiny": {"layers": 2, "width": 128, "heads": 2},
@@ -46,9 +46,7 @@ class EncoderConfig:
             self.width % self.heads == 0,
             f"--heads {self.heads} does not divide --width {self.width}",
         )
-        for name in ("dropout", "attention_dropout"):
-            rate = getattr(self, name)
-            require(0 <= rate < 1, f"{flag(name)} must be at least 0 and below 1, not {rate}")
+        require_below_one(dropout=self.dropout, attention_dropout=self.attention_dropout)
         require(self.activation in ACTIVATIONS, f"activation {self.activation!r} is not supported")
 
     def __str__(self) -> str:

@@ -61,13 +61,16 @@ class Family:
         pad_id = settings.setdefault("pad_id", int(self.positions_follow_pad))
         return EncoderConfig(
             family=self.name,
-            first_position=pad_id + 1 if self.positions_follow_pad else 0,
+            first_position=self._first_position(pad_id),
             **{"head_activation": settings.get("activation", "gelu"), **self.traits, **settings},
         )
 
     def with_vocabulary(self, config: EncoderConfig, size: int, pad_id: int) -> EncoderConfig:
-        first = pad_id + 1 if self.positions_follow_pad else 0
+        first = self._first_position(pad_id)
         return replace(config, vocab_size=size, pad_id=pad_id, first_position=first)
+
+    def _first_position(self, pad_id: int) -> int:
+        return pad_id + 1 if self.positions_follow_pad else 0
 
     def read_config(self, theirs: Mapping[str, Any]) -> EncoderConfig:
         for key, value in _ASSUMED.items():

@@ -104,10 +104,7 @@ class Tokenizer:
 
     def save(self, folder: Path, max_length: int | None = None, segments: bool = False) -> None:
         (folder / "tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
-        names = {
-            f"{role}_token": self.backend.id_to_token(index)
-            for role, index in asdict(self.special).items()
-        }
+        names = {f"{role}_token": token for role, token in self.roles().items()}
         inputs = ["input_ids", *(["token_type_ids"] if segments else []), "attention_mask"]
         config = {
             # The per-model classes rebuild the tokenizer, and would drop our splitting and words.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from maskwright.errors import flag, require, require_positive, require_share
+from maskwright.errors import flag, require, require_below_one, require_positive, require_share
 
 BUDGET_UNITS = ("steps", "tokens", "epochs", "minutes")
 
@@ -47,8 +47,7 @@ class TrainSettings:
         amounts = ("lr", "epsilon", "clip", "save_minutes", *BUDGET_UNITS)
         require_positive(**{name: getattr(self, name) for name in (*counts, *amounts)})
         require_share(warmup=self.warmup, decay=self.decay, weight_decay=self.weight_decay)
-        for name, beta in (("beta1", self.beta1), ("beta2", self.beta2)):
-            require(0 <= beta < 1, f"{flag(name)} must be at least 0 and below 1, not {beta}")
+        require_below_one(beta1=self.beta1, beta2=self.beta2)
 
     @property
     def budget(self) -> tuple[str, float]:

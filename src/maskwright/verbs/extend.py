@@ -16,11 +16,10 @@ from maskwright.readers.documents import ReadSettings
 from maskwright.storage import PathLike, require_vacant, staged
 from maskwright.tokenizer.extend import Word, needed_words, tokens_per_word, with_words
 from maskwright.tokenizer.sample import sample_text
+from maskwright.tokenizer.train import TokenizerSettings
 from maskwright.verbs.arguments import Paths, as_path, checked, settings_from
 from maskwright.verbs.options import ReadOptions
 from maskwright.verbs.sources import raw_corpus
-
-_SAMPLE_MB = 100
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def extend_tokenizer(
         log.info(f"{stored.location}: has no masked-language-model head; its encoder alone is kept")
     loaded = stored.load(heads)
 
-    texts = sample_text(raw, _SAMPLE_MB, seed=0).texts
+    texts = sample_text(raw, TokenizerSettings.sample_mb, seed=0).texts
     raw.tally.announce()
     words = needed_words(texts, before, add)
     require(words, f"{raw}: no word that recurs in it is cut into pieces, so there is none to add")
