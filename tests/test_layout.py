@@ -9,7 +9,18 @@ from maskwright.verbs.arguments import declared
 from maskwright.verbs.options import PretrainOptions
 
 SOURCE = ROOT / "src" / "maskwright"
-LAYERS = ["cli", "verbs", "tasks", "training", "model", "corpus masking", "tokenizer", "readers"]
+LAYERS = [
+    "cli",
+    "verbs",
+    "reports writers",
+    "tasks",
+    "scoring",
+    "training",
+    "model",
+    "corpus masking",
+    "tokenizer",
+    "readers",
+]
 
 
 def depth(name):

@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     MASKS = 4
     DROPOUT = 5
     HELD_OUT = 6
+    BOOTSTRAP = 7
 
 
 class _Hashed(ISeedSequence):

@@ -38,10 +38,21 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a file to write, which takes the place of `path` once it is complete."""
     partial = path.with_name(path.name + PARTIAL)
-    partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-    _flush(partial)
-    partial.replace(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield partial
+        _flush(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def digest_of(files: Iterable[Path], context: str = "") -> str:

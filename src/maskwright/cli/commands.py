@@ -5,9 +5,11 @@ from typing import Annotated, Any
 import typer
 
 import maskwright
-from maskwright.cli import results
+from maskwright.cli import results, scores
 from maskwright.cli.flags import parsed, with_flags
 from maskwright.errors import InputError
+from maskwright.notices import counted
+from maskwright.verbs.finetune_options import EvaluateOptions, FinetuneOptions, PredictOptions
 from maskwright.verbs.options import (
     MasksOptions,
     PrepareOptions,
@@ -29,6 +31,9 @@ Model = Annotated[
 Out = Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder for the result.")]
 Tokenizer = Annotated[str, typer.Option(metavar="MODEL", help="A model or a tokenizer folder.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Decides what is drawn.")]
+Config = Annotated[
+    str | None, typer.Option(metavar="FILE.toml", help="Settings; flags win over them.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 _RUN_FOLDER = "The run's folder. The same command run again resumes the run."
 
@@ -65,9 +70,7 @@ def demo(
 def pretrain(
     corpus: Corpus,
     out: Annotated[str | None, typer.Option(metavar="DIR", help=_RUN_FOLDER)] = None,
-    config: Annotated[
-        str | None, typer.Option(metavar="FILE.toml", help="Settings; flags win over them.")
-    ] = None,
+    config: Config = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the settings and the cost; train nothing.")
     ] = False,
@@ -98,22 +101,56 @@ def fill(
 
 
 @app.command()
-@with_flags(ReadOptions)
-def evaluate(
+@with_flags(FinetuneOptions)
+def finetune(
     model: Model,
-    data: Annotated[
-        list[str], typer.Argument(metavar="DATA...", help="Files, folders or prepared corpora.")
-    ],
-    max_length: Annotated[
-        int | None, typer.Option(metavar="N", help="Tokens in an input. Default: as trained.")
-    ] = None,
-    device: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")] = "auto",
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A labelled file or folder.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help=_RUN_FOLDER)],
+    config: Config = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Measure a model's masked-LM loss on a corpus, under fixed masks."""
-    scores = maskwright.evaluate(model, data, max_length=max_length, device=device, **flags)
-    results.show(scores, json, results.evaluation)
+    """Train a model on labelled data. The format, the columns and the task are found."""
+    tuned = maskwright.finetune(model, data, out, config=config, **parsed(flags, FinetuneOptions))
+    results.show(tuned, json, scores.finetuned, sparse=True)
+
+
+@app.command()
+@with_flags(EvaluateOptions)
+def evaluate(
+    model: Model,
+    data: Annotated[
+        list[str],
+        typer.Argument(metavar="DATA...", help="Labelled data; for a masked model, a corpus."),
+    ],
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Score a fine-tuned model on labelled data, or a masked language model on a corpus."""
+    scored = maskwright.evaluate(model, data, **parsed(flags, EvaluateOptions))
+    results.show(scored, json, scores.evaluation, sparse=True)
+
+
+@app.command()
+@with_flags(PredictOptions)
+def predict(
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="One model, or several to average.")
+    ],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file or folder of texts.")],
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl, .json, or .zip for GLUE."),
+    ] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Label each row of a file with a fine-tuned model."""
+    said = maskwright.predict(models, data, out, **parsed(flags, PredictOptions))
+    if json or out is None:
+        results.show(said, json, scores.predictions, sparse=True)
+    else:
+        print(f"{counted(len(said), 'prediction')}, in {out}")
 
 
 @app.command()

@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from maskwright.errors import InputError, flag
-from maskwright.verbs import options as all_options
+from maskwright.verbs import finetune_options
+from maskwright.verbs import options as corpus_options
 from maskwright.verbs.arguments import Option, declared
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -21,7 +21,7 @@ def with_flags(options: type) -> Callable[[_Command], _Command]:
     def decorate(command: _Command) -> _Command:
         own = inspect.signature(command).parameters.values()
         parameters = [parameter for parameter in own if parameter.kind != parameter.VAR_KEYWORD]
-        panels = _panels()
+        panels = _panels(options)
         # The command's own options come before the groups that it shares.
         ordered = sorted(
             declared(options).values(), key=lambda o: panels[o.name] != options.__doc__
@@ -56,14 +56,13 @@ def _number(name: str, text: str) -> float:
         raise InputError(f"{flag(name)} must be a number, not {text!r}") from None
 
 
-@cache
-def _panels() -> dict[str, str | None]:
-    """An option is listed under the docstring of the first group that declares it."""
+def _panels(options: type) -> dict[str, str | None]:
+    """An option is listed under the docstring of the first of the command's groups that has it."""
     panels: dict[str, str | None] = {}
-    for group in vars(all_options).values():
-        if isinstance(group, type) and issubclass(group, dict):
-            for name in group.__annotations__:
-                panels.setdefault(name, group.__doc__)
+    for group in (*vars(corpus_options).values(), *vars(finetune_options).values()):
+        is_group = isinstance(group, type) and issubclass(group, dict)
+        if is_group and group.__annotations__.items() <= options.__annotations__.items():
+            panels = dict.fromkeys(group.__annotations__, group.__doc__) | panels
     return panels
 
 

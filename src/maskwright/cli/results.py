@@ -14,17 +14,21 @@ from maskwright.notices import counted, duration
 _Result = TypeVar("_Result")
 
 
-def show(result: _Result, as_json: bool, lines: Callable[[_Result], Iterator[str]]) -> None:
+def show(
+    result: _Result, as_json: bool, lines: Callable[[_Result], Iterator[str]], sparse: bool = False
+) -> None:
     if as_json:
-        print_json(result)
+        print_json(result, sparse)
     else:
         print("\n".join(lines(result)))
 
 
-def print_json(result: object) -> None:
+def print_json(result: object, sparse: bool = False) -> None:
+    """`sparse` leaves out the fields that are None."""
+
     def plain(value: object) -> object:
         if is_dataclass(value) and not isinstance(value, type):
-            return asdict(value)
+            return {k: v for k, v in asdict(value).items() if v is not None or not sparse}
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         raise TypeError(f"{type(value).__name__} has no JSON form")
@@ -32,7 +36,7 @@ def print_json(result: object) -> None:
     print(json.dumps(result, default=plain))
 
 
-def _table(rows: Mapping[str, object]) -> Iterator[str]:
+def table(rows: Mapping[str, object]) -> Iterator[str]:
     shown = {name: value for name, value in rows.items() if value is not None}
     width = max(map(len, shown)) + 2
     return (f"{name:{width}}{value}" for name, value in shown.items())
@@ -41,7 +45,7 @@ def _table(rows: Mapping[str, object]) -> Iterator[str]:
 def pretrained(result: maskwright.Pretrained) -> Iterator[str]:
     before, accuracy = result.initial_valid_loss, result.nsp_accuracy
     by_corpus = result.valid_loss_by_corpus or {}
-    return _table(
+    return table(
         {
             "held-out loss before": None if before is None else f"{before:.3f}",
             "held-out loss": f"{result.valid_loss:.3f} ({result.loss_per_byte:.3f} a byte)",
@@ -66,7 +70,7 @@ def estimate(result: maskwright.Estimate) -> Iterator[str]:
     settings = {name: value for name, value in result.settings.items() if value not in (None, [])}
     yield from (f"{name} = {json.dumps(value)}" for name, value in settings.items())
     yield ""
-    yield from _table(
+    yield from table(
         {
             "parameters": f"{result.parameters:,}",
             "steps": f"{result.steps:,}",
@@ -88,19 +92,6 @@ def candidates(result: list[list[maskwright.Candidate]]) -> Iterator[str]:
             yield f"{one.score:7.2%}  {word if word.strip() and word.isprintable() else repr(word)}"
 
 
-def evaluation(result: maskwright.Evaluation) -> Iterator[str]:
-    return _table(
-        {
-            "loss": f"{result.loss:.4f}",
-            "perplexity": f"{result.perplexity:,.2f}",
-            "accuracy": f"{result.accuracy:.4f}",
-            "loss per byte": f"{result.loss_per_byte:.4f}",
-            "scored": f"{result.targets:,} of {result.tokens:,} tokens, "
-            f"in {counted(result.examples, 'input')}",
-        }
-    )
-
-
 def prepared(result: maskwright.Prepared) -> Iterator[str]:
     yield f"{counted(result.documents, 'document')}, {counted(result.tokens, 'token')}"
 
@@ -111,7 +102,7 @@ def trained_tokenizer(result: maskwright.TrainedTokenizer) -> Iterator[str]:
 
 def extended(result: maskwright.Extended) -> Iterator[str]:
     first = ", ".join(result.words[:8]) + (", ..." if result.words[8:] else "")
-    return _table(
+    return table(
         {
             "added": f"{counted(len(result.words), 'word')}: {first}",
             "vocabulary": f"{result.vocab_size:,}",

@@ -50,10 +50,12 @@ class Frame:
     def pair_room(self) -> int:
         return self.room - self.pair_separators
 
-    def single(self, tokens: Ints, consumed: int) -> Input:
+    def single(self, tokens: Ints, consumed: int = 0) -> Input:
         return Input(self._join([self.cls], tokens, [self.sep]), consumed)
 
-    def pair(self, first: Ints, second: Ints, consumed: int, is_random: bool) -> Input:
+    def pair(
+        self, first: Ints, second: Ints, consumed: int = 0, is_random: bool | None = None
+    ) -> Input:
         middle = [self.sep] * self.pair_separators
         ids = self._join([self.cls], first, middle, second, [self.sep])
         return Input(ids, consumed, len(first) + 2 if self.marks_second else None, is_random)

@@ -61,7 +61,7 @@ class Masked:
 class Strategy(ABC):
     # Settings that the published method fixes differently from a recipe. Flags still win.
     defaults: ClassVar[dict[str, float]] = {}
-    learns: ClassVar[bool] = False  # whether it must be shown gradients through `observe`
+    learns: ClassVar[str | None] = None  # the loss whose gradients `observe` must see: mlm or task
 
     def __init__(self, settings: MaskSettings, tokenizer: Tokenizer, token_counts: Ints) -> None:
         self.settings = settings

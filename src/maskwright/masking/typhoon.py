@@ -13,13 +13,10 @@ _REPORTED = 30
 
 
 class Typhoon(Strategy):
-    """Scores a type by reading A: its mean gradient when masked, less that when visible.
-
-    Another reading overrides `observe` and `batch_scores`; the average and the rates stay.
-    """
+    """Scores a type by reading A: its mean gradient when masked, less that when visible."""
 
     defaults: ClassVar[dict[str, float]] = {"mask_rate": 0.3, "mask_share": 1.0, "random_share": 0}
-    learns = True
+    learns: ClassVar[str | None] = "mlm"
 
     def __init__(self, settings: MaskSettings, tokenizer: Tokenizer, token_counts: Ints) -> None:
         super().__init__(settings, tokenizer, token_counts)

@@ -53,6 +53,11 @@ class EncoderConfig:
         return f"{self.family}, {self.layers} layers x {self.width}, {self.heads} heads"
 
     @property
+    def sentence_dropout(self) -> float:
+        """Before a sentence head's output. DistilBERT's is 0.2 beside the encoder's 0.1."""
+        return min(2 * self.dropout, 0.9) if self.family == "distilbert" else self.dropout
+
+    @property
     def parameters(self) -> int:
         """Of the encoder and its masked-LM head."""
         width, ffn = self.width, self.ffn_width

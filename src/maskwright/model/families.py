@@ -37,6 +37,12 @@ _EMBEDDINGS = {
     "encoder.embeddings.segments": "embeddings.token_type_embeddings",
     "encoder.embeddings.norm": "embeddings.LayerNorm",
 }
+_OUTPUTS = {
+    "sentence.out": "classifier",
+    "choice.out": "classifier",
+    "token.out": "classifier",
+    "span.out": "qa_outputs",
+}
 # What transformers takes for a key that config.json leaves out.
 _UNSTATED = {"norm_epsilon": 1e-12, "segments": 2}
 # Keys whose other values ask for a computation that this encoder does not do.
@@ -52,6 +58,7 @@ class Family:
     decoder: str  # where a file may keep its second copy of the word table and the output bias
     traits: Mapping[str, Any]  # of a new model, and of any model where no key states them
     config_keys: Mapping[str, str] = field(default_factory=lambda: _BERT_KEYS)
+    derived_keys: Mapping[str, str] = field(default_factory=dict)  # written, and never read
     layer_stem: str = "encoder.layer"
     layer_names: Mapping[str, str] = field(default_factory=lambda: _BERT_LAYER)
     positions_follow_pad: bool = False
@@ -90,6 +97,7 @@ class Family:
             "vocab_size": config.vocab_size,
             "max_position_embeddings": config.first_position + config.max_positions,
             **{theirs: getattr(config, ours) for ours, theirs in self.config_keys.items()},
+            **{theirs: getattr(config, ours) for ours, theirs in self.derived_keys.items()},
             "pad_token_id": config.pad_id,
             "initializer_range": 0.02,
             "dtype": "float32",
@@ -110,7 +118,15 @@ _ROBERTA = Family(
     name="roberta",
     class_stem="Roberta",
     prefix="roberta.",
-    head_names={"mlm": "lm_head", "mlm.dense": "lm_head.dense", "mlm.norm": "lm_head.layer_norm"},
+    head_names={
+        **_OUTPUTS,
+        "mlm": "lm_head",
+        "mlm.dense": "lm_head.dense",
+        "mlm.norm": "lm_head.layer_norm",
+        "sentence.dense": "classifier.dense",
+        "sentence.out": "classifier.out_proj",
+        "choice.dense": "roberta.pooler.dense",
+    },
     decoder="lm_head.decoder",
     traits={"segments": 1, "norm_epsilon": 1e-5, "head_activation": "gelu"},
     positions_follow_pad=True,
@@ -121,6 +137,9 @@ _BERT = Family(
     class_stem="Bert",
     prefix="bert.",
     head_names={
+        **_OUTPUTS,
+        "sentence.dense": "bert.pooler.dense",
+        "choice.dense": "bert.pooler.dense",
         "mlm": "cls.predictions",
         "mlm.dense": "cls.predictions.transform.dense",
         "mlm.norm": "cls.predictions.transform.LayerNorm",
@@ -135,6 +154,9 @@ _DISTILBERT = Family(
     class_stem="DistilBert",
     prefix="distilbert.",
     head_names={
+        **_OUTPUTS,
+        "sentence.dense": "pre_classifier",
+        "choice.dense": "pre_classifier",
         "mlm": "vocab_projector",
         "mlm.dense": "vocab_transform",
         "mlm.norm": "vocab_layer_norm",
@@ -150,6 +172,7 @@ _DISTILBERT = Family(
         "dropout": "dropout",
         "attention_dropout": "attention_dropout",
     },
+    derived_keys={"sentence_dropout": "seq_classif_dropout", "dropout": "qa_dropout"},
     layer_stem="transformer.layer",
     layer_names={
         "query": "attention.q_lin",

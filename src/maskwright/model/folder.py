@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from maskwright.model.config import EncoderConfig
 from maskwright.model.families import FAMILIES, family_of
 from maskwright.model.heads import Model
 from maskwright.model.start import draw_weights
+from maskwright.model.task_spec import TaskSpec, read_task_spec
 from maskwright.model.weights import read_tensors, read_weights, weight_files
 from maskwright.notices import log
 from maskwright.storage import PathLike, digest_of, read_json, read_versioned, write_json
@@ -27,7 +28,7 @@ from maskwright.tokenizer.load import load_tokenizer
 FORMAT_VERSION = 1
 _OUR_FILE = "maskwright.json"
 _OUR_HEADS = "heads.safetensors"
-_HEAD_TITLES = {"mlm": "masked-language-model", "nsp": "next-sentence"}
+_PRETRAINING_HEADS = {"mlm": "masked-language-model", "nsp": "next-sentence"}
 WORDS, OUTPUT_BIAS = "encoder.embeddings.words.weight", "heads.mlm.bias"
 
 
@@ -37,17 +38,22 @@ class StoredModel:
     def __init__(self, model: PathLike) -> None:
         self.location: ModelLocation = locate(model)
         theirs = read_json(self.location.get("config.json"))
-        try:
-            self.config = family_of(theirs).read_config(theirs)
-        except (InputError, TypeError) as error:
-            raise InputError(f"{self.location}: config.json: {error}") from None
         ours = self.location.find(_OUR_FILE)
         self._ours: dict[str, Any] = read_versioned(ours, FORMAT_VERSION) if ours else {}
+        try:
+            self.config = family_of(theirs).read_config(theirs)
+            self.task = read_task_spec(theirs, self._ours.get("task"))
+        except (InputError, TypeError) as error:
+            raise InputError(f"{self.location}: config.json: {error}") from None
+
+    @property
+    def stated_length(self) -> int | None:
+        """The length that it was last trained at, where known."""
+        return self._ours.get("max_length")
 
     @property
     def usual_length(self) -> int:
-        """The length that it was last trained at, where known; otherwise its limit."""
-        return int(self._ours.get("max_length", self.config.max_positions))
+        return self.stated_length or self.config.max_positions
 
     @property
     def trained_length(self) -> int:
@@ -85,23 +91,31 @@ class StoredModel:
         heads: Sequence[str] = ("mlm",),
         config: EncoderConfig | None = None,
         new_head_seed: int | None = None,
+        fresh: Sequence[str] = (),
+        outputs: int | None = None,
     ) -> Model:
         """`config` may differ in dropout, or have fewer layers.
 
         A head that the folder lacks is an error, unless there is a seed to start it from.
+        The `fresh` heads start from that seed whatever the folder has.
         """
-        model = Model(config or self.config, heads)
-        tensors = self._tensors(model)
+        outputs = outputs or (self.task.outputs if self.task else 1)
+        model = Model(config or self.config, heads, outputs)
+        tensors, family = self._tensors(model), FAMILIES[self.config.family]
         for name, head in model.heads.items():
             wanted = [f"heads.{name}.{key}" for key in head.state_dict()]
-            if not all(key in tensors for key in wanted):
-                lack = f"{self.location}: has no trained {_HEAD_TITLES[name]} head"
-                if new_head_seed is None:
-                    raise InputError(lack)
+            if name not in fresh and all(key in tensors for key in wanted):
+                continue
+            lack = f"{self.location}: has no trained {_PRETRAINING_HEADS.get(name, name)} head"
+            if new_head_seed is None:
+                raise InputError(lack)
+            if name not in fresh:
                 log.info(f"{lack}, so a new one starts")
-                draw_weights(head, new_head_seed)
-                tensors |= zip(wanted, head.state_dict().values(), strict=True)
-        family = FAMILIES[self.config.family]
+            draw_weights(head, new_head_seed)
+            for key, drawn in zip(wanted, head.state_dict().values(), strict=True):
+                # A pooler was pretrained with the encoder, and knows no labels.
+                if key not in tensors or ".pooler." not in (family.weight_name(key) or ""):
+                    tensors[key] = drawn
         for name, expected in model.state_dict().items():
             theirs = family.weight_name(name) or name
             require(name in tensors, f"{self.location}: its weights lack {theirs}")
@@ -114,7 +128,7 @@ class StoredModel:
         return model.eval()
 
     def trained_heads(self) -> list[str]:
-        model = Model(replace(self.config, layers=1), _HEAD_TITLES)
+        model = Model(replace(self.config, layers=1), _PRETRAINING_HEADS)
         tensors = self._tensors(model)
         return [
             name
@@ -147,6 +161,7 @@ class Bundle:
     tokenizer: Tokenizer
     max_length: int
     trained_length: int | None = None  # where earlier training reached further
+    task: TaskSpec | None = None
 
     def save(self, folder: Path) -> None:
         config, special = self.model.config, self.tokenizer.special
@@ -161,8 +176,13 @@ class Bundle:
         architecture = "ForMaskedLM" if "mlm" in self.model.heads else "Model"
         if "nsp" in self.model.heads and not only_ours:
             architecture = "ForPreTraining"
-        frame = {"bos_token_id": special.cls, "eos_token_id": special.sep}
-        write_json(folder / "config.json", family.write_config(config, architecture) | frame)
+        described = family.write_config(
+            config, self.task.architecture if self.task else architecture
+        )
+        described |= {"bos_token_id": special.cls, "eos_token_id": special.sep}
+        write_json(
+            folder / "config.json", described | (self.task.their_config() if self.task else {})
+        )
         write_tensors(folder / "model.safetensors", theirs)
         if only_ours:
             write_tensors(folder / _OUR_HEADS, only_ours)
@@ -173,6 +193,7 @@ class Bundle:
             "tokenizer_fingerprint": self.tokenizer.fingerprint,
             "max_length": self.max_length,
             "trained_length": self.trained_length or self.max_length,
+            **({"task": asdict(self.task)} if self.task else {}),
         }
         write_json(folder / _OUR_FILE, ours)
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 from maskwright.model.activations import ACTIVATIONS
 from maskwright.model.config import EncoderConfig
 from maskwright.model.encoder import Encoder, Linear
+from maskwright.model.task_heads import SentenceHead, TokenHead
 
 _Head = TypeVar("_Head", bound=nn.Module)
 
@@ -73,20 +74,28 @@ class NextSentenceHead(nn.Module):
         return self.classifier.forward(torch.tanh(self.pooler(first_states)))
 
 
-HEADS: dict[str, Callable[[EncoderConfig], nn.Module]] = {
-    "mlm": MaskedLmHead,
-    "nsp": NextSentenceHead,
+# Each is built from the encoder's shape and the task's number of outputs.
+HEADS: dict[str, Callable[[EncoderConfig, int], nn.Module]] = {
+    "mlm": lambda config, _: MaskedLmHead(config),
+    "nsp": lambda config, _: NextSentenceHead(config),
+    "sentence": SentenceHead,
+    "choice": lambda config, _: SentenceHead(config, 1, pooled=True),
+    "answerable": lambda config, _: SentenceHead(config, 1),
+    "token": TokenHead,
+    "span": lambda config, _: TokenHead(config, 2, drops=config.family == "distilbert"),
 }
 
 
 class Model(nn.Module):
     """An encoder with named heads. Its weights are unset until loaded or initialised."""
 
-    def __init__(self, config: EncoderConfig, heads: Iterable[str] = ("mlm",)) -> None:
+    def __init__(
+        self, config: EncoderConfig, heads: Iterable[str] = ("mlm",), outputs: int = 1
+    ) -> None:
         super().__init__()
         self.config = config
         self.encoder = Encoder(config)
-        self.heads = nn.ModuleDict({name: HEADS[name](config) for name in heads})
+        self.heads = nn.ModuleDict({name: HEADS[name](config, outputs) for name in heads})
 
     @property
     def words(self) -> Tensor:

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 from maskwright.readers.rows import TEXT_NAMES, Fault, Row
@@ -11,6 +12,7 @@ from maskwright.readers.text import MAX_LINE_CHARACTERS, TextFile
 
 SUFFIXES = {".csv", ".tsv", ".tab"}
 _SEPARATORS = "\t,;|"
+_SEPARATOR_NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _ONE_COLUMN = "\0"  # a separator that no text holds
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
 _MOST_TITLE_ROWS = 10
@@ -18,27 +20,59 @@ _MOST_TITLE_ROWS = 10
 _Parsed = tuple[int, list[str] | csv.Error]
 
 
-def delimited_rows(file: TextFile, note: Callable[[str], None]) -> Iterator[Row | Fault]:
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quoted: bool
+    titles: int  # rows above the header
+    header: list[str]  # empty where there is none
+    width: int
+
+    @property
+    def columns(self) -> list[str]:
+        return column_names(self.header or [""] * self.width)
+
+    def __str__(self) -> str:
+        name = _SEPARATOR_NAMES.get(self.separator, repr(self.separator))
+        layout = "one column" if self.separator == _ONE_COLUMN else f"{name}-separated"
+        return layout + ", quoting off" * (not self.quoted) + ", no header" * (not self.header)
+
+
+def find_dialect(
+    file: TextFile,
+    separator: str | None = None,
+    quoted: bool | None = None,
+    has_header: bool | None = None,
+) -> Dialect:
+    """Finds whatever is not given."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     head = file.head(200_000)
-    separator = _separator(head)
-    quoted = separator not in ("\t", _ONE_COLUMN) or _uses_quoting(file, separator)
+    separator = separator or _separator(head)
+    if quoted is None:
+        quoted = separator not in ("\t", _ONE_COLUMN) or _uses_quoting(file, separator)
     sample = _sample(head, separator, quoted)
-    titles, header = _header(sample)
-    if titles:
-        note("passed over the title above the header")
-    width = len(header) if header else _usual_width(sample)[0]
-    columns = _column_names(header or [""] * width)
+    titles, header = find_header(sample, has_header)
+    return Dialect(separator, quoted, titles, header, len(header) or _usual_width(sample)[0])
 
-    rows = _parse(file.lines(), separator, quoted)
-    for line, cells in islice(rows, titles + bool(header), None):
+
+def delimited_rows(
+    file: TextFile, note: Callable[[str], None], dialect: Dialect | None = None
+) -> Iterator[Row | Fault]:
+    dialect = dialect or find_dialect(file)
+    header, width, columns = dialect.header, dialect.width, dialect.columns
+    if dialect.titles:
+        note("passed over the title above the header")
+    rows = _parse(file.lines(), dialect.separator, dialect.quoted)
+    for line, cells in islice(rows, dialect.titles + bool(header), None):
         if isinstance(cells, csv.Error):
             yield Fault(f"line {line}", f"a quotation mark is not closed or not doubled ({cells})")
         elif len(cells) < width and not any(header[len(cells) :]) and header:
             yield Row(f"line {line}", dict(zip(columns, cells, strict=False)))
         elif len(cells) < width or any(cell.strip() for cell in cells[width:]):
             yield Fault(f"line {line}", f"has {len(cells)} fields where the table has {width}")
-        elif cells != header:  # tables joined with `cat` repeat their header
+        elif cells == header:  # as in tables joined with `cat`
+            note("passed over a repeat of the header")
+        else:
             yield Row(f"line {line}", dict(zip(columns, cells, strict=False)))
 
 
@@ -94,7 +128,7 @@ def _separator(head: list[str]) -> str:
         for quoted in (True, False) if separator == "\t" else (True,):
             sample = _sample(head, separator, quoted)
             width, share = _usual_width(sample)
-            header = _header(sample)[1]
+            header = find_header(sample)[1]
             if len(header) > 1 and len(header) == width:
                 scores[separator] = max(scores.get(separator, 0.0), 1 + share)
             elif width > 1 and share >= 0.8:
@@ -116,13 +150,13 @@ def _uses_quoting(file: TextFile, separator: str) -> bool:
     return width == 1 or widths[width] >= bare[width]
 
 
-def _header(sample: list[list[str]]) -> tuple[int, list[str]]:
+def find_header(sample: list[list[str]], has_header: bool | None = None) -> tuple[int, list[str]]:
     """How many title rows stand above the header, and the header: empty where there is none."""
     width, _ = _usual_width(sample)
-    for index, cells in enumerate(sample[:_MOST_TITLE_ROWS]):
+    for index, cells in enumerate(sample[: 0 if has_header is False else _MOST_TITLE_ROWS]):
         if width > 1 and cells and not any(cell.strip() for cell in cells[1:]):
             continue
-        if _names_columns(cells, sample[index + 1 :]):
+        if (has_header and len(cells) >= width) or _names_columns(cells, sample[index + 1 :]):
             return index, cells
         if not cells or len(cells) >= width:
             break
@@ -141,7 +175,7 @@ def _names_columns(cells: list[str], below: list[list[str]]) -> bool:
     return bool(names)
 
 
-def _column_names(header: list[str]) -> list[str]:
+def column_names(header: list[str]) -> list[str]:
     """A column with no name, or with one that is taken, goes by its number."""
     names: list[str] = []
     for number, cell in enumerate(header, 1):

@@ -1,6 +1,5 @@
 """A corpus of files and folders as a stream of documents, with an account of what was read."""
 
-import codecs
 import os
 import re
 from collections import Counter, defaultdict
@@ -14,10 +13,10 @@ from maskwright.errors import InputError, require, require_choice
 from maskwright.notices import counted, log
 from maskwright.readers import delimited, plain, records
 from maskwright.readers.rows import Fault, Row, cell_text, text_columns
-from maskwright.readers.text import UNDECODABLE, NotText, open_text
+from maskwright.readers.text import UNDECODABLE, NotText, open_text, require_encoding
 from maskwright.storage import digest_of
 
-_ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying|classes|labels)(\.\w+)?", re.IGNORECASE)
+ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying|classes|labels)(\.\w+)?", re.IGNORECASE)
 # Files that mark a folder as Maskwright's own output, which may lie inside the corpus folder.
 _OUR_FOLDERS = (
     {"settings.json", "metrics.jsonl"},
@@ -37,11 +36,7 @@ class ReadSettings:
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", tuple(self.text))
         require_choice("documents", self.documents, ["auto", *plain.LAYOUTS])
-        try:
-            codecs.lookup(self.encoding or "utf-8")
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise InputError(f"--encoding {self.encoding!r} is not a known encoding") from None
+        require_encoding(self.encoding)
 
 
 @dataclass
@@ -84,7 +79,7 @@ class RawCorpus:
         require(paths, "no corpus was given")
         self.paths = list(paths)
         self.settings = settings or ReadSettings()
-        self.files = [file for path in paths for file in _files_under(path)]
+        self.files = [file for path in paths for file in files_under(path)]
         self.tally = Tally()
 
     def __str__(self) -> str:
@@ -108,7 +103,7 @@ class RawCorpus:
         named = set(self.paths) if len(self.paths) < 10 else set()  # more come from a shell's *
         for path in self.files:
             try:
-                if path not in named and _ABOUT_THE_DATA.fullmatch(path.name):
+                if path not in named and ABOUT_THE_DATA.fullmatch(path.name):
                     raise NotText(path, "describes the data")
                 yield from self._documents(path)
             except NotText as error:
@@ -157,14 +152,13 @@ class RawCorpus:
         if file.suffix in delimited.SUFFIXES:
             return delimited.delimited_rows(file, note), True
         head = file.head(plain.HEAD_CHARACTERS)
-        filled = list(islice((line for line in file.lines() if line.strip()), 2))
-        one_object_a_line = bool(filled) and records.is_json_object(filled[0])
-        if file.suffix == ".json" and filled and not (one_object_a_line and filled[1:]):
-            return records.json_rows(file), True
-        if file.suffix in records.JSON_LINES_SUFFIXES or one_object_a_line:
+        if (form := records.json_form(file)) == "json":
+            return records.json_rows(records.json_content(file)), True
+        if form == "lines":
             return records.json_lines_rows(file), True
         if self.settings.text:
-            if filled and delimited.has_column(filled[0], self.settings.text[0]):
+            first = next((line for line in file.lines() if line.strip()), "")
+            if delimited.has_column(first, self.settings.text[0]):
                 return delimited.delimited_rows(file, note), True
             note("read as plain text, to which --text does not apply")
         alone = len(self.files) == 1
@@ -191,7 +185,7 @@ def _unreadable(error: OSError) -> None:
     raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
 
 
-def _files_under(path: Path) -> list[Path]:
+def files_under(path: Path) -> list[Path]:
     require(path.exists(), f"{path}: no such file or folder")
     if not path.is_dir():
         require(path.is_file(), f"{path}: is not a regular file; a corpus is read more than once")

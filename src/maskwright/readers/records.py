@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from maskwright.errors import InputError, first_line
@@ -12,11 +13,28 @@ JSON_LINES_SUFFIXES = {".jsonl", ".ndjson"}
 MAX_JSON_CHARACTERS = 256_000_000  # one JSON value cannot be streamed
 
 
+class Record(dict[str, object]):
+    """Cells named `outer.inner`, which remember how they were nested."""
+
+    def __init__(self, nested: dict[str, object]) -> None:
+        super().__init__(_flattened(nested))
+        self.nested = nested
+
+
 def is_json_object(line: str) -> bool:
     try:
         return line.lstrip().startswith("{") and isinstance(json.loads(line), dict)
     except (ValueError, RecursionError):
         return False
+
+
+def json_form(file: TextFile) -> str | None:
+    """`json`, `lines` or None. The content counts for more than the name, which often misleads."""
+    filled = list(islice((line for line in file.lines() if line.strip()), 2))
+    one_object_a_line = bool(filled) and is_json_object(filled[0])
+    if file.suffix == ".json" and filled and not (one_object_a_line and filled[1:]):
+        return "json"
+    return "lines" if file.suffix in JSON_LINES_SUFFIXES or one_object_a_line else None
 
 
 def json_lines_rows(file: TextFile) -> Iterator[Row | Fault]:
@@ -28,8 +46,13 @@ def json_lines_rows(file: TextFile) -> Iterator[Row | Fault]:
                 yield Fault(f"line {number}", f"not valid JSON: {getattr(error, 'msg', error)}")
 
 
-def json_rows(file: TextFile) -> Iterator[Row | Fault]:
+def json_rows(content: object) -> Iterator[Row | Fault]:
     """The records of a list, of an object keyed by id, or of an object around one list."""
+    for number, record in enumerate(_records(content), 1):
+        yield _row(f"record {number}", record)
+
+
+def json_content(file: TextFile) -> object:
     text = "".join(file.head(MAX_JSON_CHARACTERS))
     if len(text) > MAX_JSON_CHARACTERS:
         raise InputError(
@@ -37,13 +60,11 @@ def json_rows(file: TextFile) -> Iterator[Row | Fault]:
             f"{MAX_JSON_CHARACTERS:,} characters; save it as JSON Lines"
         )
     try:
-        content = json.loads(text, strict=False)
+        return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         raise InputError(f"{file.path}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except RecursionError:
         raise InputError(f"{file.path}: the JSON is nested too deeply") from None
-    for number, record in enumerate(_records(content), 1):
-        yield _row(f"record {number}", record)
 
 
 def is_parquet(path: Path) -> bool:
@@ -83,7 +104,7 @@ def _row(place: str, record: object) -> Row | Fault:
     if isinstance(record, str):
         return Row(place, {"text": record})
     if isinstance(record, dict):
-        return Row(place, dict(_flattened(record)))
+        return Row(place, Record(record))
     return Fault(place, "is neither an object nor a string")
 
 

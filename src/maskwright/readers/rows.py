@@ -38,7 +38,7 @@ def cell_text(cell: object) -> str | None:
 def text_columns(path: Path, sample: Sequence[Row], asked: Sequence[str]) -> list[str]:
     columns = list(dict.fromkeys(name for row in sample for name in row.cells))
     if asked:
-        return [_named_column(path, columns, name) for name in asked]
+        return [named_column(path, columns, name) for name in asked]
 
     sizes: Counter[str] = Counter()
     for row in sample:
@@ -57,7 +57,7 @@ def text_columns(path: Path, sample: Sequence[Row], asked: Sequence[str]) -> lis
     if len(columns) == 1 and any(character.isalpha() for cell in cells for character in cell):
         return columns
     if not ranked or (len(sample) < 20 and sizes[ranked[0]] < _SHORTEST_PROSE * len(sample)):
-        raise NotText(path, f"no column holds prose (found {_listed(columns)}); use --text")
+        raise NotText(path, f"no column holds prose (found {listed(columns)}); use --text")
     if len(ranked) > 1 and sizes[ranked[1]] > 0.6 * sizes[ranked[0]]:
         raise InputError(
             f"{path}: both {ranked[0]!r} and {ranked[1]!r} look like the text; "
@@ -66,7 +66,7 @@ def text_columns(path: Path, sample: Sequence[Row], asked: Sequence[str]) -> lis
     return ranked[:1]
 
 
-def _named_column(path: Path, columns: list[str], name: str) -> str:
+def named_column(path: Path, columns: list[str], name: str) -> str:
     if name in columns:
         return name
     for column in columns:
@@ -75,9 +75,9 @@ def _named_column(path: Path, columns: list[str], name: str) -> str:
     if name.isdecimal() and 1 <= int(name) <= len(columns):
         return columns[int(name) - 1]
     raise NotText(
-        path, f"has no column {name!r} (found {_listed(columns)})" + suggestion(name, columns)
+        path, f"has no column {name!r} (found {listed(columns)})" + suggestion(name, columns)
     )
 
 
-def _listed(columns: list[str]) -> str:
+def listed(columns: Sequence[str]) -> str:
     return ", ".join(map(repr, columns[:12])) + (", ..." if len(columns) > 12 else "")

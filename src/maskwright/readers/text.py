@@ -97,6 +97,13 @@ class TextFile:
         return lines
 
 
+def require_encoding(encoding: str | None) -> None:
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise InputError(f"--encoding {encoding!r} is not a known encoding") from None
+
+
 def open_text(path: Path, encoding: str | None = None) -> TextFile:
     with _open_bytes(path) as raw:
         head = raw.read(8192)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from maskwright.arrays import Ints
 from maskwright.corpus.formats import FORMATS, InputSettings
 from maskwright.corpus.order import Mixture, Placed
 from maskwright.masking.strategy import Strategy
@@ -18,6 +17,7 @@ from maskwright.model.heads import MaskedLmHead, Model, NextSentenceHead
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks.held_out import HeldOut
 from maskwright.tasks.masked_batch import MaskedBatch, MaskedInput
+from maskwright.tasks.sensitivity import show_gradient
 from maskwright.training.task import Metrics, TaskState, Update
 
 
@@ -103,15 +103,10 @@ class MaskedLm:
         self, model: Model, batch: MaskedBatch, vectors: Tensor, sums: dict[str, Tensor]
     ) -> None:
         """Shows the strategy the gradient of the update's mean masked-LM loss at each token."""
-        observe = partial(self._observe, model, batch.original_ids, batch.rows)
+        observe = partial(show_gradient, self.strategy, model, batch.original_ids, batch.rows)
         if "mlm" not in sums:
             observe(torch.zeros_like(vectors))
         elif len(sums) == 1:
             vectors.register_hook(observe)  # type: ignore[no-untyped-call]
         else:  # the backward pass to come mixes the two terms, so this one needs its own
             observe(*torch.autograd.grad(sums["mlm"] / self._targets, vectors, retain_graph=True))
-
-    @torch.no_grad()
-    def _observe(self, model: Model, original_ids: Ints, rows: Ints, gradient: Tensor) -> None:
-        along = model.encoder.embeddings.words.read(original_ids).mul_(gradient).sum(1)
-        self.strategy.observe(original_ids, rows, along.cpu().numpy())

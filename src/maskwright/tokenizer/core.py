@@ -91,6 +91,19 @@ class Tokenizer:
         encodings = self.backend.encode_batch_fast(list(texts), add_special_tokens=False)
         return [self._spelt_out(encoding.ids) for encoding in encodings]
 
+    def encode_with_offsets(self, texts: Sequence[str]) -> list[tuple[Ints, Ints]]:
+        """Each text's ids, and for each id its [start, end) in code points, less outer spaces."""
+        found: list[tuple[Ints, Ints]] = []
+        encodings = self.backend.encode_batch(list(texts), add_special_tokens=False)
+        for text, encoding in zip(texts, encodings, strict=True):
+            spans = [_without_spaces(text, *span) for span in encoding.offsets]
+            ids = self._spelt_out(encoding.ids)
+            offsets = np.array(spans, np.int64).reshape(-1, 2)
+            if len(ids) > len(spans):
+                offsets = offsets.repeat([len(self._spelt_out([i])) for i in encoding.ids], 0)
+            found.append((np.array(ids, np.int32), offsets))
+        return found
+
     def encode_continuation(self, text: str) -> list[int]:
         """The ids of text that follows another token, where no space may be invented."""
         if self.kind != "sentencepiece":
@@ -139,3 +152,9 @@ class Tokenizer:
             else:
                 spelt.append(index)
         return spelt
+
+
+def _without_spaces(text: str, start: int, end: int) -> tuple[int, int]:
+    rest = text[start:end].lstrip()
+    start = end - len(rest)
+    return start, start + len(rest.rstrip())

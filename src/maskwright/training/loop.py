@@ -39,6 +39,16 @@ class Trainer(Generic[Example]):
         unit, amount = self.settings.budget
         return float(getattr(self.progress, unit) / amount)
 
+    @property
+    def finished(self) -> bool:
+        patience, every, best = (
+            self.settings.patience,
+            self.settings.eval_every,
+            self.progress.best_step,
+        )
+        stalled = patience and every and best and self.progress.steps - best >= patience * every
+        return self.share >= 1 or bool(stalled)
+
     def resume(self) -> int:
         """Goes on from the newest whole checkpoint, if there is one, and returns its step."""
         if checkpoint := self.run.checkpoints.newest_whole():
@@ -61,7 +71,7 @@ class Trainer(Generic[Example]):
         """Spends what is left of the budget, and leaves the best weights in the model."""
         self._clock = time.perf_counter()
         with stop_requests() as stopping, progress_display() as show:
-            while self.share < 1:
+            while not self.finished:
                 line = self._step(stopping)
                 if line is None:
                     self._save()
@@ -70,11 +80,10 @@ class Trainer(Generic[Example]):
                         stopping(),
                     )
                 show(self.progress, self.share, line["loss"])
-                finished = self.share >= 1
-                if finished or self._evaluation_due():
+                if self.share >= 1 or self._evaluation_due():
                     line |= self._evaluate_and_rank()
                 self._record(line)
-                if finished or self._save_due():
+                if self.finished or self._save_due():
                     self._save()
         self._load_best()
 

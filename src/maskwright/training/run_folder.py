@@ -1,5 +1,6 @@
 """A run's folder: who may write to it, and whether a command is the one that started it."""
 
+import json
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,11 +12,13 @@ from filelock import FileLock, Timeout
 
 from maskwright.errors import InputError, flag, require
 from maskwright.locations import RUN_FILE
+from maskwright.notices import log
 from maskwright.storage import PARTIAL, read_json, read_versioned, require_vacant, write_json
 from maskwright.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
+_ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names
 # They change where and how often work is saved or done, and not what is learned from which batch.
 _FREE_TO_CHANGE = {"save_every", "save_minutes", "keep_checkpoints", "micro_batch_tokens", "device"}
 
@@ -37,10 +40,27 @@ class RunFolder:
         self.result = path / "result.json"
         self.model = path / "model"
         self.prepared = path / "prepared"
+        self.report = path / "report.html"
+        self.first_stage = path / "masking"  # a run of its own, whose model this one starts from
 
     @property
     def has_results(self) -> bool:
-        return self.model.exists() or any(self.checkpoints.folder.glob("step-*"))
+        staged = self.first_stage.is_dir() and RunFolder(self.first_stage).has_results
+        return staged or self.model.exists() or any(self.checkpoints.folder.glob("step-*"))
+
+    def log(self) -> list[dict[str, Any]]:
+        with self.metrics.open(encoding="utf-8") as lines:
+            return [json.loads(line) for line in lines]
+
+    def store_result(self, figures: Mapping[str, Any]) -> None:
+        """Without the model's path, since the folder may move."""
+        write_json(self.result, {key: value for key, value in figures.items() if key != "model"})
+
+    def stored_result(self) -> dict[str, Any]:
+        """That of a finished run, which needs none of its checkpoints."""
+        log.info(f"{self.path}: this run has already finished")
+        figures = read_json(self.result)
+        return figures | {"resumed_from_step": figures["steps"], "model": self.model}
 
     def require_usable(self) -> None:
         """It must be a run of ours, or hold nothing."""
@@ -76,7 +96,10 @@ class RunFolder:
         path = self.path / RUN_FILE
         stored = read_versioned(path, FORMAT_VERSION) if path.exists() else None
         if stored and (changes := _changes(stored, identity)):
-            further = f", with --from {self.path} to train this one further" * self.model.exists()
+            how = (
+                f"--from {self.path}" if identity.command == "pretrain" else f"{self.path} as MODEL"
+            )
+            further = f", with {how} to train this one further" * self.model.exists()
             require(
                 not self.has_results,
                 f"--out {self.path} holds a different run: {'; '.join(changes[:3])}. "
@@ -88,6 +111,7 @@ class RunFolder:
 
     def _clear(self) -> None:
         shutil.rmtree(self.prepared, ignore_errors=True)
+        shutil.rmtree(self.first_stage, ignore_errors=True)
         self.metrics.unlink(missing_ok=True)
 
 
@@ -95,7 +119,7 @@ def _changes(stored: dict[str, Any], identity: Identity) -> list[str]:
     if stored["command"] != identity.command:
         return [f"it is one of `{stored['command']}`"]
     inputs = [
-        f"the content of {'the corpus' if name == 'corpus' else flag(name)} is not the same"
+        f"the content of {f'the {name}' if name in _ARGUMENTS else flag(name)} is not the same"
         for name, digest in identity.inputs.items()
         if stored["inputs"].get(name) != digest
     ]

@@ -24,6 +24,7 @@ class TrainSettings:
     clip: float | None = None
     seed: int = 0
     eval_every: int | None = None
+    patience: int | None = None  # evaluations in a row without a new best that end the run
     save_every: int | None = None
     save_minutes: float = 10.0
     keep_checkpoints: int = 2
@@ -40,6 +41,7 @@ class TrainSettings:
         counts = (
             "batch_size",
             "eval_every",
+            "patience",
             "save_every",
             "keep_checkpoints",
             "micro_batch_tokens",

@@ -1,6 +1,6 @@
 """What the loop asks of a task. It knows nothing else about one."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
@@ -17,7 +17,7 @@ Metrics: TypeAlias = dict[str, Any]
 class Update(Generic[Example]):
     examples: list[Example]
     # For each term of the loss, its targets in all the examples: what its sum is divided by.
-    counts: dict[str, int]
+    counts: Mapping[str, float]
 
     @property
     def tokens(self) -> int:

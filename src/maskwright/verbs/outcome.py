@@ -1,13 +1,13 @@
 """What a pretraining run came to: its figures, its warnings and its model card."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from maskwright.model.folder import Bundle
 from maskwright.notices import log
-from maskwright.storage import read_json, write_json
 from maskwright.training.checkpoints import Progress
-from maskwright.training.run_folder import RunFolder
+from maskwright.verbs.model_card import card_text
 from maskwright.verbs.plan import Plan
 
 _PLATEAU = 0.9  # of the baseline's loss; a model that uses no context ends near 0.93
@@ -54,21 +54,7 @@ def outcome_of(progress: Progress, resumed_from_step: int, model: Path) -> Pretr
     )
 
 
-def store_outcome(outcome: Pretrained, run: RunFolder) -> None:
-    write_json(
-        run.result, {name: value for name, value in vars(outcome).items() if name != "model"}
-    )
-
-
-def stored_outcome(run: RunFolder) -> Pretrained:
-    """That of a finished run, which needs none of its checkpoints."""
-    log.info(f"{run.path}: this run has already finished")
-    figures = read_json(run.result)
-    figures |= {"resumed_from_step": figures["steps"], "model": run.model}
-    return Pretrained(**figures)
-
-
-def warn_about(outcome: Pretrained, last_loss: float) -> None:
+def warnings_about(outcome: Pretrained, last_loss: float) -> Iterator[str]:
     loss, initial = outcome.valid_loss, outcome.initial_valid_loss
     if outcome.best_step < outcome.steps:
         message = (
@@ -76,19 +62,19 @@ def warn_about(outcome: Pretrained, last_loss: float) -> None:
             f"at the end, so the checkpoint of step {outcome.best_step:,} is delivered"
         )
         if last_loss > loss + _OVERFIT_NATS and outcome.epochs > 1:
-            log.warning(
+            yield (
                 f"the model overfits after {outcome.epochs:,.1f} epochs: {message}. "
                 "More text, a higher --dropout or a smaller budget would help"
             )
         else:
             log.info(message)
     if initial is not None and loss >= initial:
-        log.warning(
+        yield (
             f"held-out loss did not fall ({initial:.3f} before, {loss:.3f} after); "
             "try a lower --lr, or a larger budget"
         )
     elif loss > _PLATEAU * outcome.baseline_loss:
-        log.warning(
+        yield (
             f"held-out loss {loss:.2f} is near that of token frequencies alone "
             f"({outcome.baseline_loss:.2f}), so the model has learned little from context. "
             "It needs a larger budget or more text; a high --lr or the usual start also cause this"
@@ -96,7 +82,6 @@ def warn_about(outcome: Pretrained, last_loss: float) -> None:
 
 
 def model_card(plan: Plan, bundle: Bundle, outcome: Pretrained) -> str:
-    """It is for sharing, so it holds none of the user's text, and no path."""
     config = bundle.model.config
     public = plan.stored.location.name if plan.stored and not plan.stored.location.folder else None
     origin = (
@@ -114,20 +99,13 @@ def model_card(plan: Plan, bundle: Bundle, outcome: Pretrained) -> str:
         "Held-out loss": f"{outcome.valid_loss:.3f} nats at 15% masking; "
         f"token frequencies alone give {outcome.baseline_loss:.3f}",
     }
-    lines = [
-        "---",
-        "library_name: transformers",
-        "pipeline_tag: fill-mask",
-        f'mask_token: "{bundle.tokenizer.roles()["mask"]}"',
-        *([f"base_model: {public}"] if public else []),
-        "---",
-        "# A masked language model",
-        "",
+    header = {
+        "pipeline_tag": "fill-mask",
+        "mask_token": f'"{bundle.tokenizer.roles()["mask"]}"',
+        "base_model": public,
+    }
+    about = [
         f"It was {origin} with Maskwright, and loads with transformers' `AutoModelForMaskedLM`.",
         "A model can repeat parts of the text that it was trained on.",
-        "",
-        "| Item | Value |",
-        "|---|---|",
-        *(f"| {name} | {value} |" for name, value in rows.items()),
     ]
-    return "\n".join(lines) + "\n"
+    return card_text("A masked language model", header, about, rows)

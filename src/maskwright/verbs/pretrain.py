@@ -16,6 +16,7 @@ from maskwright.model.folder import Bundle
 from maskwright.model.heads import Model
 from maskwright.model.start import add_neighbour_start, start_usual
 from maskwright.notices import counted, log
+from maskwright.reports.run_report import write_report
 from maskwright.seeds import Purpose, derived_seed
 from maskwright.storage import PathLike, digest_of, staged
 from maskwright.tasks.held_out import HeldOut
@@ -32,9 +33,7 @@ from maskwright.verbs.outcome import (
     Pretrained,
     model_card,
     outcome_of,
-    store_outcome,
-    stored_outcome,
-    warn_about,
+    warnings_about,
 )
 from maskwright.verbs.plan import Plan, make_plan
 
@@ -80,7 +79,7 @@ def pretrain(
         run.require_usable()
         require_memory(plan)
         with run.claimed(_identity(plan, run.path)):
-            return stored_outcome(run) if run.model.exists() else _train(plan, run)
+            return Pretrained(**run.stored_result()) if run.model.exists() else _train(plan, run)
 
 
 def _train(plan: Plan, run: RunFolder) -> Pretrained:
@@ -109,11 +108,14 @@ def _train(plan: Plan, run: RunFolder) -> Pretrained:
     outcome = outcome_of(trainer.progress, resumed_from_step, run.model)
     if table := task.strategy.report():
         (run.path / "masking_rates.txt").write_text(table, encoding="utf-8")
-    store_outcome(outcome, run)
+    run.store_result(vars(outcome))
+    warnings = list(warnings_about(outcome, trainer.progress.latest["valid_loss"]))
+    write_report(run, warnings)
     with staged(run.model) as folder:  # last, since it is what marks the run as finished
         bundle.save(folder)
         (folder / "README.md").write_text(model_card(plan, bundle, outcome), encoding="utf-8")
-    warn_about(outcome, trainer.progress.latest["valid_loss"])
+    for warning in warnings:
+        log.warning(warning)
     return outcome
 
 

@@ -1,0 +1,86 @@
+"""Scores and predictions as lines for a person."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import maskwright
+from maskwright.cli.results import table
+from maskwright.notices import METRIC_TITLES, counted, duration
+
+_MOST_CLASSES_SHOWN = 20
+
+
+def evaluation(result: maskwright.Evaluation) -> Iterator[str]:
+    yield from table(_masked(result) if result.task == "masked-lm" else _labelled(result))
+    classes = list((result.per_class or {}).items())
+    heading = "class"
+    if len(classes) > _MOST_CLASSES_SHOWN:
+        classes, heading = sorted(classes, key=lambda one: one[1]["f1"])[:5], "weakest classes"
+    if classes:
+        rows = {
+            f" {_printable(name)}": f"{row['f1']:.3f}  {row['precision']:9.3f}  "
+            f"{row['recall']:6.3f}  {row['examples']:8,}"
+            for name, row in classes
+        }
+        yield ""
+        yield from table({heading: "F1     precision  recall  examples", **rows})
+
+
+def finetuned(result: maskwright.Finetuned) -> Iterator[str]:
+    yield from evaluation(result)
+    yield ""
+    yield from table(
+        {
+            "delivered": f"epoch {result.best_epoch:.3g} of {result.epochs:.3g}, the best by "
+            f"{METRIC_TITLES[result.metric]}, after {duration(60 * result.minutes)}",
+            "model": result.model,
+            "report": result.model.with_name("report.html"),
+        }
+    )
+
+
+def predictions(results: list[maskwright.Prediction]) -> Iterator[str]:
+    for one in results:
+        if one.entities is not None:
+            line = "; ".join(f"{entity.text} ({entity.label})" for entity in one.entities)
+        elif isinstance(one.label, float):
+            line = f"{one.label:.6g}"
+        else:
+            label = "; ".join(one.label) if isinstance(one.label, list) else one.label
+            parts = [str(part) or "(none)" for part in (label, one.answer) if part is not None]
+            line = f"{one.score:7.2%}  {': '.join(parts)}"
+        yield _printable(line or "(none)") + (f"  [{one.long}]" if one.long else "")
+
+
+def _printable(text: str) -> str:
+    return "".join(one if one.isprintable() else repr(one)[1:-1] for one in text)
+
+
+def _masked(result: maskwright.Evaluation) -> dict[str, object]:
+    return {
+        "loss": f"{result.loss:.4f}",
+        "perplexity": f"{result.perplexity:,.2f}",
+        "accuracy": f"{result.accuracy:.4f}",
+        "loss per byte": f"{result.loss_per_byte:.4f}",
+        "scored": f"{result.targets:,} of {result.tokens:,} tokens, "
+        f"in {counted(result.examples, 'input')}",
+    }
+
+
+def _labelled(result: maskwright.Evaluation) -> dict[str, object]:
+    baseline = result.baseline or {}
+    rows: dict[str, object] = {
+        counted(result.examples, "example"): f"{'score':9}{'95% interval':21}{result.baseline_name}"
+    }
+    for name, (low, high) in (result.intervals or {}).items():
+        beside = f"{baseline[name]:.4f}" if name in baseline else ""
+        line = f"{getattr(result, name):<8.4f} {f'{low:.4f} to {high:.4f}':20} {beside}"
+        rows[METRIC_TITLES[name]] = line.rstrip()
+    for subset, scores in (result.subsets or {}).items():
+        figures = (f"{METRIC_TITLES[key]} {scores[key]:.4f}" for key in scores if key != "examples")
+        rows[f"subset {_printable(subset)}"] = f"{', '.join(figures)}, on {scores['examples']:,}"
+    if result.threshold is not None:
+        tuned = ", tuned on these same examples" * bool(result.threshold_tuned)
+        rows["threshold"] = f"{result.threshold:.4g}{tuned}"
+    return rows

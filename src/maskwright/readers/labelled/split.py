@@ -1,0 +1,76 @@
+"""Holding out validation examples from a training file."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+from maskwright.errors import require
+
+_MOST_BY_DEFAULT = 2000
+_USUAL_SHARE = 0.1
+
+
+def normalised(key: str) -> str:
+    return " ".join(key.casefold().split())
+
+
+def linked(keys: Sequence[str], groups: Sequence[str | None]) -> list[list[int]]:
+    """Sets of rows that shared keys and groups tie together, directly or through others."""
+    parents = list(range(len(keys)))
+
+    def root(row: int) -> int:
+        while parents[row] != row:
+            parents[row] = parents[parents[row]]
+            row = parents[row]
+        return row
+
+    first: dict[tuple[bool, str], int] = {}
+    for row, (key, group) in enumerate(zip(keys, groups, strict=True)):
+        for tie in [(False, key), *([] if group is None else [(True, group)])]:
+            parents[root(row)] = root(first.setdefault(tie, row))
+    sets = defaultdict(list)
+    for row in range(len(keys)):
+        sets[root(row)].append(row)
+    return list(sets.values())
+
+
+def held_out_rows(
+    keys: Sequence[str],
+    groups: Sequence[str | None],
+    strata: Sequence[Hashable],
+    share: float | None,
+    seed: int,
+) -> set[int]:
+    """About `share` of each stratum, and never all of one. The rows' order plays no part."""
+    keys = list(map(normalised, keys))
+    share = share or min(_USUAL_SHARE, _MOST_BY_DEFAULT / len(keys))
+    sets = linked(keys, groups)
+    sets.sort(key=lambda rows: _draw(seed, min(keys[row] for row in rows)))
+    totals, taken = Counter(strata), Counter[Hashable]()
+    wanted = {stratum: max(share * total, 1.0) for stratum, total in totals.items()}
+    if len(totals) > 0.5 * len(keys) * share + 2:  # too many strata to hold one of each
+        wanted = {stratum: share * total for stratum, total in totals.items()}
+    held: set[int] = set()
+    for filling in (False, True):
+        for rows in sets:
+            if filling and len(held) >= 0.8 * share * len(keys):
+                break
+            added = Counter(strata[row] for row in rows)
+            if rows[0] in held or any(taken[s] + n >= totals[s] for s, n in added.items()):
+                continue
+            # The change in squared distance from what each stratum should give.
+            if sum(n * (2 * (taken[s] - wanted[s]) + n) for s, n in added.items()) <= 0 or (
+                filling and (not held or len(held) + len(rows) <= 2 * share * len(keys))
+            ):
+                held.update(rows)
+                taken += added
+    require(
+        held,
+        "no rows can be held out for validation: there are too few, or duplicates and --group "
+        "tie them all together; name a validation file with --valid",
+    )
+    return held
+
+
+def _draw(seed: int, key: str) -> bytes:
+    return hashlib.blake2b(f"{seed} {key}".encode(), digest_size=8).digest()

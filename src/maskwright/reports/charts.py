@@ -1,0 +1,74 @@
+"""Line charts as coordinates, which the template draws in SVG."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+WIDTH, HEIGHT = 460, 250
+LEFT, RIGHT, TOP, BOTTOM = 52, 444, 12, 212
+_MOST_POINTS = 120
+
+Points = Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    kind: str  # train, valid or baseline
+    points: Points
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_title: str
+    lines: list[Line]  # in the drawing's coordinates
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    best: float | None  # where the delivered weights stand
+
+
+def smoothed(points: Points) -> Points:
+    """Means of consecutive points, since one batch's loss says little."""
+    if len(points) <= _MOST_POINTS:
+        return points
+    return [(x, y) for x, y in (part.mean(0) for part in np.array_split(points, _MOST_POINTS))]
+
+
+def chart(title: str, x_title: str, lines: Sequence[Line], best: float | None = None) -> Chart:
+    lines = [line for line in lines if line.points]
+    xs, ys = np.concatenate([line.points for line in lines]).T
+    across, up = _ticks(0, xs.max()), _ticks(ys.min(), ys.max())
+
+    def left(x: float) -> float:
+        return round(float(np.interp(x, [0, xs.max() or 1], [LEFT, RIGHT])), 1)
+
+    def down(y: float) -> float:
+        return round(float(np.interp(y, [up[0], up[-1]], [BOTTOM, TOP])), 1)
+
+    return Chart(
+        title,
+        x_title,
+        [Line(one.name, one.kind, [(left(x), down(y)) for x, y in one.points]) for one in lines],
+        [(left(x), _short(x)) for x in across if x <= xs.max() * (1 + 1e-9)],
+        [(down(y), _short(y)) for y in up],
+        None if best is None else left(best),
+    )
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round numbers that enclose the range."""
+    spread = max(high - low, 1e-2 * abs(high)) or 1.0
+    power = 10 ** math.floor(math.log10(spread / 5))
+    step = next(power * factor for factor in (1, 2, 5, 10) if 6 * power * factor >= spread)
+    first = math.floor(low / step)
+    return [step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+
+
+def _short(value: float) -> str:
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:.4g}{letter}"
+    return f"{value:.4g}"

@@ -1,0 +1,116 @@
+"""report.html, made from what a run folder holds."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from maskwright.locations import RUN_FILE
+from maskwright.notices import METRIC_TITLES, duration
+from maskwright.reports import charts
+from maskwright.reports.charts import Chart, Line, chart, smoothed
+from maskwright.storage import read_json, replacing
+from maskwright.training.run_folder import RunFolder
+
+_LARGEST_MATRIX = 24
+_COMMONEST_CONFUSIONS = 15
+
+_Log = Sequence[Mapping[str, Any]]
+
+
+def write_report(
+    run: RunFolder,
+    warnings: Sequence[str] = (),
+    confusion: Mapping[str, Mapping[str, int]] | None = None,
+    mistakes: Sequence[Mapping[str, Any]] = (),
+) -> None:
+    started, result = read_json(run.path / RUN_FILE), read_json(run.result)
+    pretraining = started["command"] == "pretrain"
+    page = _template().render(
+        name=run.path.resolve().name,
+        pretraining=pretraining,
+        started=started,
+        result=result,
+        warnings=warnings,
+        charts=_pretraining_charts(run, result)
+        if pretraining
+        else _tuning_charts(run, started, result),
+        confusion=confusion and _confusion(confusion),
+        mistakes=mistakes,
+    )
+    with replacing(run.report) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("maskwright.reports", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"frame": charts, "titles": METRIC_TITLES, "duration": duration}
+    return environment.get_template("run_report.html")
+
+
+def _points(log: _Log, x: str, y: str) -> charts.Points:
+    return [(line[x], line[y]) for line in log if line.get(y) is not None]
+
+
+def _level(log: _Log, x: str, name: str, value: float | None) -> Line:
+    return Line(name, "baseline", [] if value is None else [(0, value), (log[-1][x], value)])
+
+
+def _losses(log: _Log, x: str, term: str, valid: str) -> list[Line]:
+    training = _points(log, x, f"{term}_loss") or _points(log, x, "loss")
+    return [
+        Line("training", "train", smoothed(training)),
+        Line("held out", "valid", _points(log, x, valid)),
+    ]
+
+
+def _rate(log: _Log, x: str) -> Chart:
+    return chart("Learning rate", x, [Line("rate", "train", smoothed(_points(log, x, "lr")))])
+
+
+def _pretraining_charts(run: RunFolder, result: Mapping[str, Any]) -> list[Chart]:
+    log = run.log()
+    baseline = _level(log, "tokens", "token frequencies alone", result["baseline_loss"])
+    best = next(line["tokens"] for line in log if line["step"] == result["best_step"])
+    lines = [*_losses(log, "tokens", "mlm", "valid_loss"), baseline]
+    return [chart("Masked-token loss, in nats", "tokens", lines, best), _rate(log, "tokens")]
+
+
+def _tuning_charts(
+    run: RunFolder, started: Mapping[str, Any], result: Mapping[str, Any]
+) -> list[Chart]:
+    log, metric, best = run.log(), started["settings"]["metric"], result["best_epoch"]
+    scores = [
+        Line("held out", "valid", _points(log, "epochs", f"valid_{metric}")),
+        _level(log, "epochs", result["baseline_name"], result["baseline"].get(metric)),
+    ]
+    losses, loss_title = _losses(log, "epochs", "task", "valid_loss"), "Loss"
+    if result["task"] == "regression":
+        losses, loss_title = losses[:1], "Loss, on standardised targets"
+    drawn = [
+        chart(METRIC_TITLES[metric], "epochs", scores, best),
+        chart(loss_title, "epochs", losses, best),
+    ]
+    masked = RunFolder(run.first_stage).log() if run.first_stage.exists() else log
+    if _points(masked, "epochs", "valid_mlm_loss"):
+        title = "Masked-token loss" + ", in the first stage" * (masked is not log)
+        drawn.append(chart(title, "epochs", _losses(masked, "epochs", "mlm", "valid_mlm_loss")))
+    return [*drawn, _rate(log, "epochs")]
+
+
+def _confusion(counts: Mapping[str, Mapping[str, int]]) -> dict[str, Any]:
+    names = list(dict.fromkeys([*counts, *(name for row in counts.values() for name in row)]))
+    wrong = [
+        (n, true, said) for true, row in counts.items() for said, n in row.items() if said != true
+    ]
+    commonest = sorted(wrong, key=lambda one: -one[0])[:_COMMONEST_CONFUSIONS]
+    large = len(names) > _LARGEST_MATRIX
+    return {"names": names, "counts": counts, "large": large, "commonest": commonest}

@@ -1,0 +1,63 @@
+"""All that is known of how a model did on labelled examples, and its uncertainty."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from maskwright.arrays import Floats
+from maskwright.scoring.classes import Tallies
+from maskwright.seeds import Purpose, generator
+
+Measure: TypeAlias = Callable[[Floats], dict[str, float]]  # of a weight for each example
+RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Mistake:
+    index: int  # of its example
+    true: str
+    predicted: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Assessment:
+    measure: Measure
+    baseline: dict[str, float]
+    baseline_name: str
+    mistakes: list[Mistake]
+    per_class: dict[str, dict[str, float]] = field(default_factory=dict)
+    confusion: dict[str, dict[str, int]] = field(default_factory=dict)  # true, then predicted
+    subsets: dict[str, Floats] = field(default_factory=dict)  # weights that pick each out
+    threshold: float | None = None
+    best_threshold: float | None = None  # on these same examples
+    collapsed: bool = False  # whether every prediction is the same, though the truth is not
+
+
+def per_class(names: Sequence[str], tallies: Tallies) -> dict[str, dict[str, float]]:
+    return {
+        name: tallies.of_class(index) | {"examples": int(tallies.true[index])}
+        for index, name in enumerate(names)
+    }
+
+
+def confusion(true: Sequence[str], predicted: Sequence[str]) -> dict[str, dict[str, int]]:
+    counts: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for gold, guess in sorted(zip(true, predicted, strict=True)):
+        counts[gold][guess] = counts[gold].get(guess, 0) + 1
+    return dict(counts)
+
+
+def bootstrap(measure: Measure, units: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """95% percentile intervals. Examples of one unit are drawn together, in any order of rows."""
+    names, unit_of = np.unique(np.array(units, object), return_inverse=True)
+    rng, draws = generator(0, Purpose.BOOTSTRAP), defaultdict(list)
+    for _ in range(RESAMPLES):
+        times = np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))
+        for name, value in measure(times[unit_of].astype(np.float64)).items():
+            draws[name].append(value)
+    ends = {name: np.percentile(values, [2.5, 97.5]) for name, values in draws.items()}
+    return {name: (float(low), float(high)) for name, (low, high) in ends.items()}

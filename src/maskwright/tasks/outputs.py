@@ -1,0 +1,64 @@
+"""Running a model over a labelled task's windows."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskwright.arrays import Floats
+from maskwright.model.batch import PackedBatch, by_token_budget
+from maskwright.model.encoder import on_device_of
+from maskwright.model.heads import Model
+from maskwright.tasks.labelled import AnyTask
+from maskwright.tasks.labelled.task import Encoded
+from maskwright.tasks.labelled.windows import Window
+
+_TOKENS_AT_ONCE = {"cpu": 2048}
+_TOKENS_AT_ONCE_ELSEWHERE = 16_384
+
+
+def packed(windows: Sequence[Window]) -> PackedBatch:
+    inputs = [window.input for window in windows]
+    return PackedBatch.of([one.ids for one in inputs], [one.second_start for one in inputs])
+
+
+def outputs_of(
+    model: Model,
+    heads: Sequence[str],
+    windows: Sequence[Window],
+    batch: PackedBatch,
+    word_vectors: Tensor | None = None,
+) -> Tensor:
+    """A row for each position that each window reads."""
+    rows = batch.rows([window.reads for window in windows])
+    every_row = np.array_equal(rows, np.arange(len(batch.ids)))
+    states = model.encoder(batch, None if every_row else rows, word_vectors)
+    if heads[0] == "mlm":
+        hidden = np.concatenate([window.hidden for window in windows if window.hidden is not None])
+        log_shares = model.token_logits(states).log_softmax(-1)
+        return log_shares.gather(1, on_device_of(states, hidden)[:, None])
+    outputs: Tensor = model.heads[heads[0]](states)
+    if "answerable" in heads:  # a third column, which means something at first tokens alone
+        first = on_device_of(states, batch.first_rows)
+        judged = model.heads["answerable"](states.index_select(0, first))
+        column = outputs.new_zeros(len(outputs), 1).index_copy(0, first, judged)
+        outputs = torch.cat([outputs, column], 1)
+    return outputs
+
+
+def beliefs_of(model: Model, task: AnyTask, encoded: Sequence[Encoded]) -> list[Any]:
+    outputs = _each_window(model, task.spec.heads, [w for one in encoded for w in one.windows])
+    return [task.belief(one, list(islice(outputs, len(one.windows)))) for one in encoded]
+
+
+def _each_window(model: Model, heads: Sequence[str], windows: Sequence[Window]) -> Iterator[Floats]:
+    budget = _TOKENS_AT_ONCE.get(model.words.device.type, _TOKENS_AT_ONCE_ELSEWHERE)
+    for group in by_token_budget(windows, budget):
+        with torch.inference_mode():
+            rows = outputs_of(model, heads, group, packed(group)).cpu().numpy().astype(np.float64)
+        yield from np.split(
+            rows, np.cumsum([len(window.reads) for window in group[:-1]], dtype=int)
+        )

@@ -1,0 +1,150 @@
+"""Fine-tuning a model on labelled data."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from maskwright.allocator import keeping_freed_memory
+from maskwright.errors import require
+from maskwright.model.folder import Bundle, StoredModel
+from maskwright.model.heads import Model
+from maskwright.model.task_spec import TaskSpec
+from maskwright.notices import log
+from maskwright.seeds import Purpose, derived_seed
+from maskwright.storage import PathLike, staged
+from maskwright.tasks.supervised import Drill, Supervised
+from maskwright.tasks.task_text import TextMasking
+from maskwright.training.loop import Trainer
+from maskwright.training.run_folder import Identity, RunFolder
+from maskwright.verbs.arguments import as_path
+from maskwright.verbs.finetune_data import digest_of_examples
+from maskwright.verbs.finetune_options import FinetuneOptions
+from maskwright.verbs.finetune_outcome import Finetuned, deliver
+from maskwright.verbs.finetune_plan import FinetunePlan, MaskingPlan, make_finetune_plan
+
+
+def finetune(
+    model: PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    **options: Unpack[FinetuneOptions],
+) -> Finetuned:
+    """Trains in the run folder `out`, or goes on with the same run there.
+
+    `options` are the flags of `maskwright finetune`, and win over the TOML file `config`.
+    """
+    run = RunFolder(as_path(out))
+    run.require_usable()
+    plan = make_finetune_plan(model, data, options, config)
+    with keeping_freed_memory(), run.claimed(_identity(plan, run.path)):
+        return Finetuned(**run.stored_result()) if run.model.exists() else _train(plan, run)
+
+
+def _train(plan: FinetunePlan, run: RunFolder) -> Finetuned:
+    masking, stored = plan.masking, plan.stored
+    if masking and masking.first_stage:
+        stored, masking = _first_stage(plan, masking, run), None
+    spec = plan.course.task.spec
+    keep = _keeps_head(plan.stored, spec) and stored is plan.stored
+    model = _load(plan, stored, [*spec.heads, *(["mlm"] if masking else [])], keep)
+    beside = _text_masking(plan, masking) if masking else None
+    task = Supervised(plan.course, plan.train.seed, beside)
+    trainer = Trainer(_bundle(plan, model, spec), task, plan.train, run)
+    _announce(trainer)
+    resumed_from_step = trainer.resume()
+    trainer.train()
+    _save_rates(task, run)
+    return deliver(plan, trainer, task, resumed_from_step)
+
+
+def _first_stage(plan: FinetunePlan, masking: MaskingPlan, run: RunFolder) -> StoredModel:
+    stage, spec, beside = (
+        RunFolder(run.first_stage),
+        plan.course.task.spec,
+        masking.when == "beside",
+    )
+    if masking.first_stage and not stage.model.exists():
+        log.info(f"first stage: {masking.settings.masking} masking" + " beside the task" * beside)
+        stage.path.mkdir(exist_ok=True)
+        model = _load(plan, plan.stored, [*(spec.heads if beside else []), "mlm"], keep=False)
+        task = Supervised(plan.course, plan.train.seed, _text_masking(plan, masking), beside)
+        bundle = _bundle(plan, model, spec if beside else None)
+        trainer = Trainer(bundle, task, masking.first_stage, stage)
+        _announce(trainer)
+        trainer.resume()
+        trainer.train()
+        _save_rates(task, run)
+        with staged(stage.model) as folder:
+            bundle.save(folder)
+    return StoredModel(stage.model)
+
+
+def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
+    """Names that are only numbers say nothing of what a class means, nor does a bare output."""
+    earlier = stored.task
+    if earlier is None or "mlm" in spec.heads:
+        return False
+    same = earlier.task == spec.task and spec.task != "regression"
+    same &= [name.casefold() for name in earlier.labels] == [
+        name.casefold() for name in spec.labels
+    ]
+    if spec.labels and all(name.isdecimal() for name in spec.labels):
+        same &= earlier.columns == spec.columns
+    fate = "goes on learning" if same else "was made for other labels, so a new one starts"
+    log.info(f"{stored.location}: the encoder is kept; its {earlier.task} head {fate}")
+    return same
+
+
+def _load(plan: FinetunePlan, stored: StoredModel, heads: Sequence[str], keep: bool) -> Model:
+    fresh = [] if keep else [head for head in heads if head != "mlm"]
+    seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
+    model = stored.load(heads, plan.config, seed, fresh, plan.course.task.spec.outputs)
+    return model.to(plan.train.device)
+
+
+def _bundle(plan: FinetunePlan, model: Model, spec: TaskSpec | None) -> Bundle:
+    length, stored = plan.course.task.framing.max_length, plan.stored
+    return Bundle(model, stored.tokenizer, length, max(length, stored.trained_length), spec)
+
+
+def _text_masking(plan: FinetunePlan, masking: MaskingPlan) -> TextMasking:
+    tokenizer, lessons = plan.stored.tokenizer, plan.course.lessons
+    ids = [window.input.ids for parts in lessons for part in parts for window in part.windows]
+    counts = np.bincount(np.concatenate(ids), minlength=tokenizer.size)
+    return TextMasking(masking.strategy(masking.settings, tokenizer, counts), plan.train.seed)
+
+
+def _save_rates(task: Supervised, run: RunFolder) -> None:
+    if table := task.masking and task.masking.strategy.report():
+        (run.path / "masking_rates.txt").write_text(table, encoding="utf-8")
+
+
+def _identity(plan: FinetunePlan, out: Path) -> Identity:
+    splits, location = plan.splits, plan.stored.location
+    for path in filter(None, (splits.path, splits.valid_path, location.folder)):
+        inside = path.resolve().is_relative_to(out.resolve())
+        require(not inside, f"{path}: lies inside --out {out}; name another --out")
+    inputs = {
+        "model": plan.stored.digest,
+        "data": digest_of_examples(splits.training),
+        "valid": digest_of_examples(splits.valid.examples),
+    }
+    names = {
+        "model": str(location),
+        "data": str(splits.path),
+        "valid": splits.valid_path and str(splits.valid_path),
+    }
+    return Identity("finetune", plan.settings(), inputs, names, "")
+
+
+def _announce(trainer: Trainer[Drill]) -> None:
+    train = trainer.settings
+    unit, amount = train.budget
+    log.info(
+        f"{trainer.bundle.model.config}, on {train.device}; up to {amount:,.10g} {unit}, "
+        f"batch {train.batch_size:,}, rate {train.lr:g}"
+    )

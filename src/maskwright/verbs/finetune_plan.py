@@ -1,0 +1,188 @@
+"""From the options given to every setting of a fine-tuning run, checked before any long work."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from maskwright.errors import flag, require, require_choice, require_positive
+from maskwright.masking import mask_settings, strategy_named
+from maskwright.masking.strategy import MaskSettings, Strategy
+from maskwright.masking.typhoon_task import READINGS
+from maskwright.model.config import EncoderConfig
+from maskwright.model.folder import StoredModel
+from maskwright.storage import PathLike
+from maskwright.tasks.labelled import TASKS, AnyTask
+from maskwright.tasks.labelled.task import Recipe
+from maskwright.tasks.supervised import Course
+from maskwright.training.devices import choose_device
+from maskwright.training.settings import TrainSettings
+from maskwright.verbs.arguments import checked, declared, read_config, settings_from
+from maskwright.verbs.finetune_data import Splits, read_splits
+from maskwright.verbs.finetune_options import FinetuneOptions, StageOptions
+from maskwright.verbs.labelled import announce_long, refuse_unless, task_for
+from maskwright.verbs.options import MaskOptions
+
+_SMALL_BATCH = 16
+_FEWEST_STEPS_AN_EPOCH = 250  # for the paper's batch; with fewer, the small one is used
+_ENOUGH_STEPS, _FEWEST_EPOCHS = 1600, 3
+_PATIENCE, _PATIENT_STEPS = 3, 100
+_BASE_RATE, _HIGHEST_RATE = 2e-5, 5e-4
+_MASK_EPOCHS = 3.0
+
+
+@dataclass(frozen=True)
+class MaskingPlan:
+    settings: MaskSettings
+    strategy: type[Strategy]
+    when: str
+    reading: str
+    first_stage: TrainSettings | None  # None where it runs beside the task to the end
+
+
+@dataclass(frozen=True)
+class FinetunePlan:
+    stored: StoredModel
+    config: EncoderConfig
+    splits: Splits
+    course: Course
+    train: TrainSettings
+    masking: MaskingPlan | None
+    tune_threshold: bool
+
+    def settings(self) -> dict[str, Any]:
+        """By the options' names, as JSON would give them back."""
+        task, masking = self.course.task, self.masking
+        stage = masking and masking.first_stage
+        values = {
+            "task": task.spec.task,
+            **task.spec.columns,
+            "positive": task.spec.positive,
+            "metric": self.course.metric,
+            "max_length": task.framing.max_length,
+            "long": task.framing.long,
+            "stride": task.framing.stride,
+            "dropout": self.config.dropout,
+            **asdict(self.train),
+            **asdict(task.loss_settings),
+            "threshold": task.spec.threshold,
+            "tune_threshold": self.tune_threshold,
+            **self.splits.settings,
+            **(asdict(masking.settings) if masking else {"masking": None}),
+            "mask_when": masking and masking.when,
+            "mask_epochs": stage and stage.epochs,
+            "mask_lr": stage and stage.lr,
+            "typhoon_reading": masking and masking.reading,
+        }
+        return dict(json.loads(json.dumps(values)))
+
+
+def make_finetune_plan(
+    model: PathLike, data: PathLike, options: Mapping[str, object], config: PathLike | None
+) -> FinetunePlan:
+    given = checked(options, FinetuneOptions)
+    if config is not None:
+        file = read_config(config, FinetuneOptions)
+        budgets = {"steps", "epochs"} if given.keys() & {"steps", "epochs"} else set()
+        given = {key: value for key, value in file.items() if key not in budgets} | given
+    require_positive(**{key: given.get(key) for key in ("batch_size", "mask_epochs", "mask_lr")})
+    splits = read_splits(data, given)
+    stored = StoredModel(model)
+    shape = stored.config
+    if "dropout" in given:
+        shape = replace(shape, dropout=given["dropout"], attention_dropout=given["dropout"])
+    task = _task(stored, splits, given)
+    metric = given.get("metric") or splits.usual_metric or task.metric
+    require_choice("metric", metric, task.metrics)
+
+    encoded, valid_encoded = task.encode(splits.training), task.encode(splits.valid.examples)
+    announce_long([*encoded, *valid_encoded], task.framing)
+    lessons = task.lessons(splits.training, encoded)
+    require(lessons, f"{splits.path}: none of its training examples can be learned from")
+    course = Course(task, lessons, splits.valid.examples, valid_encoded, metric)
+    train = _train_settings(given, task, shape, len(lessons))
+    masking = _masking(given, task, train)
+    return FinetunePlan(
+        stored, shape, splits, course, train, masking, given.get("tune_threshold", False)
+    )
+
+
+def default_rate(recipe: Recipe, shape: EncoderConfig, batch_size: int) -> float:
+    """Narrower and shallower models need, and bear, much higher rates than the paper's."""
+    for_size = _BASE_RATE * (768 / shape.width) ** 2 * (12 / shape.layers)
+    rate = min(max(for_size * math.sqrt(batch_size / _SMALL_BATCH), recipe.lr), _HIGHEST_RATE)
+    return float(f"{rate:.2g}")
+
+
+def _task(stored: StoredModel, splits: Splits, given: Mapping[str, Any]) -> AnyTask:
+    spec, kind = splits.spec, TASKS[splits.spec.task]
+    if stored.task and same_labels(stored.task.labels, spec.labels):
+        spec = replace(spec, labels=splits.in_order_of(stored.task.labels))
+    usual = stored.trained_length if stored.task else stored.usual_length
+    task = task_for(stored, spec, given, min(usual, kind.recipe.max_length or usual))
+    pronouns = spec.task == "pronouns"
+    refuse_unless(kind.weighs_classes, given, ["class_weights"], spec.task)
+    refuse_unless(pronouns, given, ["pronoun_loss", "margin", "margin_weight"], spec.task)
+    refuse_unless(not pronouns, given, ["masking"], spec.task)
+    answers_all = spec.task == "question-answering" and not spec.answerable
+    refuse_unless(not answers_all, given, ["tune_threshold"], spec.task)
+    return task
+
+
+def same_labels(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    return sorted(map(str.casefold, ours)) == sorted(map(str.casefold, theirs))
+
+
+def _train_settings(
+    given: Mapping[str, Any], task: AnyTask, shape: EncoderConfig, examples: int
+) -> TrainSettings:
+    recipe = task.recipe
+    plenty = examples >= _FEWEST_STEPS_AN_EPOCH * recipe.batch_size
+    batch_size = given.get("batch_size", recipe.batch_size if plenty else _SMALL_BATCH)
+    steps_an_epoch = math.ceil(examples / batch_size)
+    every = given.get("eval_every", steps_an_epoch)
+    require_positive(eval_every=every)
+    defaults = {
+        "batch_size": batch_size,
+        "lr": default_rate(recipe, shape, batch_size),
+        "weight_decay": recipe.weight_decay,
+        "eval_every": every,
+        # A few rows make a short epoch, and a model can take many of those to start learning.
+        "patience": max(_PATIENCE, math.ceil(_PATIENT_STEPS / every)),
+        "keep_checkpoints": 1,
+        "micro_batch_tokens": shape.micro_batch_tokens(task.framing.max_length, 0),
+    }
+    if "steps" not in given:
+        enough = max(_FEWEST_EPOCHS, math.ceil(_ENOUGH_STEPS / steps_an_epoch))
+        defaults["epochs"] = float(min(recipe.epochs, enough))
+    values = defaults | dict(given) | {"device": str(choose_device(given.get("device", "auto")))}
+    require(not {"steps", "epochs"} <= given.keys(), "give --steps or --epochs, not both")
+    return settings_from(values | {"patience": values["patience"] or None}, TrainSettings)
+
+
+def _masking(given: Mapping[str, Any], task: AnyTask, train: TrainSettings) -> MaskingPlan | None:
+    if given.get("masking", "none") == "none":
+        for name in [*declared(MaskOptions), *declared(StageOptions)]:
+            require(name == "masking" or name not in given, f"{flag(name)} needs --masking")
+        return None
+    settings, reading = (
+        mask_settings(given, MaskSettings.mask_rate),
+        given.get("typhoon_reading", "a"),
+    )
+    require_choice("typhoon_reading", reading, READINGS)
+    typhoon = settings.masking == "typhoon"
+    require(typhoon or "typhoon_reading" not in given, "--typhoon-reading needs --masking typhoon")
+    strategy = READINGS[reading] if typhoon else strategy_named(settings.masking)
+    when = given.get("mask_when", "beside" if strategy.learns == "task" else "before")
+    require_choice("mask_when", when, ("before", "beside"))
+    require(
+        when == "beside" or strategy.learns != "task",
+        f"--typhoon-reading {reading} reads the task's loss, so it needs --mask-when beside",
+    )
+    epochs, stage = given.get("mask_epochs", _MASK_EPOCHS if when == "before" else None), None
+    if epochs:
+        rate = given.get("mask_lr", train.lr)
+        stage = replace(train, steps=None, epochs=epochs, lr=rate, patience=None)
+    require(stage or "mask_lr" not in given, "--mask-lr is for the stage that --mask-epochs adds")
+    return MaskingPlan(settings, strategy, when, reading, stage)

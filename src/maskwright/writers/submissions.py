@@ -1,0 +1,116 @@
+"""The files that GLUE's and SQuAD's scorers take."""
+
+import json
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from maskwright.errors import InputError, require
+from maskwright.model.task_spec import TaskSpec
+from maskwright.notices import log
+from maskwright.readers.labelled.dataset import Dataset
+from maskwright.readers.labelled.glue import GLUE_TASKS, GlueTask, glue_task_named
+from maskwright.readers.labelled.labels import folded, positive_label
+from maskwright.readers.rows import listed
+from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.writers.wnli import wnli_rows
+
+_MEMBERS = [
+    *(task.name for task in GLUE_TASKS if task.name != "MNLI"),
+    *("MNLI-m", "MNLI-mm", "AX"),
+]
+
+
+class SquadAnswers:
+    def __init__(self, dataset: Dataset) -> None:
+        self.ids: dict[str, None] = {}
+        for question in dataset.examples:
+            name = getattr(question, "id", "")
+            require(name not in self.ids, f"{question.place}: its id {name!r} is used twice")
+            self.ids[name] = None
+
+    def write(self, path: Path, predictions: Sequence[Prediction]) -> None:
+        answers = dict(zip(self.ids, (one.answer for one in predictions), strict=True))
+        path.write_text(json.dumps(answers, indent=0) + "\n", encoding="utf-8")
+
+
+class GlueArchive:
+    """Adds one task's file to an archive, and keeps the other tasks' that it holds."""
+
+    def __init__(self, out: Path, dataset: Dataset, spec: TaskSpec, wnli: Path | None) -> None:
+        self.out, self.others = out, _members_of(out)
+        require(
+            (spec.task == "pronouns") == (wnli is not None),
+            "a pronoun model, and no other, needs --wnli with WNLI's test.tsv to enter GLUE",
+        )
+        if wnli:
+            self.member, self.rows = "WNLI", wnli_rows(wnli, dataset)
+            self.spelling = {"False": "0", "True": "1"}
+            return
+        self.member, task = _member_for(dataset)
+        self.spelling = _spelling(task, spec)
+        self.rows = [
+            (str(example.cells.get("index", example.cells.get("id", row))), row)
+            for row, example in enumerate(dataset.examples)
+        ]
+
+    def write(self, path: Path, predictions: Sequence[Prediction]) -> None:
+        lines = [f"{index}\t{self._spelt(predictions[row])}\n" for index, row in self.rows]
+        members = self.others | {
+            f"{self.member}.tsv": "".join(["index\tprediction\n", *lines]).encode()
+        }
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name in sorted(members):
+                archive.writestr(name, members[name])
+        missing = [name for name in _MEMBERS if f"{name}.tsv" not in members]
+        state = f"still lacks {', '.join(missing)}" if missing else "is complete"
+        log.info(f"{self.out}: has {self.member}.tsv, and {state}")
+
+    def _spelt(self, prediction: Prediction) -> str:
+        if isinstance(prediction.label, float):
+            return f"{min(max(prediction.label, 0), 5):.3f}"
+        return self.spelling[str(prediction.label)]
+
+
+def _members_of(out: Path) -> dict[str, bytes]:
+    if not out.exists():
+        return {}
+    try:
+        with zipfile.ZipFile(out) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+    except zipfile.BadZipFile:
+        raise InputError(f"--out {out} exists, and is not a zip archive") from None
+
+
+def _member_for(dataset: Dataset) -> tuple[str, GlueTask]:
+    stem, task = dataset.path.stem.lower(), dataset.glue
+    if stem in ("diagnostic", "ax"):
+        task = glue_task_named("MNLI")
+    if task is None:
+        raise InputError(
+            f"{dataset.path}: a .zip is a GLUE submission, and this file is neither in a GLUE "
+            "task's folder nor diagnostic.tsv"
+        )
+    if task.name != "MNLI":
+        return task.name, task
+    return "AX" if stem in (
+        "diagnostic",
+        "ax",
+    ) else "MNLI-mm" if "mismatched" in stem else "MNLI-m", task
+
+
+def _spelling(task: GlueTask, spec: TaskSpec) -> dict[str, str]:
+    """GLUE's word for each of the model's labels."""
+    single = spec.task in ("classification", "ranking")
+    if single and sorted(map(folded, spec.labels)) == sorted(task.labels):
+        return {label: folded(label) for label in spec.labels}
+    if single and task.labels == ("0", "1") and len(spec.labels) == 2:
+        positive = spec.positive or positive_label(spec.labels)
+        log.info(f"{positive!r} is written as {task.name}'s 1")
+        return {label: str(int(label == positive)) for label in spec.labels}
+    require(
+        not task.labels and spec.task == "regression",
+        f"{task.name} takes {listed(task.labels) or 'numbers'}, "
+        f"and the model gives {listed(spec.labels) or spec.task}",
+    )
+    return {}
