@@ -1,7 +1,10 @@
+from functools import cache
+
 import hypothesis
 import pytest
 from huggingface_hub import hf_hub_download
 from support import SMALL, Finished, prose, write_jsonl
+from toys import QUICK, save_untrained, toy_rows, write_rows
 
 import maskwright
 from maskwright.cli import main
@@ -58,6 +61,27 @@ def trained(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     maskwright.pretrain(prepared, folder, steps=40, **SMALL)
     return folder
+
+
+@pytest.fixture(scope="session")
+def untrained(tokenizer, tmp_path_factory):
+    return save_untrained(tmp_path_factory.mktemp("untrained"), tokenizer)
+
+
+@pytest.fixture(scope="session")
+def tuned(untrained, tmp_path_factory):
+    """Gives a task's finished run, which tests must not change. Its data is beside it."""
+
+    @cache
+    def run(task):
+        folder = tmp_path_factory.mktemp(task)
+        data = write_rows(folder / "data.jsonl", toy_rows(task))
+        own = {"ranking": {"task": task}, "multi-label": {"epochs": 30}}.get(task, {})
+        return maskwright.finetune(
+            untrained, data, folder / "run", valid_share=0.25, **QUICK | {"epochs": 14} | own
+        )
+
+    return run
 
 
 @pytest.fixture

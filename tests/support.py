@@ -56,7 +56,7 @@ def numbered_passages(documents, first_id=10):
     return passages
 
 
-def random_model(tokenizer, family="roberta", heads=("mlm",), **changes):
+def random_model(tokenizer, family="roberta", heads=("mlm",), outputs=1, **changes):
     """Weights large enough, biases included, that any slip in the arithmetic shows."""
     shape = {"layers": 2, "width": 32, "heads": 4, "ffn_width": 48, "max_positions": 64}
     config = FAMILIES[family].configure(
@@ -64,7 +64,7 @@ def random_model(tokenizer, family="roberta", heads=("mlm",), **changes):
         pad_id=tokenizer.special.pad,
         **shape | {"dropout": 0.0, "attention_dropout": 0.0} | changes,
     )
-    model = Model(config, heads)
+    model = Model(config, heads, outputs)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for name, weight in model.named_parameters():

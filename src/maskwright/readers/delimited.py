@@ -24,6 +24,7 @@ _Parsed = tuple[int, list[str] | csv.Error]
 class Dialect:
     separator: str
     quoted: bool
+    padded: bool  # whether a space follows each separator; if not, such a space is text
     titles: int  # rows above the header
     header: list[str]  # empty where there is none
     width: int
@@ -52,7 +53,14 @@ def find_dialect(
         quoted = separator not in ("\t", _ONE_COLUMN) or _uses_quoting(file, separator)
     sample = _sample(head, separator, quoted)
     titles, header = find_header(sample, has_header)
-    return Dialect(separator, quoted, titles, header, len(header) or _usual_width(sample)[0])
+    later = [
+        cell for cells in _sample(head, separator, quoted, False) for cell in cells[1:] if cell
+    ]
+    spaced = [cell for cell in later if cell.startswith(" ")]
+    padded = 2 * len(spaced) > len(later) or any(cell.lstrip().startswith('"') for cell in spaced)
+    return Dialect(
+        separator, quoted, padded, titles, header, len(header) or _usual_width(sample)[0]
+    )
 
 
 def delimited_rows(
@@ -62,7 +70,7 @@ def delimited_rows(
     header, width, columns = dialect.header, dialect.width, dialect.columns
     if dialect.titles:
         note("passed over the title above the header")
-    rows = _parse(file.lines(), dialect.separator, dialect.quoted)
+    rows = _parse(file.lines(), dialect.separator, dialect.quoted, dialect.padded)
     for line, cells in islice(rows, dialect.titles + bool(header), None):
         if isinstance(cells, csv.Error):
             yield Fault(f"line {line}", f"a quotation mark is not closed or not doubled ({cells})")
@@ -84,13 +92,15 @@ def has_column(first_line: str, column: str) -> bool:
     return column.strip().lower() in names
 
 
-def _parse(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[_Parsed]:
+def _parse(
+    lines: Iterable[str], separator: str, quoted: bool, padded: bool = True
+) -> Iterator[_Parsed]:
     """Each row that is not blank, with the line on which it starts."""
     reader = csv.reader(
         lines,
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=quoted,
+        skipinitialspace=quoted and padded,
         strict=True,
     )
     while True:
@@ -106,9 +116,9 @@ def _parse(lines: Iterable[str], separator: str, quoted: bool) -> Iterator[_Pars
                 yield line, cells
 
 
-def _sample(head: list[str], separator: str, quoted: bool) -> list[list[str]]:
+def _sample(head: list[str], separator: str, quoted: bool, padded: bool = True) -> list[list[str]]:
     """The first rows, with no cells for one that does not parse."""
-    rows = islice(_parse(head, separator, quoted), 200)
+    rows = islice(_parse(head, separator, quoted, padded), 200)
     return [cells if isinstance(cells, list) else [] for _, cells in rows]
 
 

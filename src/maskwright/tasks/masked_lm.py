@@ -38,6 +38,10 @@ class MaskedLm:
     def held_out_tokens(self) -> int:
         return self.held_out.tokens
 
+    @property
+    def word_ids(self) -> None:
+        return None
+
     def next_update(
         self, batch_size: int, progress: float, last_epoch: float
     ) -> Update[MaskedInput]:

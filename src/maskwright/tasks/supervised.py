@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,10 @@ class Course:
     valid_encoded: Sequence[Encoded]
     metric: str
 
+    def token_counts(self) -> Ints:
+        ids = [one.input.ids for parts in self.lessons for part in parts for one in part.windows]
+        return np.bincount(np.concatenate(ids), minlength=self.task.framing.tokenizer.size)
+
 
 @dataclass(frozen=True)
 class Drill:
@@ -60,6 +65,12 @@ class Supervised:
     @property
     def held_out_tokens(self) -> int:
         return sum(len(window) for one in self.course.valid_encoded for window in one.windows)
+
+    @cached_property
+    def word_ids(self) -> Ints | None:
+        if self.masking or "mlm" in self.course.task.spec.heads:
+            return None
+        return np.flatnonzero(self.course.token_counts())
 
     def next_update(self, batch_size: int, progress: float, last_epoch: float) -> Update[Drill]:
         size = len(self.course.lessons)

@@ -13,12 +13,18 @@ from maskwright.seeds import Purpose, derived_seed
 from maskwright.training.devices import seeded
 from maskwright.training.settings import TrainSettings
 from maskwright.training.task import Example, Task, Update
+from maskwright.training.used_words import UsedWords
 
 
 class Stepper(Generic[Example]):
     def __init__(self, model: Model, task: Task[Example], settings: TrainSettings) -> None:
         self.model, self.task, self.settings = model, task, settings
-        weights = list(model.parameters())
+        self._used = None if task.word_ids is None else UsedWords(model.words, task.word_ids)
+        self._weights = {
+            name: self._used.weight if self._used and weight is model.words else weight
+            for name, weight in model.named_parameters()
+        }
+        weights = self._weights.values()
         groups: list[dict[str, Any]] = [
             {"params": [w for w in weights if w.dim() > 1]},
             {"params": [w for w in weights if w.dim() == 1], "weight_decay": 0.0},
@@ -46,7 +52,7 @@ class Stepper(Generic[Example]):
         Returns None if it was stopped between two micro-batches.
         """
         self.model.train()
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         means: dict[str, Tensor] = {}
         budget = self.settings.micro_batch_tokens or update.tokens
         for number, examples in enumerate(by_token_budget(update.examples, budget)):
@@ -60,24 +66,28 @@ class Stepper(Generic[Example]):
                 torch.autograd.backward(list(shares.values()))
             for term, share in shares.items():
                 means[term] = means.get(term, 0) + share.detach()
-        if self.model.words.grad is not None:  # still sparse where no output layer read the table
+        # It is still sparse where no output layer read the table.
+        if self.model.words.grad is not None and not self._used:
             self.model.words.grad = self.model.words.grad.to_dense()
         return {term: mean.item() for term, mean in means.items()}
 
     def apply(self, losses: dict[str, float], rate: float) -> float:
         """Returns the gradient's norm. The weights change only if that is finite and not zero."""
-        gradients = [w.grad for w in self.model.parameters() if w.grad is not None]
+        if self._used:
+            self._used.take()
+        weights = list(self._weights.values())
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
         size = norm.item() if math.isfinite(sum(losses.values())) else math.nan
         applied = 0 < size < math.inf
         if applied:
             if self.settings.clip:
-                torch.nn.utils.clip_grads_with_norm_(
-                    self.model.parameters(), self.settings.clip, norm
-                )
+                torch.nn.utils.clip_grads_with_norm_(weights, self.settings.clip, norm)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate
             self.optimizer.step()
+            if self._used:
+                self._used.put_back(rate * self.settings.weight_decay)
         self.optimizer.zero_grad()
         self.task.finish_update(applied)
         return size
@@ -85,7 +95,7 @@ class Stepper(Generic[Example]):
     def state(self) -> dict[str, Tensor]:
         return {
             f"{name}.{key}": tensor
-            for name, weight in self.model.named_parameters()
+            for name, weight in self._weights.items()
             for key, tensor in self.optimizer.state[weight].items()
         }
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from torch import Tensor
 
-from maskwright.arrays import Arrays
+from maskwright.arrays import Arrays, Ints
 from maskwright.model.heads import Model
 
 Example = TypeVar("Example", bound=Sized)  # its length is its number of tokens
@@ -38,6 +38,10 @@ class Task(Protocol[Example]):
     @property
     def held_out_tokens(self) -> int:
         """What one evaluation reads, so that the loop can keep its cost in proportion."""
+
+    @property
+    def word_ids(self) -> Ints | None:
+        """The only rows of the word table that can get a gradient, or None where any can."""
 
     def next_update(self, batch_size: int, progress: float, last_epoch: float) -> Update[Example]:
         """`progress` is the share of the budget spent. The batch ends early at `last_epoch`."""

@@ -12,6 +12,8 @@ from maskwright.scoring.assessment import Assessment, bootstrap
 from maskwright.tasks.labelled import AnyTask
 from maskwright.tasks.labelled.task import Encoded
 
+_FEWEST_UNITS = 5
+
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
@@ -66,6 +68,12 @@ def evaluation_of(
         )
     scores: dict[str, Any] = assessment.measure(np.ones(len(examples)))
     units = [example.group or task.ties(example) for example in examples]
+    if len(set(units)) < min(_FEWEST_UNITS, len(units)):
+        log.warning(
+            f"the examples come from only {len(set(units))} texts or groups, too few to resample; "
+            "the intervals treat them as independent, and so are too narrow"
+        )
+        units = [f"{unit}\0{row}" for row, unit in enumerate(units)]
     intervals = bootstrap(assessment.measure, units)
     return Evaluation(
         task=task.spec.task,

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
-
 from maskwright.allocator import keeping_freed_memory
 from maskwright.errors import require
 from maskwright.model.folder import Bundle, StoredModel
@@ -112,9 +110,7 @@ def _bundle(plan: FinetunePlan, model: Model, spec: TaskSpec | None) -> Bundle:
 
 
 def _text_masking(plan: FinetunePlan, masking: MaskingPlan) -> TextMasking:
-    tokenizer, lessons = plan.stored.tokenizer, plan.course.lessons
-    ids = [window.input.ids for parts in lessons for part in parts for window in part.windows]
-    counts = np.bincount(np.concatenate(ids), minlength=tokenizer.size)
+    tokenizer, counts = plan.stored.tokenizer, plan.course.token_counts()
     return TextMasking(masking.strategy(masking.settings, tokenizer, counts), plan.train.seed)
 
 

@@ -74,6 +74,7 @@ def text_and_pair(table: Table, settings: DataSettings) -> tuple[list[str], list
                 return [first], [second]
     free = [column for column in table.columns if column not in taken]
     prose = [column for column in free if _is_prose(table, column)]
+    prose = [column for column in prose if column not in table.unnamed] or prose
     named = [column for column in free if column.strip().lower() in _TEXT_NAMES]
     if wants_pair and not pair and len(prose) == 2:
         return prose[:1], prose[1:]

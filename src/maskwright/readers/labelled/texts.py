@@ -21,6 +21,8 @@ _FEW_CLASSES = 20
 def read_texts(table: Table, settings: DataSettings, labelled: bool) -> Found:
     text, pair = text_and_pair(table, settings)
     columns = label_columns(table, settings, [*text, *pair]) if labelled else []
+    for column in set(columns) & {*text, *pair}:
+        raise InputError(f"{table.path}: {column!r} cannot be both the text and the label")
     task = settings.task or (_task_of(table, columns, settings) if labelled else "classification")
     require(
         pair or not (task == "ranking" or settings.remembered.get("text_pair")),

@@ -1,0 +1,111 @@
+import json
+import random
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file, save_file
+from toys import save_random, toy_rows, write_rows
+
+import maskwright
+from maskwright.tasks.labelled import TASKS
+
+KEYS = {
+    "question-answering": {"answer", "start", "end", "score"},
+    "tagging": {"entities"},
+}
+
+
+def data_of(result):
+    return result.model.parents[1] / "data.jsonl"
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_command_gives_one_result_a_row(task, tuned, cli):
+    model, data, rows = tuned(task).model, data_of(tuned(task)), toy_rows(task)
+    said = cli("predict", model, data, "--json").json
+    assert len(said) == len(cli("predict", model, data).out.splitlines()) == len(rows)
+    assert all(one.keys() >= KEYS.get(task, {"label", "score"}) for one in said)
+    for one, row in zip(said, rows, strict=True):
+        for span in one.get("entities", [one] if "start" in one else []):
+            text = row.get("context") or " ".join(row["tokens"])
+            assert text[span["start"] : span["end"]] == span.get("text", span.get("answer"))
+    assert "95% interval" in cli("evaluate", model, data).out
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_an_ensemble_of_one_model_twice_is_that_model(task, tuned):
+    model, data = tuned(task).model, data_of(tuned(task))
+    assert maskwright.predict([model, model], data) == maskwright.predict(model, data)
+
+
+def test_an_ensemble_averages_probabilities_by_label_name(tokenizer, wordpiece, tmp_path):
+    models = [
+        save_random(tmp_path / "one", tokenizer, "classification", "abc"),
+        save_random(tmp_path / "two", wordpiece, "classification", "cab", "bert"),
+    ]
+    (first,), (second,), (both,) = (maskwright.predict(m, ["it is"]) for m in (*models, models))
+    assert both.scores == pytest.approx(
+        {k: (first.scores[k] + second.scores[k]) / 2 for k in "abc"}
+    )
+    other = save_random(tmp_path / "other", tokenizer, "classification", "abd")
+    with pytest.raises(maskwright.InputError, match="cannot be an ensemble"):
+        maskwright.predict([models[0], other], ["it is"])
+
+
+def test_a_texts_result_is_the_same_alone_and_among_others(tokenizer, tmp_path):
+    model = save_random(tmp_path, tokenizer, "multi-label", "abc")
+    texts = ["", *(row["text"] for row in toy_rows("classification", 5))]
+    together = [list(one.scores.values()) for one in maskwright.predict(model, texts)]
+    alone = [list(maskwright.predict(model, [text])[0].scores.values()) for text in texts]
+    np.testing.assert_allclose(together, alone, atol=1e-5)
+
+
+def test_reordering_a_file_changes_neither_score_nor_interval(tokenizer, tmp_path):
+    model = save_random(tmp_path, tokenizer, "classification", ["object", "class", "function"])
+    rows = toy_rows("classification")
+    first = maskwright.evaluate(model, write_rows(tmp_path / "a.csv", rows))
+    random.Random(0).shuffle(rows)
+    second = maskwright.evaluate(model, write_rows(tmp_path / "a.csv", rows))
+    assert (first.accuracy, first.intervals["f1"]) == (second.accuracy, second.intervals["f1"])
+
+
+def test_the_columns_of_training_are_found_again(untrained, tmp_path):
+    rows = [
+        {"said": r["text"], "noted": r["text"], "kind": r["label"]}
+        for r in toy_rows("classification")
+    ]
+    data = write_rows(tmp_path / "a.csv", rows)
+    result = maskwright.finetune(untrained, data, tmp_path / "run", text="noted", steps=1)
+    assert maskwright.evaluate(result.model, data).examples == 120
+
+
+def test_a_model_of_pairs_refuses_single_texts(tokenizer, tmp_path):
+    model = save_random(
+        tmp_path, tokenizer, "regression", columns={"text": ["a"], "text_pair": ["b"]}
+    )
+    with pytest.raises(maskwright.InputError, match="needs pairs"):
+        maskwright.predict(model, ["one text"])
+
+
+def test_an_untrained_head_is_refused(untrained, tokenizer, tmp_path, cli):
+    data = write_rows(tmp_path / "a.csv", toy_rows("classification", 9))
+    cli("predict", untrained, data).assert_refused("no trained head")
+    cli("evaluate", untrained, data, "--label", "label").assert_refused("no head trained")
+    model = save_random(tmp_path / "model", tokenizer, "classification", "ab")
+    tensors = load_file(model / "model.safetensors")
+    save_file(
+        {k: v for k, v in tensors.items() if "out_proj" not in k}, model / "model.safetensors"
+    )
+    cli("predict", model, data).assert_refused("no trained sentence head")
+
+
+def test_a_masked_model_resolves_pronouns_as_it_is(untrained, tmp_path):
+    data = write_rows(tmp_path / "a.jsonl", toy_rows("pronouns", 9))
+    assert sum(one.label for one in maskwright.predict(untrained, data, task="pronouns")) == 9
+
+
+def test_labels_renamed_in_config_json_are_used(tokenizer, tmp_path):
+    model = save_random(tmp_path, tokenizer, "classification", "01", positive="1")
+    config = json.loads((model / "config.json").read_text()) | {"id2label": {0: "low", 1: "high"}}
+    (model / "config.json").write_text(json.dumps(config))
+    assert maskwright.predict(model, ["a"], threshold=0.0)[0].label == "high"
