@@ -6,6 +6,7 @@ from support import ROOT, SMALL, run_python
 
 import maskwright
 from maskwright.verbs.arguments import declared
+from maskwright.verbs.finetune_options import FinetuneOptions, PredictOptions
 from maskwright.verbs.options import PretrainOptions
 
 SOURCE = ROOT / "src" / "maskwright"
@@ -57,6 +58,7 @@ def loaded_after(code):
     [
         ("import maskwright.cli", {"numpy", "torch", "tokenizers", "maskwright.allocator"}),
         ("from maskwright import masks, prepare, train_tokenizer", {"torch"}),
+        ("import maskwright.tasks.labelled, maskwright.writers", {"torch", "scipy", "openpyxl"}),
     ],
 )
 def test_heavy_libraries_load_only_where_they_are_used(code, unwanted):
@@ -75,7 +77,8 @@ def test_every_public_name_resolves():
     assert [getattr(maskwright, name).__name__ for name in maskwright.__all__] == maskwright.__all__
 
 
-def test_the_manual_names_every_flag_of_pretrain():
+@pytest.mark.parametrize("options", [PretrainOptions, FinetuneOptions, PredictOptions])
+def test_the_manual_names_every_flag(options):
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    flags = {"--" + name.rstrip("_").replace("_", "-") for name in declared(PretrainOptions)}
+    flags = {"--" + name.rstrip("_").replace("_", "-") for name in declared(options)}
     assert flags - set(re.findall(r"--[a-z\d-]+", manual)) == set()

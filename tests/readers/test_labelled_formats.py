@@ -16,6 +16,7 @@ from maskwright.readers.labelled.examples import Span
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.readers.labelled.words import words_of
 from maskwright.scoring.entities import entities_in
+from maskwright.tasks.labelled import TASKS
 
 
 def read(path, content=None, labelled=True, **settings):
@@ -222,3 +223,49 @@ def test_real_sets_have_their_published_counts(name):
 def test_real_tagged_sets_have_theirs(name, counts):
     tags = [example.label for example in read(DATA / "tagging" / name)]
     assert (len(tags), sum(map(len, tags)), sum(len(entities_in(one)) for one in tags)) == counts
+
+
+@pytest.mark.parametrize(
+    ("names", "test"),
+    [
+        (["train/a/1.txt", "test/a/1.txt", "__MACOSX/x", "extra/x"], "test"),
+        (["a.txt", "blood_test.txt"], None),
+        (["my_test.csv", "README.md"], "my_test.csv"),
+    ],
+)
+def test_a_split_is_told_from_a_class_or_a_text(names, test, tmp_path):
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert split_of(tmp_path, "test") == (test and tmp_path / test)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "2"},
+        {"choices": [{"label": "A", "text": "x"}, {"label": "B", "text": "y"}], "answer": "B"},
+    ],
+)
+def test_options_as_records_with_a_passage_named_text(row, tmp_path):
+    (example,) = read(tmp_path / "a.jsonl", [{"text": "a passage", "question": "?", **row}])
+    assert (example.text, example.options, example.label) == ("a passage", ["x", "y"], 1)
+
+
+def test_conll_is_told_from_its_comments_and_from_short_sentences(tmp_path):
+    assert (
+        read(tmp_path / "a.conll", "# id 7\tdomain=en\nAnn _ _ B-X\nis _ _ O\n")[0].text == "Ann is"
+    )
+    plain = read(tmp_path / "a.txt", "Ann is in Rome\n\nTom is in Rome\n", False, task="tagging")
+    assert plain[0].text == "Ann is in Rome"
+
+
+@pytest.mark.parametrize("tags", ["B_X I_X O", "b-X i-X o", "B I O"])
+def test_other_spellings_of_entity_tags(tags):
+    assert [span[:2] for span in entities_in(tags.split())] == [(0, 2)]
+
+
+def test_a_stray_tag_among_entity_tags_is_named(tmp_path):
+    examples = read(tmp_path / "a.conll", "a\tB-X\nb\tI-X\nc\tB-Y\nd\tO\n\ne\t0\n")
+    with pytest.raises(InputError, match="line 6: the tag '0' lacks"):
+        TASKS["tagging"].spec_for("tagging", examples)

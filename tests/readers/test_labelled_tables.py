@@ -54,6 +54,7 @@ VARIANTS = {
     "empty rows": table([[], *ROWS[:2], ["", ""], *ROWS[2:], ["", ""]]),
     "title": "Moods of 2025\n\n" + table(),
     "padded title": "Moods of 2025,\n,\n" + table(),
+    "title of two cells": "Moods,March 2025\n" + table(),
     "excel's separator line": "sep=;\n" + table(delimiter=";"),
     "header in capitals": table(header=(" TEXT", "Label ")),
     "other names": table(header=("what was said", "mood")),
@@ -87,6 +88,11 @@ def test_other_formats_give_the_same_rows(tmp_path):
     shifted = [[None, *row] for row in (["Moods"], [], ["text", "label"], *ROWS)]
     workbook(tmp_path / "a.xlsx", data=shifted)
     (tmp_path / "a.json").write_text(json.dumps({"rows": records}, indent=1))
+    columns = {name: [record[name] for record in records] for name in records[0]}
+    (tmp_path / "lists.json").write_text(json.dumps(columns))
+    (tmp_path / "frame.json").write_text(
+        json.dumps({k: dict(enumerate(v)) for k, v in columns.items()})
+    )
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
     for path in tmp_path.iterdir():
         assert pairs(read(path)) == ROWS, path
@@ -114,7 +120,7 @@ def test_bare_quotation_marks_merge_no_rows(tmp_path):
 
 def test_text_that_ran_into_unnamed_columns_is_joined_aloud(tmp_path, capsys):
     content = "v1,v2,,\nham,see you soon,,\nspam,win now, or never,\nham,on my way,,\nspam,a b,,\n"
-    assert pairs(read(tmp_path / "a.csv", content))[1] == ["win now,or never", "spam"]
+    assert pairs(read(tmp_path / "a.csv", content))[1] == ["win now, or never", "spam"]
     assert "joined 1 text" in capsys.readouterr().err
 
 
@@ -135,6 +141,11 @@ def labelled_with(*labels, header=("text", "label"), **dialect):
         (["a;b", "a", "b", ""], "multi-label", [("a", "b"), ("a",), ("b",), ()]),
         (["a, b", "b", "a"], "multi-label", [("a", "b"), ("b",), ("a",)]),
         (["['a', 'b']", "[]"], "multi-label", [("a", "b"), ()]),
+        (["['a' 'b']", "['b']"], "multi-label", [("a", "b"), ("b",)]),
+        (["[0, 1, 1]", "[1 0 0]"], "multi-label", [("1", "2"), ("0",)]),
+        (["1,2,3", "1", "2,3"], "multi-label", [("1", "2", "3"), ("1",), ("2", "3")]),
+        (["250,000", "1,250,000.5"], "regression", [250_000, 1_250_000.5]),
+        (["$3.50", "$12"], "regression", [3.5, 12]),
         (["Food, drink", "Travel"], "classification", ["Food, drink", "Travel"]),
     ],
 )
@@ -160,12 +171,42 @@ def test_a_column_of_marks_for_each_label(tmp_path):
         (table([["some text", "a"], ["", "b"]]), {}, r"line 3: 'text' is empty"),
         (labelled_with("0.5", "1.5", "n/a"), {}, r"line 4: 'label' holds 'n/a'"),
         (labelled_with("1,200", "3,400"), {}, r"line 2: the comma in '1,200'.*--decimal"),
+        (labelled_with("950", "1.200"), {}, r"line 3: the point in '1.200'.*--decimal"),
+        (
+            labelled_with(*"010101", header=("What did you think of it?", "Mood")),
+            {},
+            r"line 1: .*--header",
+        ),
+        (
+            table(
+                [
+                    ["where is it", "lost"],
+                    *[[f"it came on day {i}", "ok"] for i in range(200)],
+                    *[["not here", "lost"]] * 2,
+                ],
+                None,
+            ),
+            {},
+            r"--no-header",
+        ),
+        (
+            table([[f"row {i} here", i % 2, 0, 1] for i in range(4)], ("text", "target", "u", "v")),
+            {},
+            r"any of 'target', 'u', 'v'",
+        ),
+        (
+            "text,fold\nit is here,0\nit is not,1\n",
+            {"remembered": {"label": ["mood"]}},
+            r"no label column",
+        ),
+        (labelled_with("2,10", "2", "10", "1,2", "1"), {}, r"decimals or lists"),
         (labelled_with("1,2", "2", "1"), {}, r"decimals or lists; add --task"),
         (labelled_with(*range(0, 3000, 100)), {}, r"amounts or classes.*--task regression"),
         (table(), {"label": ["labl"]}, r"no column 'labl'.*did you mean 'label'"),
         (table(), {"group": "patient"}, r"no column 'patient'"),
         ("text\none text here\n", {}, r"has no label column"),
         ("text,label\nfine,a\none, two,b\nok,b\n", {}, r"line 3: has 3 fields"),
+        ("category\nx\ny\n", {}, r"no column looks like the text"),
         ("text,label\n", {}, r"holds no rows"),
         ("text,label\ncafé é,a\n".encode() + b"bad \xff,b\n", {}, r"line 3: holds a byte"),
         (
@@ -207,7 +248,14 @@ def test_numbers_are_class_indices_only_where_no_name_matches(tmp_path):
 
 @pytest.mark.parametrize(
     ("names", "positive"),
-    [("0 1", "1"), ("1 0", "1"), ("ham spam", "spam"), ("toxic not_toxic", "toxic"), ("a b", "b")],
+    [
+        ("0 1", "1"),
+        ("1 0", "1"),
+        ("ham spam", "spam"),
+        ("toxic not_toxic", "toxic"),
+        ("a b", "b"),
+        ("correct incorrect", "correct"),
+    ],
 )
 def test_the_positive_label(names, positive):
     assert positive_label(names.split()) == positive
@@ -216,3 +264,30 @@ def test_the_positive_label(names, positive):
 def test_texts_to_predict_keep_their_commas_and_their_blank_lines(tmp_path):
     dataset = read(tmp_path / "a.txt", "well, yes\n\nno, never\n", labelled=False)
     assert [example.text for example in dataset.examples] == ["well, yes", "", "no, never"]
+
+
+def test_one_column_to_predict_loses_no_row(tmp_path):
+    dataset = read(tmp_path / "a.csv", 'great movie\n""\n"so\nbad"\nloved it\n\n', labelled=False)
+    assert [example.text for example in dataset.examples] == [
+        "great movie",
+        "",
+        "so\nbad",
+        "loved it",
+    ]
+
+
+def test_semicolons_with_decimal_commas_and_no_header(tmp_path):
+    assert pairs(read(tmp_path / "a.csv", "it is good;3,5\nit is not;1,25\n"))[0] == [
+        "it is good",
+        3.5,
+    ]
+
+
+def test_rows_that_stray_quotation_marks_merged_are_reported(tmp_path, capsys):
+    read(tmp_path / "a.csv", 'text,label\nso good,pos\n"Best ever,pos\nit is 6",neg\n')
+    assert "line 3: this quoted text has lines that look like rows" in capsys.readouterr().err
+
+
+def test_a_record_without_its_text_is_not_predicted_as_empty(tmp_path):
+    with pytest.raises(InputError, match=r"line 2: has no 'text'$"):
+        read(tmp_path / "a.jsonl", '{"text": "a b"}\n{"txt": "c d"}\n', labelled=False)

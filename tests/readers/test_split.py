@@ -39,3 +39,9 @@ def test_no_text_or_group_is_on_both_sides(rows):
 def test_one_group_cannot_be_split():
     with pytest.raises(InputError, match="--group"):
         held_out_rows(list("abcdef"), ["x"] * 6, [0] * 6, None, 0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_of_two_groups_the_smaller_is_held_out(seed):
+    groups = ["x"] * 75 + ["y"] * 25
+    assert len(held_out_rows(list(map(str, range(100))), groups, [0] * 100, None, seed)) == 25

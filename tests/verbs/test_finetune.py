@@ -155,9 +155,10 @@ def test_a_head_is_kept_only_for_the_same_labels(labels, kept, tokenizer, data, 
     assert StoredModel(result.model).task.labels[0] == ("OBJECT" if kept else "CLASS")
 
 
-def test_berts_pooler_outlives_its_classifier(wordpiece, data, tmp_path):
+@pytest.mark.parametrize("options", [{}, {"masking": "dynamic", "mask_epochs": 0.3}])
+def test_berts_pooler_outlives_its_classifier(options, wordpiece, data, tmp_path):
     first = save_random(tmp_path / "first", wordpiece, "classification", "xy", "bert")
-    maskwright.finetune(first, data, tmp_path / "run", steps=1, lr=1e-9)
+    maskwright.finetune(first, data, tmp_path / "run", steps=1, lr=1e-9, **options)
     pooler = "bert.pooler.dense.weight"
     before, after = load_file(first / "model.safetensors"), load_file(weights(tmp_path / "run"))
     torch.testing.assert_close(after[pooler], before[pooler])

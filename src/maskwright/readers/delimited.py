@@ -11,7 +11,7 @@ from maskwright.readers.rows import TEXT_NAMES, Fault, Row
 from maskwright.readers.text import MAX_LINE_CHARACTERS, TextFile
 
 SUFFIXES = {".csv", ".tsv", ".tab"}
-_SEPARATORS = "\t,;|"
+_SEPARATORS = "\t;|,"  # the first wins a tie, since decimal commas can look like separators
 _SEPARATOR_NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _ONE_COLUMN = "\0"  # a separator that no text holds
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
@@ -28,6 +28,7 @@ class Dialect:
     titles: int  # rows above the header
     header: list[str]  # empty where there is none
     width: int
+    keeps_blanks: bool = False  # with one column, a blank line between rows is an empty text
 
     @property
     def columns(self) -> list[str]:
@@ -71,7 +72,11 @@ def delimited_rows(
     if dialect.titles:
         note("passed over the title above the header")
     rows = _parse(file.lines(), dialect.separator, dialect.quoted, dialect.padded)
+    expected = None
     for line, cells in islice(rows, dialect.titles + bool(header), None):
+        if dialect.keeps_blanks and isinstance(cells, list):
+            yield from (Row(f"line {n}", {columns[0]: ""}) for n in range(expected or line, line))
+            expected = line + 1 + sum(cell.count("\n") for cell in cells)
         if isinstance(cells, csv.Error):
             yield Fault(f"line {line}", f"a quotation mark is not closed or not doubled ({cells})")
         elif len(cells) < width and not any(header[len(cells) :]) and header:
@@ -163,9 +168,12 @@ def _uses_quoting(file: TextFile, separator: str) -> bool:
 def find_header(sample: list[list[str]], has_header: bool | None = None) -> tuple[int, list[str]]:
     """How many title rows stand above the header, and the header: empty where there is none."""
     width, _ = _usual_width(sample)
+    named = [index for index, cells in enumerate(sample) if _has_text_name(cells)]
     for index, cells in enumerate(sample[: 0 if has_header is False else _MOST_TITLE_ROWS]):
         if width > 1 and cells and not any(cell.strip() for cell in cells[1:]):
             continue
+        if named == [index + 1] and width > 1 and _names_alone(sample[index + 1]):
+            continue  # a title of several cells
         if (has_header and len(cells) >= width) or _names_columns(cells, sample[index + 1 :]):
             return index, cells
         if not cells or len(cells) >= width:
@@ -173,9 +181,17 @@ def find_header(sample: list[list[str]], has_header: bool | None = None) -> tupl
     return 0, []
 
 
+def _has_text_name(cells: list[str]) -> bool:
+    return any(cell.strip().lower() in TEXT_NAMES for cell in cells)
+
+
+def _names_alone(cells: list[str]) -> bool:
+    return not any(" " in cell.strip() or _NUMBER.fullmatch(cell.strip()) for cell in cells)
+
+
 def _names_columns(cells: list[str], below: list[list[str]]) -> bool:
     names = [cell.strip() for cell in cells]
-    if any(name.lower() in TEXT_NAMES for name in names):
+    if _has_text_name(cells):
         return True
     for column, name in enumerate(names):
         sentence = len(name) > 48 or len(name.split()) > 4 or name.endswith((".", "!", "。"))

@@ -47,7 +47,7 @@ def json_lines_rows(file: TextFile) -> Iterator[Row | Fault]:
 
 
 def json_rows(content: object) -> Iterator[Row | Fault]:
-    """The records of a list, of an object keyed by id, or of an object around one list."""
+    """The records of a list, of columns, of an object keyed by id, or of one around one list."""
     for number, record in enumerate(_records(content), 1):
         yield _row(f"record {number}", record)
 
@@ -93,11 +93,27 @@ def _records(content: object) -> list[object]:
     if isinstance(content, dict):
         values = list(content.values())
         lists = [value for value in values if isinstance(value, list) and value]
+        if columns := _as_columns(values):
+            return [dict(zip(content, row, strict=True)) for row in zip(*columns, strict=True)]
         if all(isinstance(value, dict) for value in values):
             return values
         if len(lists) == 1 and (len(values) == 1 or isinstance(lists[0][0], dict)):
             return lists[0]
     return [content]
+
+
+def _as_columns(values: list[object]) -> list[list[object]]:
+    """A data frame's two layouts by column: lists of one length, or objects keyed by row number."""
+    columns = [
+        list(value.values())
+        if isinstance(value, dict) and all(map(str.isdecimal, value))
+        else value
+        for value in values
+    ]
+    lists = [
+        one for one in columns if isinstance(one, list) and one and not isinstance(one[0], dict)
+    ]
+    return lists if len(lists) == len(values) and len(set(map(len, lists))) == 1 else []
 
 
 def _row(place: str, record: object) -> Row | Fault:

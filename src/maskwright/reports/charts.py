@@ -8,7 +8,7 @@ import numpy as np
 
 WIDTH, HEIGHT = 460, 250
 LEFT, RIGHT, TOP, BOTTOM = 52, 444, 12, 212
-_MOST_POINTS = 120
+_MOST_POINTS = 60
 
 Points = Sequence[tuple[float, float]]
 

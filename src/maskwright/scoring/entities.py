@@ -5,13 +5,17 @@ from collections.abc import Iterable, Sequence
 
 from maskwright.readers.labelled.examples import Span
 
-_PREFIXED = re.compile(r"([BIESLU])-(.+)", re.DOTALL)
+_PREFIXED = re.compile(r"([BIESLU])[-_](.+)|([BI])", re.DOTALL | re.IGNORECASE)
 _AS_BIOES = {"L": "E", "U": "S"}
 
 
-def marks_entities(tags: Iterable[str]) -> bool:
-    names = set(tags) - {"O"}
-    return bool(names) and all(map(_PREFIXED.fullmatch, names))
+def strays(tags: Iterable[str]) -> list[str]:
+    """The tags that are neither `O` nor part of an entity."""
+    return [tag for tag in tags if tag not in ("O", "o") and not _PREFIXED.fullmatch(tag)]
+
+
+def marks_entities(tags: Sequence[str]) -> bool:
+    return not strays(tags)
 
 
 def entities_in(tags: Sequence[str]) -> list[Span]:
@@ -22,7 +26,8 @@ def entities_in(tags: Sequence[str]) -> list[Span]:
         if not (match := _PREFIXED.fullmatch(tag)):
             is_open = False
             continue
-        prefix, kind = _AS_BIOES.get(match[1], match[1]), match[2]
+        prefix = (match[1] or match[3]).upper()
+        prefix, kind = _AS_BIOES.get(prefix, prefix), match[2] or "entity"
         if is_open and prefix in "IE" and entities[-1].label == kind:
             entities[-1] = entities[-1]._replace(end=at + 1)
         else:

@@ -19,6 +19,7 @@ from maskwright.verbs.arguments import Paths, as_paths, checked, declared, setti
 from maskwright.verbs.evaluation import Evaluation, evaluation_of, with_best_threshold
 from maskwright.verbs.finetune_options import EvaluateOptions
 from maskwright.verbs.labelled import (
+    announce_declining,
     data_settings,
     refuse_unless,
     spec_of,
@@ -50,6 +51,7 @@ def _labelled(stored: StoredModel, data: Paths, given: Mapping[str, Any]) -> Eva
         split_of(paths[0], "dev", "test") or paths[0], data_settings(given, spec)
     )
     examples = task.scorable(matched(dataset.examples, spec.labels, str(stored.location)))
+    announce_declining(task.spec, examples[0])
     encoded = task.encode(examples)
     beliefs = stored_beliefs(stored, task, encoded, given)
     if tuned := given.get("tune_threshold", False):

@@ -16,11 +16,17 @@ from maskwright.tasks.supervised import Drill, Supervised
 from maskwright.tasks.task_text import TextMasking
 from maskwright.training.loop import Trainer
 from maskwright.training.run_folder import Identity, RunFolder
+from maskwright.training.settings import TrainSettings
 from maskwright.verbs.arguments import as_path
 from maskwright.verbs.finetune_data import digest_of_examples
 from maskwright.verbs.finetune_options import FinetuneOptions
 from maskwright.verbs.finetune_outcome import Finetuned, deliver
-from maskwright.verbs.finetune_plan import FinetunePlan, MaskingPlan, make_finetune_plan
+from maskwright.verbs.finetune_plan import (
+    FinetunePlan,
+    MaskingPlan,
+    make_finetune_plan,
+    same_labels,
+)
 
 
 def finetune(
@@ -43,12 +49,14 @@ def finetune(
 
 
 def _train(plan: FinetunePlan, run: RunFolder) -> Finetuned:
-    masking, stored = plan.masking, plan.stored
+    masking, spec, adapted = plan.masking, plan.course.task.spec, None
     if masking and masking.first_stage:
-        stored, masking = _first_stage(plan, masking, run), None
-    spec = plan.course.task.spec
-    keep = _keeps_head(plan.stored, spec) and stored is plan.stored
-    model = _load(plan, stored, [*spec.heads, *(["mlm"] if masking else [])], keep)
+        adapted, masking = _first_stage(plan, masking, masking.first_stage, run), None
+    model = _load(
+        plan, [*spec.heads, *(["mlm"] if masking else [])], _keeps_head(plan.stored, spec)
+    )
+    if adapted:  # the head starts as it would without that stage, so that runs compare
+        model.encoder.load_state_dict(adapted.load([]).encoder.state_dict())
     beside = _text_masking(plan, masking) if masking else None
     task = Supervised(plan.course, plan.train.seed, beside)
     trainer = Trainer(_bundle(plan, model, spec), task, plan.train, run)
@@ -59,19 +67,18 @@ def _train(plan: FinetunePlan, run: RunFolder) -> Finetuned:
     return deliver(plan, trainer, task, resumed_from_step)
 
 
-def _first_stage(plan: FinetunePlan, masking: MaskingPlan, run: RunFolder) -> StoredModel:
-    stage, spec, beside = (
-        RunFolder(run.first_stage),
-        plan.course.task.spec,
-        masking.when == "beside",
-    )
-    if masking.first_stage and not stage.model.exists():
+def _first_stage(
+    plan: FinetunePlan, masking: MaskingPlan, settings: TrainSettings, run: RunFolder
+) -> StoredModel:
+    stage, spec = RunFolder(run.first_stage), plan.course.task.spec
+    beside = masking.when == "beside"
+    if not stage.model.exists():
         log.info(f"first stage: {masking.settings.masking} masking" + " beside the task" * beside)
         stage.path.mkdir(exist_ok=True)
-        model = _load(plan, plan.stored, [*(spec.heads if beside else []), "mlm"], keep=False)
+        model = _load(plan, [*(spec.heads if beside else []), "mlm"], keep=False)
         task = Supervised(plan.course, plan.train.seed, _text_masking(plan, masking), beside)
         bundle = _bundle(plan, model, spec if beside else None)
-        trainer = Trainer(bundle, task, masking.first_stage, stage)
+        trainer = Trainer(bundle, task, settings, stage)
         _announce(trainer)
         trainer.resume()
         trainer.train()
@@ -87,9 +94,7 @@ def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
     if earlier is None or "mlm" in spec.heads:
         return False
     same = earlier.task == spec.task and spec.task != "regression"
-    same &= [name.casefold() for name in earlier.labels] == [
-        name.casefold() for name in spec.labels
-    ]
+    same &= same_labels(earlier.labels, spec.labels)
     if spec.labels and all(name.isdecimal() for name in spec.labels):
         same &= earlier.columns == spec.columns
     fate = "goes on learning" if same else "was made for other labels, so a new one starts"
@@ -97,10 +102,10 @@ def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
     return same
 
 
-def _load(plan: FinetunePlan, stored: StoredModel, heads: Sequence[str], keep: bool) -> Model:
+def _load(plan: FinetunePlan, heads: Sequence[str], keep: bool) -> Model:
     fresh = [] if keep else [head for head in heads if head != "mlm"]
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
-    model = stored.load(heads, plan.config, seed, fresh, plan.course.task.spec.outputs)
+    model = plan.stored.load(heads, plan.config, seed, fresh, plan.course.task.spec.outputs)
     return model.to(plan.train.device)
 
 

@@ -53,6 +53,10 @@ def read_splits(data: PathLike, given: Mapping[str, Any]) -> Splits:
     spec = replace(kind.spec_for(dataset.task, dataset.examples), columns=dataset.columns)
     if "positive" in given:
         spec = replace(spec, positive=positive_label(spec.labels, given["positive"]))
+    require(
+        spec.positive or spec.task != "ranking",
+        f"{path}: name the true candidates' label, one of {listed(spec.labels)}, with --positive",
+    )
     log.info(f"task: {spec.task}" + _described(spec))
     examples = kind.scorable(matched(dataset.examples, spec.labels, str(path)))
     if valid_path:

@@ -11,6 +11,7 @@ from maskwright.errors import InputError, flag, require, require_share
 from maskwright.model.folder import StoredModel
 from maskwright.model.task_spec import TaskSpec
 from maskwright.notices import counted, log
+from maskwright.readers.labelled.examples import Example, Question
 from maskwright.readers.labelled.labels import positive_label
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.tasks.labelled import TASKS, AnyTask
@@ -77,6 +78,15 @@ def announce_long(encoded: Sequence[Encoded], framing: Framing) -> None:
     for policy, count in Counter(one.long for one in encoded if one.long).items():
         fate = "read in windows" if policy == "window" else "cut"
         log.info(f"past {framing.max_length} tokens, and so {fate}: {counted(count, 'example')}")
+
+
+def announce_declining(spec: TaskSpec, first: Example) -> None:
+    if isinstance(first, Question) and not spec.answerable and spec.threshold is None:
+        log.info(
+            "the file has unanswerable questions, so the model may decline to answer"
+            if first.may_lack_answer
+            else "every question gets an answer; --threshold 0 lets a SQuAD 2.0 model decline"
+        )
 
 
 def stored_beliefs(

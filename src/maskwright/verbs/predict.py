@@ -19,7 +19,13 @@ from maskwright.storage import PathLike
 from maskwright.tasks.labelled.prediction import Prediction
 from maskwright.verbs.arguments import Paths, as_path, checked
 from maskwright.verbs.finetune_options import PredictOptions
-from maskwright.verbs.labelled import data_settings, spec_of, stored_beliefs, task_for
+from maskwright.verbs.labelled import (
+    announce_declining,
+    data_settings,
+    spec_of,
+    stored_beliefs,
+    task_for,
+)
 from maskwright.writers import writer_for
 
 Rows: TypeAlias = Sequence[str] | Sequence[Mapping[str, Any]]
@@ -51,6 +57,7 @@ def predict(
     write = writer_for(as_path(out), dataset, spec, wnli) if out is not None else None
 
     examples = dataset.examples
+    announce_declining(task.spec, examples[0])
     encodings = [own.encode(examples) for own in tasks]
     with keeping_freed_memory():
         each = [

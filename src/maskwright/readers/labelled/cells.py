@@ -9,10 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 from maskwright.readers.labelled.table import BadRow, is_empty
+from maskwright.readers.records import Record
 from maskwright.readers.rows import Row, cell_text
 from maskwright.readers.text import UNDECODABLE
 
 _WHOLE = re.compile(r"([-+]?\d+)[.,]0+")
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-\d.]+"""
+_ARRAY = re.compile(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]")
 _GROUPED = {
     "point": re.compile(r"[-+]?\d{1,3}([, \u00a0\u202f']\d{3})+(\.\d*)?"),
     "comma": re.compile(r"[-+]?\d{1,3}([. \u00a0\u202f']\d{3})+(,\d*)?"),
@@ -23,6 +26,8 @@ def text_of(row: Row, columns: Sequence[str], required: bool = False) -> str:
     """One column's text untouched, so that offsets hold; several are joined as lines."""
     parts = []
     for column in columns:
+        if isinstance(row.cells, Record) and column not in row.cells:
+            raise BadRow(f"has no {column!r}")
         cell = row.cells.get(column)
         if isinstance(cell, list | dict) and cell_text(cell) is None:
             raise BadRow(f"{column!r} holds a {type(cell).__name__}, not text")
@@ -51,7 +56,7 @@ def name_of(cell: object) -> str:
 def number_of(cell: object, decimal: str = "point") -> float | None:
     if isinstance(cell, bool) or not isinstance(cell, str | int | float):
         return None
-    text = str(cell).strip().replace("\u2212", "-")
+    text = str(cell).strip().strip("$€£¥% ").replace("\u2212", "-")
     if isinstance(cell, str):
         mark = "," if decimal == "comma" else "."
         if _GROUPED[decimal].fullmatch(text):
@@ -66,8 +71,10 @@ def number_of(cell: object, decimal: str = "point") -> float | None:
 
 
 def list_of(cell: object) -> list[Any] | None:
-    """A list, or one that a CSV holds in JSON's or Python's spelling."""
+    """A list, or one that a CSV holds in JSON's, Python's or NumPy's spelling."""
     if isinstance(cell, str) and cell.lstrip().startswith("[") and cell.rstrip().endswith("]"):
+        if _ARRAY.fullmatch(cell.strip()):  # Python would join its strings into one
+            cell = f"[{','.join(re.findall(_ITEM, cell))}]"
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 cell = parse(cell.strip())

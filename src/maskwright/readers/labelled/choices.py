@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from string import ascii_uppercase
 
 from maskwright.errors import require
 from maskwright.readers.labelled.cells import decoded, list_of, name_of, text_of
-from maskwright.readers.labelled.columns import column_for, given_or_remembered
+from maskwright.readers.labelled.columns import PASSAGES, column_for, given_or_remembered
 from maskwright.readers.labelled.examples import Choice, Found
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.readers.labelled.table import BadRow, Table, is_empty
 from maskwright.readers.rows import Row, listed
 
 _LISTS = ("options", "choices", "choices.text", "endings")
-_ONE_OPTION = re.compile(r"(option|choice|ending)[\W_]?(\d+|[a-z])|[a-e]", re.IGNORECASE)
+_ONE_OPTION = re.compile(r"(option|choice|ending)[\W_]?(\d+|[a-z])", re.IGNORECASE)
 _ANSWERS = ("answer", "label", "answerKey", "answer_key", "correct", "gold")
 
 
@@ -23,7 +24,8 @@ def has_choices(table: Table) -> bool:
 
 def read_choices(table: Table, settings: DataSettings, labelled: bool) -> Found:
     question = column_for(table, settings, "text", ("question", "text"), "the questions")
-    passage = column_for(table, settings, "text_pair", ("article", "passage", "context"), None)
+    usual = [name for name in PASSAGES if table.first_of(name) not in question]
+    passage = column_for(table, settings, "text_pair", usual, None)
     columns = given_or_remembered(table, settings, "choices") or _option_columns(table)
     require(
         columns,
@@ -38,13 +40,16 @@ def read_choices(table: Table, settings: DataSettings, labelled: bool) -> Found:
         options = _options(row, columns)
         if len(options) < 2:
             raise BadRow("has fewer than two options")
+        own = [str(name).upper() for name in list_of(row.cells.get("choices.label")) or ()]
         return Choice(
             place=table.where(row),
             cells=row.cells,
             text=text_of(row, passage).strip(),
             question=text_of(row, question).strip(),
             options=list(map(decoded, options)),
-            label=_right_option(row.cells.get(answer[0]), options, numbering) if labelled else None,
+            label=_right_option(row.cells.get(answer[0]), options, own or numbering)
+            if labelled
+            else None,
             subset=text_of(row, [level]) or None if level else None,
         )
 
@@ -56,6 +61,7 @@ def _option_columns(table: Table) -> list[str]:
     if (one := table.first_of(*_LISTS)) and any(map(list_of, table.cells(one)[:20])):
         return [one]
     each = [column for column in table.columns if _ONE_OPTION.fullmatch(column)]
+    each = each or [one for one in takewhile(bool, map(table.first_of, ascii_uppercase)) if one]
     return each if len(each) > 1 else []
 
 
@@ -64,6 +70,7 @@ def _options(row: Row, columns: list[str]) -> list[str]:
     options = cells if columns[1:] else list(list_of(cells[0]) or ())
     while columns[1:] and options and is_empty(options[-1]):
         options.pop()
+    options = [one.get("text", one) if isinstance(one, dict) else one for one in options]
     return ["" if is_empty(option) else str(option) for option in options]
 
 
@@ -72,12 +79,12 @@ def _numbering(table: Table, answer: str, columns: list[str]) -> Sequence[str] |
     rows = [(str(row.cells.get(answer)).strip(), _options(row, columns)) for row in table.rows]
     if all(name in map(str.strip, options) for name, options in rows):
         return None
-    names = {name_of(name) for name, _ in rows}
+    names = {name.removesuffix(".0") for name, _ in rows}
     if sum(name.isdecimal() for name in names) <= 0.5 * len(names):
         quoted = sum(name in map(str.strip, options) for name, options in rows)
         return None if quoted > 0.5 * len(rows) else ascii_uppercase
     from_one = "0" not in names and any(
-        name_of(name) == str(len(options)) for name, options in rows
+        name.removesuffix(".0") == str(len(options)) for name, options in rows
     )
     require(
         from_one or "0" in names,

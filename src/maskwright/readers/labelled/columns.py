@@ -12,6 +12,7 @@ from maskwright.unspaced import UNSPACED
 
 _PAIRS = (
     ("text", "text_pair"),
+    ("text", "text2"),
     ("sentence1", "sentence2"),
     ("sentence_a", "sentence_b"),
     ("text_a", "text_b"),
@@ -25,7 +26,8 @@ _PAIRS = (
     ("query", "document"),
 )
 _TEXT_NAMES = (*TEXT_NAMES, "message", "review", "comment", "comment_text", "tweet", "utterance")
-_LABEL_NAMES = ("label", "gold_label", "labels")
+PASSAGES = ("context", "passage", "paragraph", "article", "story", "document", "text")
+LABEL_NAMES = ("label", "gold_label", "labels")
 _LABEL_WORDS = re.compile(
     r"(?<![a-z])(labels?|class(es)?|categor(y|ies)|target|sentiment|intent|topics?|tags?|score"
     r"|rating|stars|quality|decision|is_duplicate|y)(?![a-z])"
@@ -78,9 +80,14 @@ def text_and_pair(table: Table, settings: DataSettings) -> tuple[list[str], list
     named = [column for column in free if column.strip().lower() in _TEXT_NAMES]
     if wants_pair and not pair and len(prose) == 2:
         return prose[:1], prose[1:]
-    if (plain := table.first_of("text")) in free:
+    sentences = [column for column in prose if _mean_words(table, column) >= 4]
+    clear = sentences[0] if len(sentences) == 1 and sentences[0] in named else None
+    if (plain := table.first_of("text") or clear) in free:
+        if unused := [column for column in prose if column != plain]:
+            table.note(f"not read: {listed(unused)}; --text or --text-pair would add such text")
         return [plain], pair
-    for found in (prose, named, free if len(free) == 1 else []):
+    left = free if len(free) == 1 and not _LABEL_WORDS.search(free[0].lower()) else []
+    for found in (prose, named, left):
         if len(found) == 1:
             return found, pair
         if found:
@@ -104,15 +111,23 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
         marked = [column for name in settings.class_names if (column := table.first_of(name))]
         if len(marked) == len(settings.class_names):
             return marked
-    usual = table.first_of(*_LABEL_NAMES)
+    usual = table.first_of(*LABEL_NAMES)
     if usual in free and not any(map(list_of, table.cells(usual)[:_SAMPLE])):
         return [usual]
     free = [column for column in free if table.cells(column)]
     marks = [column for column in free if _holds_marks(table, column)]
     named = [column for column in free if _LABEL_WORDS.search(column.lower())]
     free = [column for column in free if not _IDENTIFIER.fullmatch(column.lower())]
-    likely = named or [column for column in free if _could_be_label(table, column)] or free
-    if set(likely) <= set(marks) and len(marks) >= (2 if settings.task == "multi-label" else 3):
+    likely = [column for column in free if _could_be_label(table, column)] or free
+    if named:
+        likely = list(dict.fromkeys([*named, *marks]))
+    elif (
+        table.has_header is not False and not settings.remembered.get("label", ["1"])[0].isdecimal()
+    ):
+        # The model's own column is absent, and any other numbers would pass for class numbers.
+        likely = [column for column in likely if number_of(table.cells(column)[0]) is None]
+    several = len(marks) >= (2 if settings.task == "multi-label" else 3)
+    if several and set(likely) <= set(marks) and len(named) in (0, len(marks)):
         return marks
     if len(likely) == 1:
         return likely
@@ -129,15 +144,20 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
 def _is_prose(table: Table, column: str) -> bool:
     cells = table.cells(column)[:_SAMPLE]
     texts = [cell_text(cell) or "" for cell in cells]
-    if column.strip().lower() in _LABEL_NAMES or 10 * len(cells) < min(len(table.rows), _SAMPLE):
+    if column.strip().lower() in LABEL_NAMES or 10 * len(cells) < min(len(table.rows), _SAMPLE):
         return False
     if not texts or sum(bool(_WORDY.search(text)) for text in texts) < 0.4 * len(texts):
         return False
-    words = sum(len(text.split()) for text in texts) / len(texts)
+    words = _mean_words(table, column)
     if _LABEL_WORDS.search(column.lower()) and words < 8:
         return False
     # Class names can have spaces too, but they are short, and recur.
     return words >= 4 or len(set(texts)) > 0.5 * len(texts)
+
+
+def _mean_words(table: Table, column: str) -> float:
+    cells = table.cells(column)[:_SAMPLE]
+    return sum(len((cell_text(cell) or "").split()) for cell in cells) / max(len(cells), 1)
 
 
 def _holds_marks(table: Table, column: str) -> bool:

@@ -14,13 +14,14 @@ _SUFFIXES = {".conll", ".conllu", ".iob", ".iob2", ".bio"}
 _UNIVERSAL = ("id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _UNIVERSAL_WORD = re.compile(r"1(-\d+)?(\t[^\t]*){9}")
 _COMMENT = re.compile(r"#[^\t]*\s[^\t]*")
+_METADATA = re.compile(r"# ?(id |.*\w ?= ?\S)")
 _HEADER = re.compile(r"(tokens?|words?)\s+(\w*tags?|labels?|ner|pos)", re.IGNORECASE)
 _BLANK = " \t\n"  # a word may be any other kind of space
 
 _Sentence = list[tuple[int, str]]
 
 
-def is_conll(file: TextFile, settings: DataSettings) -> bool:
+def is_conll(file: TextFile, settings: DataSettings, labelled: bool) -> bool:
     if file.suffix in _SUFFIXES:
         return True
     if settings.task not in (None, "tagging") or settings.delimiter or file.suffix == ".csv":
@@ -39,11 +40,8 @@ def is_conll(file: TextFile, settings: DataSettings) -> bool:
         return True
     short = all(" " not in field for row in rows for field in row)
     breaks = "" in head[head.index(lines[0]) : -1] and len(tags) < len(rows)
-    return (
-        short
-        and breaks
-        and (settings.task == "tagging" or file.suffix not in SUFFIXES or len(tags) > 4)
-    )
+    likely = settings.task == "tagging" or file.suffix not in SUFFIXES or len(tags) > 4
+    return short and breaks and likely and (tabbed or labelled)
 
 
 def read_sentences(table: Table, file: TextFile, settings: DataSettings) -> Table:
@@ -82,6 +80,8 @@ def _plain_row(sentence: _Sentence, tabbed: bool, width: int, numbered: bool) ->
     words: list[list[str]] = []
     for number, line in sentence:
         fields = _fields(line, tabbed)
+        if not words and _METADATA.match(line):
+            continue
         if len(fields) == width:
             words.append(fields)
         elif words or not line.startswith("#"):  # elsewhere a line that starts with # is a word

@@ -38,6 +38,7 @@ def read_sheet(table: Table, settings: DataSettings) -> Table:
     titles, header = find_header(sample, settings.header)
     if titles:
         table.note("passed over the title above the header")
+    table.has_header = bool(header)
     table.columns = column_names(header or [""] * len(used))
 
     def records() -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Telling what kind of file or folder a data set is, and reading it as a table."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from maskwright.errors import require
@@ -14,7 +15,7 @@ from maskwright.readers.text import NotText, TextFile, open_text
 
 
 def read_table(path: Path, settings: DataSettings, labelled: bool) -> Table:
-    table = Table(path, settings.skip_bad)
+    table = Table(path, settings.skip_bad if labelled else None)
     if path.is_dir():
         return _folder(table, settings, labelled)
     require(path.is_file(), f"{path}: is not a regular file; data is read more than once")
@@ -34,7 +35,7 @@ def read_table(path: Path, settings: DataSettings, labelled: bool) -> Table:
         table.filled("JSON", records.json_rows(content))
     elif form == "lines":
         table.filled("JSON Lines", records.json_lines_rows(file))
-    elif conll.is_conll(file, settings):
+    elif conll.is_conll(file, settings, labelled):
         return conll.read_sentences(table, file, settings)
     elif _is_plain(file, settings, labelled):
         lines = (
@@ -42,7 +43,7 @@ def read_table(path: Path, settings: DataSettings, labelled: bool) -> Table:
         )
         return table.filled("one text a line", lines)
     else:
-        return _delimited(table, file, settings)
+        return _delimited(table, file, settings, labelled)
     return race.by_question(table) if race.is_race(table) else table
 
 
@@ -57,9 +58,17 @@ def _is_plain(file: TextFile, settings: DataSettings, labelled: bool) -> bool:
     return not named and "\t" not in first.strip()
 
 
-def _delimited(table: Table, file: TextFile, settings: DataSettings) -> Table:
+def _delimited(table: Table, file: TextFile, settings: DataSettings, labelled: bool) -> Table:
     dialect = delimited.find_dialect(file, settings.delimiter, settings.quoting, settings.header)
+    if dialect.width == 1 and not labelled:
+        known = [*settings.text, *settings.remembered.get("text", ())]
+        phrase = (
+            dialect.header and " " in dialect.header[0].strip() and dialect.columns[0] not in known
+        )
+        header = [] if phrase and not settings.header else dialect.header
+        dialect = replace(dialect, header=header, keeps_blanks=True)
     table.columns, table.separator = dialect.columns, dialect.separator
+    table.has_header = bool(dialect.header)
     named = zip(dialect.columns, dialect.header, strict=False)
     table.unnamed = [column for column, name in named if not name.strip()]
     return table.filled(str(dialect), delimited.delimited_rows(file, table.note, dialect))

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from maskwright.locations import RUN_FILE
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.readers.text import open_text
 
@@ -76,11 +77,23 @@ def split_in(folder: Path, split: str) -> list[Path]:
     """The files or folders in `folder` that are named as its `train`, `dev` or `test` split."""
     if not folder.is_dir():
         return []
-    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    # A folder for each class may have a class named `test` or `training`, beside others.
-    named = [e for e in entries if any(s.fullmatch(e.name.lower()) for s in _SPLITS.values())]
-    if all(entry.is_dir() for entry in named) and any(e.is_dir() for e in {*entries} - {*named}):
-        return []
-    found = [entry for entry in entries if _SPLITS[split].fullmatch(entry.name.lower())]
-    plain = [entry for entry in found if entry.name.lower().split(".")[0] == split]
-    return plain or found
+    entries = [
+        entry for entry in sorted(folder.iterdir()) if not entry.name.startswith((".", "__"))
+    ]
+    entries = [entry for entry in entries if not (entry / RUN_FILE).exists()]
+    found = {
+        name: [e for e in entries if form.fullmatch(e.name.lower())]
+        for name, form in _SPLITS.items()
+    }
+    plain = {
+        name: [e for e in found[name] if e.name.lower().split(".")[0] == name] for name in found
+    }
+    # One such name alone may be a class, or a text, among others of its kind.
+    others = [entry for entry in entries if not any(entry in named for named in found.values())]
+    alone = sum(map(bool, found.values())) < 2
+    candidates = plain[split] or found[split]
+    if any(entry.is_dir() for entry in candidates) and any(entry.is_dir() for entry in others):
+        return candidates if plain["train"] and not alone else []
+    like = {(entry.is_dir(), entry.suffix) for entry in others}
+    among_others = any((entry.is_dir(), entry.suffix) in like for entry in candidates)
+    return [] if alone and among_others and not plain[split] else candidates

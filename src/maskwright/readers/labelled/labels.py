@@ -14,7 +14,8 @@ from maskwright.readers.rows import listed
 
 _Example = TypeVar("_Example", bound=Example)
 _YES = {"1", "true", "yes", "y", "positive", "pos", "spam", "entailment", "relevant"}
-_NO = re.compile(r"0|-1|false|no|n|negative|neg|ham|(not|non|no)[\W_].*")
+_DENIALS = ("in", "un", "ir", "mis", "non", "dis")
+_NO = re.compile(r"0|-1|false|no|n|negative|neg|ham|wrong|bad|(not|non|no)[\W_].*")
 
 
 def folded(name: str) -> str:
@@ -50,11 +51,17 @@ def positive_label(names: Sequence[str], given: str | None = None) -> str | None
         if chosen is None:
             raise InputError(f"--positive {given!r} is not one of the labels, {listed(names)}")
         return chosen
-    if len(names) != 2:
-        return None
-    first, second = map(folded, names)
-    reverse = _NO.fullmatch(second) or (first in _YES and not second.isdecimal())
-    return names[0] if reverse and not _NO.fullmatch(first) else names[1]
+    return (affirmative(names) or names[1]) if len(names) == 2 else None
+
+
+def affirmative(names: Sequence[str]) -> str | None:
+    """Of two labels, the one that says yes, if their names tell."""
+    for name, other in (names[::-1], names):
+        yes, no = folded(name), folded(other)
+        denied = _NO.fullmatch(no) or no in (prefix + yes for prefix in _DENIALS)
+        if (denied and not _NO.fullmatch(yes)) or (yes in _YES and not no.isdecimal()):
+            return name
+    return None
 
 
 def matched(examples: Sequence[_Example], names: Sequence[str], whose: str) -> list[_Example]:

@@ -4,20 +4,19 @@ from typing import Any
 
 from maskwright.notices import counted
 from maskwright.readers.labelled.cells import index_of, list_of, name_of, text_of
-from maskwright.readers.labelled.columns import column_for
+from maskwright.readers.labelled.columns import PASSAGES, column_for
 from maskwright.readers.labelled.examples import Found, Question, Span
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.readers.labelled.table import BadRow, Table, is_empty
 from maskwright.readers.rows import Row
 
-_PASSAGES = ("context", "passage", "paragraph", "article", "document", "text")
 _ANSWERS = ("answers", "answers.text", "answer_text", "answer")
 _STARTS = ("answers.answer_start", "answer_start", "start")
 
 
 def has_questions(table: Table) -> bool:
     """Yes-or-no answers, and other answers that the passage lacks, are classes."""
-    passage, answer = table.first_of(*_PASSAGES), table.first_of(*_ANSWERS)
+    passage, answer = table.first_of(*PASSAGES), table.first_of(*_ANSWERS)
     if not (table.first_of("question") and passage and answer):
         return table.form == "SQuAD"
     if answer.lower().startswith("answers") or table.first_of(*_STARTS):
@@ -28,12 +27,14 @@ def has_questions(table: Table) -> bool:
 
 def read_questions(table: Table, settings: DataSettings, labelled: bool) -> Found:
     question = column_for(table, settings, "text", ("question", "query"), "the questions")
-    passage = column_for(table, settings, "text_pair", _PASSAGES, "the passages")
+    passage = column_for(table, settings, "text_pair", PASSAGES, "the passages")
     answer = column_for(table, settings, "label", _ANSWERS, "the answers") if labelled else []
     starts, ids = table.first_of(*_STARTS), table.first_of("id")
     impossible = table.first_of("is_impossible")
     given = answer[0] if answer else table.first_of(*_ANSWERS)
-    may_lack = bool(impossible or (given and any(_unanswered(row, given) for row in table.rows)))
+    may_lack = bool(
+        impossible or (given and any(_unanswered(row, given, labelled) for row in table.rows))
+    )
     numbers = {id(row): number for number, row in enumerate(table.rows)}
     unsure: list[str] = []
 
@@ -66,9 +67,10 @@ def read_questions(table: Table, settings: DataSettings, labelled: bool) -> Foun
     )
 
 
-def _unanswered(row: Row, column: str) -> bool:
+def _unanswered(row: Row, column: str, labelled: bool) -> bool:
+    """In a file to predict, a blank cell is only an answer that nobody has written yet."""
     cell = row.cells.get(column)
-    return is_empty(cell) or list_of(cell) == []
+    return (labelled and is_empty(cell)) or list_of(cell) == []
 
 
 def _answers(cell: object, start: object) -> list[tuple[str, Any]]:

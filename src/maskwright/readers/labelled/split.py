@@ -52,7 +52,7 @@ def held_out_rows(
         wanted = {stratum: share * total for stratum, total in totals.items()}
     held: set[int] = set()
     for filling in (False, True):
-        for rows in sets:
+        for rows in sorted(sets, key=len) if filling else sets:
             if filling and len(held) >= 0.8 * share * len(keys):
                 break
             added = Counter(strata[row] for row in rows)

@@ -1,5 +1,6 @@
 """A user's rows, whatever file they came from, with an account of those that are left out."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,12 +21,13 @@ class BadRow(Exception):
 @dataclass
 class Table:
     path: Path
-    skip_bad: bool = False
+    skip_bad: bool | None = None  # None where rows may not be skipped at all
     form: str = ""  # what kind of file it was found to be
     columns: list[str] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     skipped: int = 0
     separator: str | None = None
+    has_header: bool | None = None  # None for a format in which that is never in doubt
     unnamed: Sequence[str] = ()  # columns whose cell in the header is empty
 
     def filled(self, form: str, rows: Iterable[Row | Fault]) -> "Table":
@@ -61,9 +63,9 @@ class Table:
         return [named_column(self.path, self.columns, name) for name in names]
 
     def first_of(self, *names: str) -> str | None:
-        """The column with the first of these usual names that occurs, in any case."""
-        by_name = {column.strip().lower(): column for column in reversed(self.columns)}
-        return next((by_name[name.lower()] for name in names if name.lower() in by_name), None)
+        """The column with the first of these names that occurs, whatever its case and spacing."""
+        by_name = {_plain(column): column for column in reversed(self.columns)}
+        return next((by_name[name] for name in map(_plain, names) if name in by_name), None)
 
     def cells(self, column: str) -> list[object]:
         """Those that are not empty."""
@@ -75,10 +77,15 @@ class Table:
 
     def _refuse(self, place: str, cause: str) -> None:
         if not self.skip_bad:
-            raise InputError(f"{self.path}, {place}: {cause}; --skip-bad skips such rows")
+            hint = "; --skip-bad skips such rows" * (self.skip_bad is not None)
+            raise InputError(f"{self.path}, {place}: {cause}{hint}")
         self.skipped += 1
         if self.skipped <= _NAMED_ALOUD:
             self.note(f"skipped {place}: {cause}")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_]", "", name.lower())
 
 
 def is_empty(cell: object) -> bool:

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from itertools import pairwise
 from typing import Any
 
+from maskwright.errors import require
 from maskwright.notices import counted
 from maskwright.readers.labelled.cells import decoded, index_of, list_of, name_of, text_of
 from maskwright.readers.labelled.columns import column_for, given_or_remembered, text_and_pair
@@ -21,7 +22,13 @@ _ENTITIES = ("entities", "spans", "ents", "annotations", "labels", "label")
 def has_tags(table: Table) -> bool:
     words, tags = table.first_of(*_WORDS), table.first_of(*_TAGS)
     lists = words and tags and _holds(table, words, str) and _holds(table, tags, str | int)
-    return bool(lists or _entity_column(table) or table.form.startswith("CoNLL"))
+    entities, label = _entity_column(table), table.first_of("label")
+    require(
+        not (entities and label and not any(map(list_of, table.cells(label)))),
+        f"{table.path}: has both {label!r} and {entities!r}; "
+        "add --task classification or --task tagging",
+    )
+    return bool(lists or entities or table.form.startswith("CoNLL"))
 
 
 def read_tagged(table: Table, settings: DataSettings, labelled: bool) -> Found:

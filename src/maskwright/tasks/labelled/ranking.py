@@ -13,7 +13,7 @@ from maskwright.errors import require
 from maskwright.model.task_spec import TaskSpec
 from maskwright.notices import counted, log
 from maskwright.readers.labelled.examples import TextExample
-from maskwright.readers.labelled.labels import class_names, positive_label
+from maskwright.readers.labelled.labels import affirmative, class_names
 from maskwright.readers.rows import listed
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.classes import mean
@@ -41,7 +41,7 @@ class CandidateRanking(LabelledTask[TextExample, Windowed]):
         labels = class_names(examples)
         require_classes(labels, examples)
         require(len(labels) == 2, f"ranking needs two labels, true and false, not {listed(labels)}")
-        return TaskSpec(name, labels, positive_label(labels))
+        return TaskSpec(name, labels, affirmative(labels))
 
     @classmethod
     def scorable(cls, examples: Sequence[TextExample]) -> Sequence[TextExample]:

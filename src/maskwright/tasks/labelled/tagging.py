@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from maskwright.arrays import Floats, Ints
+from maskwright.errors import InputError
 from maskwright.model.task_spec import TaskSpec
+from maskwright.notices import log
 from maskwright.readers.labelled.examples import Span, TaggedText
 from maskwright.readers.labelled.labels import class_names, folded
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.classes import Tallies, mean
-from maskwright.scoring.entities import entities_in, marks_entities
+from maskwright.scoring.entities import entities_in, marks_entities, strays
 from maskwright.tasks.labelled.prediction import Entity, Prediction
 from maskwright.tasks.labelled.task import (
     LabelledTask,
@@ -50,7 +52,12 @@ class Tagging(LabelledTask[TaggedText, TaggedWindows]):
     def spec_for(cls, name: str, examples: Sequence[TaggedText]) -> TaskSpec:
         tags = class_names(examples)
         require_classes(tags, examples)
-        if marks_entities(tags):  # every type gets every prefix, seen or not
+        if (odd := strays(tags)) and 2 * len(odd) < len(tags) - 1:
+            place = next(one.place for one in examples if odd[0] in one.label)
+            raise InputError(f"{place}: the tag {odd[0]!r} lacks the B- or I- that the others have")
+        if odd and "O" in tags:
+            log.warning("the tags have no B- or I-, so they are scored word by word, `O` included")
+        if all(re.fullmatch("O|[BIESLU]-.+", tag) for tag in tags):  # each type gets each prefix
             kinds = {folded(tag[2:]): tag[2:] for tag in reversed(tags) if tag != "O"}
             prefixes = sorted({tag[0] for tag in tags if tag != "O"} | {"B", "I"})
             tags = ("O", *(f"{p}-{kinds[kind]}" for kind in sorted(kinds) for p in prefixes))
