@@ -76,9 +76,9 @@ def tuned(untrained, tmp_path_factory):
     def run(task):
         folder = tmp_path_factory.mktemp(task)
         data = write_rows(folder / "data.jsonl", toy_rows(task))
-        own = {"ranking": {"task": task}, "multi-label": {"epochs": 30}}.get(task, {})
+        own = {"task": task} if task == "ranking" else {}
         return maskwright.finetune(
-            untrained, data, folder / "run", valid_share=0.25, **QUICK | {"epochs": 14} | own
+            untrained, data, folder / "run", valid_share=0.25, epochs=14, **QUICK, **own
         )
 
     return run

@@ -29,8 +29,7 @@ def classification(rng, number):
 
 
 def multi_label(rng, number):
-    keys = [key for key in KEYS if rng.random() < 0.5]
-    return [{"text": around(rng, *keys), "labels": keys}]
+    return [{"text": around(rng, KEYS[number % 3]), "labels": KEYS[: number % 3]}]
 
 
 def regression(rng, number):

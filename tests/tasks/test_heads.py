@@ -1,15 +1,19 @@
 """Each task's loss and gradients, beside transformers' class for the same folder."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import transformers
+from sklearn.utils.class_weight import compute_class_weight
 from support import padded, their_inputs
 from torch.nn import functional
 from toys import save_random, toy_rows, write_rows
 
+from maskwright.model import task_heads
 from maskwright.model.families import FAMILIES
-from maskwright.model.folder import StoredModel
+from maskwright.model.folder import Bundle, StoredModel
 from maskwright.readers.labelled.dataset import read_dataset
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.tasks.labelled import TASKS
@@ -145,7 +149,7 @@ THEIR_LOSSES = {
 def test_loss_and_gradients_equal_transformers(name, family, tokenizer, wordpiece, tmp_path):
     case = Case(tmp_path, tokenizer if "roberta" in family else wordpiece, name, family)
     if name == "regression":  # at a size where fp32 can be compared
-        case.examples = [type(e)(**vars(e) | {"label": e.label / 1000}) for e in case.examples]
+        case.examples = [replace(e, label=e.label / 1000) for e in case.examples]
         parts = case.task.lessons(case.examples, case.task.encode(case.examples))
         case.lessons = [lesson for part in parts for lesson in part]
     case.assert_equals(THEIR_LOSSES[name](case))
@@ -159,8 +163,6 @@ def test_the_margin_loss_is_the_published_one(tokenizer, tmp_path):
 
 
 def test_class_weights_are_scikit_learns_balanced_ones(tokenizer, tmp_path):
-    from sklearn.utils.class_weight import compute_class_weight
-
     case = Case(tmp_path, tokenizer, "classification", class_weights=True)
     gold = np.array([case.theirs.config.label2id[example.label] for example in case.examples])
     weights = torch.tensor(compute_class_weight("balanced", classes=np.arange(3), y=gold)).float()
@@ -183,11 +185,6 @@ def test_answerability_adds_its_own_loss_to_the_spans(tokenizer, tmp_path):
     "name", ["classification", "tagging", "question-answering", "multiple-choice"]
 )
 def test_heads_drop_where_transformers_does(name, family, tokenizer, tmp_path, monkeypatch):
-    from dataclasses import replace
-
-    from maskwright.model import task_heads
-    from maskwright.model.folder import Bundle
-
     case = Case(tmp_path, tokenizer, name, family)
     stored = StoredModel(tmp_path)
     model = stored.load(stored.task.heads, replace(stored.config, dropout=0.1)).train()

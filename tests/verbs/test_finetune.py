@@ -6,16 +6,19 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from support import as_flags, contents, metrics_of, run_process, same_tensors
+from support import ROOT, as_flags, contents, metrics_of, random_model, run_process, same_tensors
 from toys import QUICK, save_random, toy_rows, write_rows
 
 import maskwright
 from maskwright.masking.typhoon import Typhoon
-from maskwright.model.folder import StoredModel
+from maskwright.model.config import EncoderConfig
+from maskwright.model.folder import Bundle, StoredModel
+from maskwright.model.task_spec import TaskSpec
 from maskwright.tasks.labelled import TASKS
+from maskwright.tasks.labelled.task import Recipe
 from maskwright.tasks.supervised import Supervised
 from maskwright.training.loop import Trainer
-from maskwright.verbs.finetune_plan import make_finetune_plan
+from maskwright.verbs.finetune_plan import default_rate, make_finetune_plan
 
 
 @pytest.fixture
@@ -209,11 +212,6 @@ def test_masking_before_the_task_learns_its_text(masking, untrained, data, tmp_p
 def test_typhoons_scores_equal_those_from_transformers_gradient(
     reading, tokenizer, data, tmp_path, monkeypatch
 ):
-    from support import random_model
-
-    from maskwright.model.folder import Bundle
-    from maskwright.model.task_spec import TaskSpec
-
     spec, first = TaskSpec("classification", ("CLASS", "FUNCTION", "OBJECT")), tmp_path / "first"
     first.mkdir()
     Bundle(
@@ -263,6 +261,28 @@ def test_settings_come_from_a_file_and_flags_win(untrained, data, tmp_path):
     )
     settings = json.loads((tmp_path / "run" / "settings.json").read_text())["settings"]
     assert [settings[key] for key in ("epochs", "steps", "batch_size", "lr")] == [None, 1, 5, 1e-3]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "task", "rate"),
+    [
+        ("glue", "classification", 1e-5),
+        ("squad", "question-answering", 1.5e-5),
+        ("race", "multiple-choice", 1e-5),
+        ("wsc", "pronouns", 2e-5),
+    ],
+)
+def test_the_papers_recipes_fit_their_tasks(recipe, task, rate, untrained, tmp_path):
+    data, config = write_rows(tmp_path / "a.jsonl", toy_rows(task)), ROOT / "recipes/finetuning"
+    plan = make_finetune_plan(untrained, data, {"max_length": 64}, config / f"{recipe}.toml")
+    assert plan.train.lr == rate
+
+
+@pytest.mark.parametrize(
+    ("layers", "width", "rate"), [(24, 1024, 1e-5), (12, 768, 2e-5), (6, 768, 4e-5), (2, 128, 5e-4)]
+)
+def test_the_rate_follows_the_models_size(layers, width, rate):
+    assert default_rate(Recipe(), EncoderConfig(9, layers, width, 2, 9, 9), 16) == rate
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_entities_follow_from_the_logits():
     assert [(e.label, e.start, e.end) for e in said.entities] == [one[:3] for one in expected]
     scores = [one[3].amax(1).mean().item() for one in expected]
     assert [entity.score for entity in said.entities] == pytest.approx(scores, abs=1e-4)
-    assert said.entities[0].text == "Zoë Baird"
+    assert ("Zürich", "LOC") in [(entity.text, entity.label) for entity in said.entities]
 
 
 @pytest.mark.hub
@@ -51,11 +51,11 @@ def test_answers_follow_from_the_logits_over_all_windows(name):
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     rows = [{"question": question, "context": PASSAGE} for question in QUESTIONS]
-    said = maskwright.predict(name, rows, max_length=48, stride=12, threshold=0.0)
+    said = maskwright.predict(name, rows, max_length=40, stride=12, threshold=0.0)
     for question, ours in zip(QUESTIONS, said, strict=True):
         whole = tokenizer(question, PASSAGE, return_offsets_mapping=True)
         ids, lead = whole["input_ids"], whole.sequence_ids().index(1)
-        room, spans, nulls = 48 - lead - 1, [], []
+        room, spans, nulls = 40 - lead - 1, [], []
         for first in range(lead, len(ids) - 1 - room + 12, 12):
             part = ids[:-1][first : first + room]
             with torch.no_grad():

@@ -45,7 +45,7 @@ class UseOptions(TypedDict, total=False):
 class TuningOptions(TypedDict, total=False):
     """Training"""
 
-    epochs: Annotated[float, "The most passes over the data. Default 2 to 10, by task and size."]
+    epochs: Annotated[float, "The most passes over the data. Default by task and size."]
     steps: Annotated[int, "A budget in updates, instead of --epochs."]
     batch_size: Annotated[int, "Examples in one update. It is split to fit memory."]
     lr: Annotated[float, "The peak learning rate. Default by the model's size and the batch."]

@@ -120,22 +120,17 @@ def _model_card(plan: FinetunePlan, bundle: Bundle, outcome: Finetuned) -> str:
         "Training": f"{len(plan.splits.training):,} examples, batch {plan.train.batch_size}, "
         f"rate {plan.train.lr:g}; the weights are those of epoch {outcome.best_epoch:.3g}",
         "Validation": f"{outcome.examples:,} examples, which also chose the epoch",
-        **{
-            METRIC_TITLES[
-                name
-            ]: f"{getattr(outcome, name):.4f} (95% interval {low:.4f} to {high:.4f})"
-            for name, (low, high) in (outcome.intervals or {}).items()
-        },
     }
+    for name, (low, high) in (outcome.intervals or {}).items():
+        score = getattr(outcome, name)
+        rows[METRIC_TITLES[name]] = f"{score:.4f} (95% interval {low:.4f} to {high:.4f})"
     about = [
         f"It was fine-tuned from {public or 'another model'} with Maskwright, and loads with "
-        f"transformers' `AutoModel{spec.architecture}`.",
-        *(["Its answerability classifier is read by Maskwright alone."] * spec.answerable),
-        *(
-            [f"Maskwright decides at a threshold of {outcome.threshold:.4g}."]
-            if bundle.task and bundle.task.threshold is not None
-            else []
-        ),
+        f"transformers' `AutoModel{spec.architecture}`."
     ]
+    if spec.answerable:
+        about.append("Its answerability classifier is read by Maskwright alone.")
+    if plan.tune_threshold or spec.threshold is not None:
+        about.append(f"Maskwright decides at a threshold of {outcome.threshold:.4g}.")
     header = {"pipeline_tag": _PIPELINES.get(spec.heads[0]), "base_model": public}
     return card_text(f"A {spec.task} model", header, about, rows)

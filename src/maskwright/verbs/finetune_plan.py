@@ -27,6 +27,7 @@ from maskwright.verbs.options import MaskOptions
 _SMALL_BATCH = 16
 _FEWEST_STEPS_AN_EPOCH = 250  # for the paper's batch; with fewer, the small one is used
 _ENOUGH_STEPS, _FEWEST_EPOCHS = 1600, 3
+_FEWEST_STEPS, _MOST_EPOCHS = 200, 30
 _PATIENCE, _PATIENT_STEPS = 3, 100
 _BASE_RATE, _HIGHEST_RATE = 2e-5, 5e-4
 _MASK_EPOCHS = 3.0
@@ -155,7 +156,8 @@ def _train_settings(
     }
     if "steps" not in given:
         enough = max(_FEWEST_EPOCHS, math.ceil(_ENOUGH_STEPS / steps_an_epoch))
-        defaults["epochs"] = float(min(recipe.epochs, enough))
+        needed = min(_MOST_EPOCHS, math.ceil(_FEWEST_STEPS / steps_an_epoch))
+        defaults["epochs"] = float(max(min(recipe.epochs, enough), needed))
     values = defaults | dict(given) | {"device": str(choose_device(given.get("device", "auto")))}
     require(not {"steps", "epochs"} <= given.keys(), "give --steps or --epochs, not both")
     return settings_from(values | {"patience": values["patience"] or None}, TrainSettings)
