@@ -1,7 +1,8 @@
 """What an earlier release stored must still open. The files under `stored/` are never rewritten.
 
 Each version's folder holds a run of the command below that was stopped after step 3, the corpus
-that it prepared, and the figures that the uninterrupted run gave.
+that it prepared, and the figures that the uninterrupted run gave. `tuning/` holds the same for a
+fine-tuning run that started from that checkpoint.
 """
 
 import json
@@ -15,6 +16,7 @@ import maskwright
 STORED = sorted((ROOT / "tests" / "stored").iterdir())
 COMMAND = {"layers": 1, "width": 8, "heads": 1, "max_length": 16, "batch_size": 4, "steps": 6}
 COMMAND |= {"vocab_size": 280, "masking": "typhoon", "format": "sentence-pair", "device": "cpu"}
+TUNING = {"steps": 6, "batch_size": 4, "lr": 0.03, "metric": "loss", "device": "cpu"}
 
 
 @pytest.fixture(params=STORED, ids=lambda folder: folder.name)
@@ -36,3 +38,12 @@ def test_a_model_scores_a_prepared_corpus_as_it_did(stored):
     run = stored / "run"
     scores = maskwright.evaluate(run / "checkpoints/step-0000003", run / "prepared/train/0")
     assert scores.loss == expected(stored, "checkpoint_loss")
+
+
+def test_a_stopped_fine_tuning_run_goes_on_to_the_same_loss(stored):
+    model, tuning = stored / "run/checkpoints/step-0000003", stored / "tuning"
+    data = tuning / "data.csv"
+    scores = maskwright.evaluate(tuning / "run/checkpoints/step-0000003", data)
+    assert scores.loss == expected(tuning, "checkpoint_loss")
+    result = maskwright.finetune(model, data, tuning / "run", **TUNING)
+    assert (result.resumed_from_step, result.loss) == (3, expected(tuning, "valid_loss"))

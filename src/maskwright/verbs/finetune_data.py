@@ -1,5 +1,6 @@
 """A fine-tuning run's training and validation examples, and the labels that they share."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,9 @@ from maskwright.readers.rows import listed
 from maskwright.storage import PathLike, digest_of
 from maskwright.tasks.labelled import TASKS
 from maskwright.verbs.arguments import as_path, settings_from
+
+# The digests of stored runs depend on these names and their order.
+_LEARNED = ("text", "label", "pair", "words", "question", "options", "pronoun", "query", "rivals")
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,9 @@ def read_splits(data: PathLike, given: Mapping[str, Any]) -> Splits:
 
 def digest_of_examples(examples: Sequence[Example]) -> str:
     """Of what is learned from them, so that a file may move, or gain a column."""
-    return digest_of([], repr([replace(one, place="", cells={}) for one in examples]))
+    return digest_of(
+        [], json.dumps([[getattr(e, part, None) for part in _LEARNED] for e in examples])
+    )
 
 
 def _described(spec: TaskSpec) -> str:
