@@ -9,7 +9,7 @@ import json
 import shutil
 
 import pytest
-from support import ROOT
+from support import ROOT, metrics_of
 
 import maskwright
 
@@ -47,3 +47,5 @@ def test_a_stopped_fine_tuning_run_goes_on_to_the_same_loss(stored):
     assert scores.loss == expected(tuning, "checkpoint_loss")
     result = maskwright.finetune(model, data, tuning / "run", **TUNING)
     assert (result.resumed_from_step, result.loss) == (3, expected(tuning, "valid_loss"))
+    norms = [line["gradient_norm"] for line in metrics_of(tuning / "run")]
+    assert norms == expected(tuning, "gradient_norms")
