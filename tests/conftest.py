@@ -2,12 +2,14 @@ from functools import cache
 
 import hypothesis
 import pytest
+import torch
 from huggingface_hub import hf_hub_download
 from support import SMALL, Finished, prose, write_jsonl
 from toys import QUICK, save_untrained, toy_rows, write_rows
 
 import maskwright
 from maskwright.cli import main
+from maskwright.notices import counted
 from maskwright.tokenizer.train import TokenizerSettings, learn_tokenizer
 
 hypothesis.settings.register_profile(
@@ -18,6 +20,9 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     """A `hub` test needs the model that its marker, or its parameter `name`, gives."""
+    marker = item.get_closest_marker("gpu")
+    if marker and torch.cuda.device_count() < (count := marker.args[0] if marker.args else 1):
+        pytest.skip(f"needs {counted(count, 'CUDA GPU')}")
     if marker := item.get_closest_marker("hub"):
         name = marker.args[0] if marker.args else item.callspec.params["name"]
         try:
@@ -29,6 +34,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     return write_jsonl(tmp_path_factory.mktemp("corpus") / "prose.jsonl", prose())
+
+
+@pytest.fixture
+def small(tmp_path):
+    """Forty steps of the small model pass over it more than twice."""
+    return write_jsonl(tmp_path / "small.jsonl", prose()[:30])
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import resource
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -41,9 +43,8 @@ def write_jsonl(path, documents):
 
 
 def as_flags(**options):
-    return [
-        part for key, value in options.items() for part in (f"--{key.replace('_', '-')}", value)
-    ]
+    pairs = ((f"--{key.replace('_', '-')}", value) for key, value in options.items())
+    return [part for pair in pairs for part in pair if part is not True]
 
 
 def numbered_passages(documents, first_id=10):
@@ -91,6 +92,29 @@ def metrics_of(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
+def assert_same_run(one, other):
+    """Bit for bit: the last checkpoint, the delivered model and the log."""
+    last = max((one / "checkpoints").glob("step-*[0-9]")).relative_to(one)
+    for path in (*(one / last).glob("*.safetensors"), one / "model/model.safetensors"):
+        assert same_tensors(path, other / path.relative_to(one)), path.name
+    states = [json.loads((run / last / "state.json").read_text()) for run in (one, other)]
+    for state in states:
+        state["progress"] |= dict.fromkeys(["minutes", "step_seconds", "log_bytes"])
+        del state["checksum"]
+    assert states[0] == states[1]
+    timeless = [[line | {"seconds": 0} for line in metrics_of(run)] for run in (one, other)]
+    assert timeless[0] == timeless[1]
+
+
+def cut_back(run, step):
+    """Makes a finished run into one that was killed after that step's checkpoint."""
+    shutil.rmtree(run / "model")
+    for checkpoint in run.glob("checkpoints/step-*"):
+        if int(checkpoint.name.removeprefix("step-")) > step:
+            shutil.rmtree(checkpoint)
+    return run
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -118,8 +142,13 @@ def command_line(*arguments):
     return [Path(sys.executable).with_name("maskwright"), *map(str, arguments)]
 
 
-def run_process(*arguments):
-    done = subprocess.run(command_line(*arguments), capture_output=True, text=True)
+def run_process(*arguments, largest_file=None):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+
+    done = subprocess.run(
+        command_line(*arguments), capture_output=True, text=True, preexec_fn=largest_file and limit
+    )
     return Finished(done.returncode, done.stdout, done.stderr)
 
 

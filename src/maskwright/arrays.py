@@ -1,5 +1,6 @@
 """Names for the kinds of NumPy array that pass between the parts."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +10,8 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
 Arrays: TypeAlias = dict[str, NDArray[Any]]
+# Sums an array with its counterparts from the other parts of an update, wherever those ran.
+Pool: TypeAlias = Callable[[Floats], Floats]
 
 
 def bounds_of(lengths: Ints | list[int]) -> Ints:

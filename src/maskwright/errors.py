@@ -1,6 +1,7 @@
 """The errors that a user is meant to read."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -60,6 +61,12 @@ def require_choice(setting: str, value: str, choices: Iterable[str]) -> None:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch has no one class for it over all devices."""
+    said = re.search(r"out of memory|can't allocate memory|bad_alloc", str(error))
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))
 
 
 def first_line(error: BaseException) -> str:

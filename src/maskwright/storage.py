@@ -1,5 +1,6 @@
 """Writing folders and JSON so that an interruption never leaves half a result."""
 
+import errno
 import hashlib
 import json
 import os
@@ -9,10 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from maskwright.errors import InputError, first_line, require
+from maskwright.errors import InputError, RunError, first_line, require
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PARTIAL = ".partial"
+LOCK = ".lock"
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -49,7 +51,7 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield partial
-        _flush(partial)
+        flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -95,18 +97,43 @@ def staged(target: Path) -> Iterator[Path]:
         # JSON goes last, since it is what marks a folder as one of ours.
         entries = sorted(staging.iterdir(), key=lambda entry: entry.suffix == ".json")
         for entry in entries:
-            _flush(entry)
+            flush(entry)
         if in_place:
             for entry in entries:
                 entry.rename(target / entry.name)
         else:
+            flush(staging)
             staging.rename(target)
-        _flush(target.parent)
+        flush(target if in_place else target.parent)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _flush(path: Path) -> None:
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other processes out while this one writes. The system frees it if this one dies."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"--out {folder} is in use by another run") from None
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RunError(
+            f"{error.filename or folder}: cannot be written: {error.strerror}. What was saved "
+            "before is intact; make room, and run the command again"
+        ) from None
+    finally:
+        lock.release()
+
+
+def flush(path: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:

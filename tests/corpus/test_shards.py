@@ -10,9 +10,10 @@ from support import contents, prose, write_jsonl
 
 import maskwright
 from maskwright import InputError
-from maskwright.corpus import shards
+from maskwright.corpus import passages, preparing
+from maskwright.corpus.preparing import prepared_once
 from maskwright.corpus.sentences import split_sentences
-from maskwright.corpus.shards import PreparedCorpus, write_corpus
+from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText, hold_out
 from maskwright.readers.documents import RawCorpus
 
@@ -47,13 +48,16 @@ def test_a_prepared_corpus_holds_each_documents_own_ids(prepared, tokenizer):
 
 
 def test_shards_and_long_documents_read_back_whole(tokenizer, tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_TOKENS", 10_000)
+    monkeypatch.setattr(preparing, "SHARD_TOKENS", 10_000)
+    monkeypatch.setattr(passages, "GROUP_CHARACTERS", 10_000)
     book = " ".join(prose())
-    raw = RawCorpus([write_jsonl(tmp_path / "a.jsonl", [book, "Short."])])
-    corpus = write_corpus(raw, tokenizer, tmp_path / "out")
+    raw = RawCorpus([write_jsonl(tmp_path / "a.jsonl", [book, *prose()])])
+    corpus = prepared_once(raw, tokenizer, tmp_path / "out")
     assert (tmp_path / "out" / "00002.tokens").exists()
-    assert tokenizer.decode(np.concatenate([p.tokens for p in corpus]).tolist()) == book + "Short."
-    assert corpus.documents == len({p.document for p in corpus}) == 2
+    assert tokenizer.decode(np.concatenate([p.tokens for p in corpus]).tolist()) == book + "".join(
+        prose()
+    )
+    assert corpus.documents == len({p.document for p in corpus}) == 1 + len(prose())
 
 
 def test_duplicates_are_removed_and_counted(cli, tokenizer_folder, tmp_path):
@@ -94,7 +98,7 @@ def test_a_cut_shard_and_a_newer_format_are_refused(prepared, tmp_path):
 
 def split(documents, tokenizer, folder):
     raw = RawCorpus([write_jsonl(folder / "a.jsonl", documents)])
-    text = TrainingText("a", write_corpus(raw, tokenizer, folder / "out", keep_duplicates=True))
+    text = TrainingText("a", prepared_once(raw, tokenizer, folder / "out", keep_duplicates=True))
     held = hold_out(text)
     return [
         [tokenizer.decode(p.tokens.tolist()) for p in side if len(p.tokens)]

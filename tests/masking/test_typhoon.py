@@ -14,9 +14,9 @@ def typhoon(tokenizer):
     return Typhoon(mask_settings({"masking": "typhoon"}, 0.15), tokenizer, counts)
 
 
-def update(typhoon, ids, masked, gradients, applied=True):
+def update(typhoon, ids, masked, gradients):
     typhoon.observe(np.array(ids), np.array(masked, np.int64), np.array(gradients, float))
-    typhoon.finish_update(applied)
+    typhoon.finish_update()
 
 
 def test_the_worked_example(typhoon):
@@ -36,9 +36,3 @@ def test_scores_are_masked_less_visible_and_then_a_moving_average(typhoon):
 def test_equal_scores_give_the_budget_everywhere(typhoon):
     update(typhoon, [A, B], [0, 1], [0, 0])
     assert typhoon.rates(0.3)[[A, B, C]] == pytest.approx(0.3)
-
-
-def test_a_skipped_update_leaves_no_trace(typhoon):
-    update(typhoon, [A, B], [0], [np.nan, np.inf], applied=False)
-    update(typhoon, [A], [0], [7])
-    assert (typhoon.scores[A], typhoon.seen.sum()) == (7, 1)

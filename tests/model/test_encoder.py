@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from support import padded, random_model, their_inputs
 from transformers import AutoModelForMaskedLM
 
-from maskwright.model import attention
+from maskwright.model import padded_attention
 from maskwright.model.activations import gelu
-from maskwright.model.attention import Attention
 from maskwright.model.batch import PackedBatch
 from maskwright.model.config import SIZES
 from maskwright.model.dropout import add_dropped, dropout, keep_mask
@@ -66,8 +65,10 @@ def test_a_row_is_the_same_alone_in_any_batch_and_among_any_rows(tokenizer, leng
 
 @pytest.mark.parametrize("query_rows", [None, np.array([6, 0, 2, 7])])
 def test_attentions_gradient_is_right_under_dropout(query_rows, monkeypatch):
-    monkeypatch.setattr(attention, "_CPU_GROUP_SCORES", 70)
-    attend = Attention(np.array([0, 4, 7, 8, 12]), 2, torch.device("cpu"), query_rows)
+    monkeypatch.setattr(padded_attention, "_CPU_GROUP_SCORES", 70)
+    attend = padded_attention.PaddedAttention(
+        np.array([0, 4, 7, 8, 12]), 2, torch.device("cpu"), query_rows
+    )
     queries = 12 if query_rows is None else len(query_rows)
     torch.manual_seed(0)
     parts = [torch.randn(n, 4, dtype=torch.float64, requires_grad=True) for n in (queries, 12, 12)]

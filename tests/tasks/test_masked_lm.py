@@ -10,7 +10,8 @@ from transformers import AutoModelForMaskedLM
 from maskwright.corpus.formats import InputSettings
 from maskwright.corpus.inputs import Frame
 from maskwright.corpus.order import Mixture, Stream, in_order
-from maskwright.corpus.shards import PreparedCorpus, write_corpus
+from maskwright.corpus.preparing import prepared_once
+from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText
 from maskwright.masking import STRATEGIES, mask_settings
 from maskwright.model.folder import Bundle
@@ -37,13 +38,17 @@ def task(prepared, tokenizer):
 def corpus_of(tokenizer, tmp_path):
     def make(documents):
         raw = RawCorpus([write_jsonl(tmp_path / "a.jsonl", documents)])
-        return write_corpus(raw, tokenizer, tmp_path / "prepared").folder
+        return prepared_once(raw, tokenizer, tmp_path / "prepared").folder
 
     return make
 
 
 def stepper(model, task, **settings):
     return Stepper(model, task, TrainSettings(8, 1e-3, steps=1, **settings))
+
+
+def take_step(steps, update, step, rate=1e-3):
+    return steps.finish(update, steps.apply(steps.accumulate(update, step), rate))
 
 
 def reference_inputs(examples):
@@ -63,7 +68,7 @@ def test_any_split_of_a_batch_gives_the_same_loss_and_gradients(task, tokenizer,
         update = one.next_update(batch_size, 0, math.inf)
         losses = stepper(model, one, micro_batch_tokens=tokens).accumulate(update, 0)
         results.append((losses, [w.grad for w in model.parameters() if w.grad is not None]))
-    assert results[0][0].keys() == ({"mlm", "nsp"} if "pair" in name else {"mlm"})
+    assert results[0][0].count_nonzero() == 1 + ("pair" in name)
     for result in results[:2]:
         torch.testing.assert_close(result, results[2], atol=1e-5, rtol=0)
 
@@ -80,14 +85,15 @@ def test_updates_equal_those_of_transformers_with_adamw(task, tokenizer, tmp_pat
     steps = stepper(ours, one, weight_decay=0.5, clip=0.5, micro_batch_tokens=100)
     for step in range(6):
         update = one.next_update(8, 0, math.inf)
-        losses = steps.accumulate(update, step)
-        norm = steps.apply(losses, 1e-2)
+        outcome = take_step(steps, update, step, 1e-2)
         expected = theirs(**reference_inputs(update.examples)).loss
         expected.backward()
         their_norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5).item()
         optimizer.step()
         optimizer.zero_grad()
-        assert (losses["mlm"], norm) == pytest.approx((expected.item(), their_norm), abs=1e-4)
+        assert (outcome.losses["mlm"], outcome.norm) == pytest.approx(
+            (expected.item(), their_norm), abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("name", ["doc-sentences", "sentence-pair"])
@@ -133,7 +139,7 @@ def test_an_update_with_no_target_leaves_the_weights_alone(task, corpus_of, toke
     steps, seen = stepper(model, one), set()
     for step in range(40):
         update, before = one.next_update(1, 0, math.inf), model.words.detach().clone()
-        assert math.isfinite(steps.apply(steps.accumulate(update, step), 1e-3))
+        assert math.isfinite(take_step(steps, update, step).norm)
         assert torch.equal(before, model.words) == (update.counts["mlm"] == 0)
         seen.add(update.counts["mlm"])
     assert seen == {0, 1}
@@ -144,7 +150,7 @@ def test_typhoons_scores_equal_those_of_a_one_hot_input(task, tokenizer, name, t
     one, ours = task(name, masking="typhoon"), random_model(tokenizer, heads=["mlm", "nsp"])
     Bundle(ours, tokenizer, 48).save(tmp_path)
     update, steps = one.next_update(8, 0, math.inf), stepper(ours, one, micro_batch_tokens=100)
-    steps.apply(steps.accumulate(update, 0), 1e-3)
+    take_step(steps, update, 0)
 
     theirs, inputs = (
         AutoModelForMaskedLM.from_pretrained(tmp_path),
@@ -164,12 +170,25 @@ def test_typhoons_scores_equal_those_of_a_one_hot_input(task, tokenizer, name, t
     assert one.strategy.scores == pytest.approx(expected, abs=1e-7)
 
 
+def test_a_skipped_update_leaves_no_trace_in_typhoon(task, tokenizer):
+    scores = []
+    for spoiled in (True, False):
+        one, model = task(masking="typhoon"), random_model(tokenizer)
+        steps, update = stepper(model, one), one.next_update(8, 0, math.inf)
+        if spoiled:
+            with model.encoder.register_forward_hook(lambda *given: given[-1] * math.nan):
+                assert math.isnan(take_step(steps, update, 0).norm)
+        take_step(steps, update, 0)
+        scores.append((one.strategy.scores, model.words))
+    torch.testing.assert_close(*scores, atol=0, rtol=0)
+
+
 def test_typhoons_realised_rate_stays_on_budget_as_it_learns(task, tokenizer):
     one = task(masking="typhoon")
     steps, targets, eligible = stepper(random_model(tokenizer), one), 0, 0
     for step in range(40):
         update = one.next_update(32, 0, math.inf)
-        steps.apply(steps.accumulate(update, step), 1e-3)
+        take_step(steps, update, step)
         targets += update.counts["mlm"]
         eligible += sum(example.input.consumed for example in update.examples)
     rates = one.strategy.rates(0.3)[one.strategy.seen]

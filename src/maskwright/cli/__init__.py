@@ -3,13 +3,17 @@
 import io
 import os
 import sys
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
 import typer
 
 from maskwright.cli.commands import app
-from maskwright.errors import InputError, Interrupted, MaskwrightError
+from maskwright.errors import InputError, Interrupted, MaskwrightError, is_out_of_memory
+from maskwright.launch import current_launch
+
+_SECONDS_FOR_THE_FIRST = 5
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -30,7 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except MaskwrightError as error:
         _fail(str(error), 2 if isinstance(error, InputError) else 1)
     except Interrupted as stop:
-        print(stop, file=sys.stderr)
+        if not current_launch().local_rank:
+            print(stop, file=sys.stderr)
         sys.exit(128 + stop.signal_number)
     except KeyboardInterrupt:
         _fail("interrupted", 130)
@@ -41,12 +46,15 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except OSError as error:
         _fail(str(error), 1)
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and "memory" not in str(error).lower():
+        if not is_out_of_memory(error):
             raise
         _fail("out of memory; lower --micro-batch-tokens or --max-length", 1)
     sys.exit(0)
 
 
 def _fail(message: str, status: int) -> NoReturn:
+    if current_launch().local_rank:
+        # If this machine's first process has the error too, it speaks, and `torchrun` ends us.
+        time.sleep(_SECONDS_FOR_THE_FIRST)
     print("error: " + " ".join(message.splitlines()), file=sys.stderr)
     sys.exit(status)

@@ -9,6 +9,7 @@ from dataclasses import asdict, is_dataclass
 from typing import TypeVar
 
 import maskwright
+from maskwright.launch import current_launch
 from maskwright.notices import counted, duration
 
 _Result = TypeVar("_Result")
@@ -17,6 +18,8 @@ _Result = TypeVar("_Result")
 def show(
     result: _Result, as_json: bool, lines: Callable[[_Result], Iterator[str]], sparse: bool = False
 ) -> None:
+    if current_launch().rank:
+        return
     if as_json:
         print_json(result, sparse)
     else:

@@ -3,17 +3,25 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maskwright.arrays import Ints
 from maskwright.corpus.sentences import split_sentences
+from maskwright.grouping import by_budget
 from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.remembered import ID_TYPE, RememberedWords
 
 # The unit of shuffling, so that one book is spread over an epoch and never fills a batch.
 PASSAGE_CHARACTERS = 64_000
-_CHARACTERS_A_CALL = 500_000
+GROUP_CHARACTERS = 500_000  # what is tokenized at once
+# One row a passage. The ends count from the start of its chunk, or of its shard once stored.
+INDEX = np.dtype(
+    [("document", "<i8"), ("token_end", "<u4"), ("sentence_end", "<u4"), ("size", "<u4")]
+)
+SENTENCE = np.dtype("<u2")
 
 
 @dataclass(frozen=True)
@@ -30,43 +38,68 @@ class Passage:
         return Passage(self.tokens[start:end], self.sentences[first:last], self.document, size)
 
 
+@dataclass(frozen=True)
+class Chunk:
+    """Some documents' passages, end to end as a shard has them."""
+
+    tokens: Ints
+    sentences: Ints
+    index: NDArray[np.void]
+    tokenless: int  # documents that left no passage
+
+    def __iter__(self) -> Iterator[Passage]:
+        first_token = first_sentence = 0
+        for document, token_end, sentence_end, size in self.index.tolist():
+            tokens = self.tokens[first_token:token_end]
+            yield Passage(tokens, self.sentences[first_sentence:sentence_end], document, size)
+            first_token, first_sentence = token_end, sentence_end
+
+
 def document_hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 def tokenize(documents: Iterable[str], tokenizer: Tokenizer) -> Iterator[Passage]:
-    pending: list[tuple[int, list[str]]] = []
-    characters = 0
-    for document in documents:
-        identity = document_hash(document)
-        for sentences, size in _grouped(split_sentences(document)):
-            pending.append((identity, sentences))
-            characters += size
-            if characters >= _CHARACTERS_A_CALL:
-                yield from _encoded(pending, tokenizer)
-                pending, characters = [], 0
-    yield from _encoded(pending, tokenizer)
+    words = RememberedWords(tokenizer)
+    for group in in_groups(documents):
+        yield from chunk_of(group, words)
 
 
-def _grouped(sentences: list[str]) -> Iterator[tuple[list[str], int]]:
-    group: list[str] = []
-    size = 0
-    for sentence in sentences:
-        if size + len(sentence) > PASSAGE_CHARACTERS:
-            yield group, size
-            group, size = [], 0
-        group.append(sentence)
-        size += len(sentence)
-    yield group, size
+def in_groups(documents: Iterable[str]) -> Iterator[list[str]]:
+    return by_budget(documents, GROUP_CHARACTERS)
 
 
-def _encoded(pending: list[tuple[int, list[str]]], tokenizer: Tokenizer) -> Iterator[Passage]:
-    encoded = iter(tokenizer.encode_all([text for _, texts in pending for text in texts]))
-    for identity, texts in pending:
-        sentences = [ids for ids in islice(encoded, len(texts)) if ids]
-        yield Passage(
-            np.fromiter(chain.from_iterable(sentences), np.int64),
-            np.fromiter(map(len, sentences), np.int64),
-            identity,
-            len("".join(texts).encode()),
-        )
+def chunk_of(documents: list[str], words: RememberedWords) -> Chunk:
+    passages = (
+        _Text(number, sentences, "".join(sentences))
+        for number, document in enumerate(documents)
+        for sentences in by_budget(split_sentences(document), PASSAGE_CHARACTERS)
+    )
+    hashes = list(map(document_hash, documents))
+    lengths: list[int] = []
+    tokens, rows, kept = bytearray(), [], set()
+    for group in by_budget(passages, GROUP_CHARACTERS):  # one document may be many times that
+        encoded = iter(words.encode_all([text for one in group for text in one.sentences]))
+        for one in group:
+            if sentences := list(filter(None, islice(encoded, len(one.sentences)))):
+                tokens += b"".join(sentences)
+                lengths.extend(map(len, sentences))
+                ends = len(tokens) // ID_TYPE.itemsize, len(lengths)
+                rows.append((hashes[one.document], *ends, len(one.whole.encode())))
+                kept.add(one.document)
+    return Chunk(
+        np.frombuffer(tokens, ID_TYPE),
+        np.array(lengths, np.int64) // ID_TYPE.itemsize,
+        np.array(rows, INDEX),
+        len(documents) - len(kept),
+    )
+
+
+@dataclass(frozen=True)
+class _Text:
+    document: int  # its number in the group
+    sentences: list[str]
+    whole: str
+
+    def __len__(self) -> int:
+        return len(self.whole)

@@ -1,12 +1,10 @@
-"""Prepared corpora: tokens stored once, unpadded, and read through memory maps."""
+"""Prepared corpora: tokens stored once, unpadded, and read a passage at a time."""
 
 import gzip
-import sqlite3
+import weakref
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from functools import lru_cache
-from itertools import chain
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,32 +12,21 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
-from maskwright.arrays import bounds_of
-from maskwright.corpus.passages import Passage, document_hash, tokenize
+from maskwright.arrays import Ints, bounds_of
+from maskwright.corpus.passages import INDEX, SENTENCE, Passage
+from maskwright.corpus.summary import Summary
 from maskwright.errors import InputError, first_line, require
-from maskwright.readers.documents import RawCorpus
-from maskwright.storage import digest_of, read_versioned, staged, write_json
+from maskwright.storage import read_versioned
 from maskwright.tokenizer.core import Tokenizer
 
 FORMAT_VERSION = 1
-MANIFEST = "corpus.json"
-SHARD_TOKENS = 500_000_000
-# One row a passage. The ends count from the start of the shard.
-INDEX = np.dtype(
-    [("document", "<i8"), ("token_end", "<u4"), ("sentence_end", "<u4"), ("size", "<u4")]
-)
-_SENTENCE = np.dtype("<u2")
-_TOKENIZER = "tokenizer.json.gz"
-_PARTS = ("tokens", "sentences", "passages")
+MANIFEST, TOKENIZER, SUMMARY = "corpus.json", "tokenizer.json.gz", "summary.safetensors"
+PARTS = ("tokens", "sentences", "passages")
+_SCANNED_AT_ONCE = 1_000_000
 
 
 def is_prepared(path: Path) -> bool:
-    return (path / MANIFEST).is_file() and (path / _TOKENIZER).is_file()
-
-
-def _recipe_digest(raw: RawCorpus, tokenizer_fingerprint: str, keep_duplicates: bool) -> str:
-    """Equal only where preparing again would give the same corpus."""
-    return digest_of([], f"{raw.digest} {tokenizer_fingerprint} {keep_duplicates}")
+    return (path / MANIFEST).is_file() and (path / TOKENIZER).is_file()
 
 
 class PreparedCorpus:
@@ -52,17 +39,17 @@ class PreparedCorpus:
             self.fingerprint: str = manifest["tokenizer_fingerprint"]
             self._roles = manifest["special_tokens"]
             self._shards: list[dict[str, int]] = manifest["shards"]
-            self._types = (np.dtype(manifest["token_type"]), _SENTENCE, INDEX)
+            self._types = (np.dtype(manifest["token_type"]), SENTENCE, INDEX)
         except KeyError as error:
             raise InputError(f"{folder / MANIFEST}: has no {error}; prepare it again") from None
         self.tokens = sum(shard["tokens"] for shard in self._shards)
         self.size = sum(shard["size"] for shard in self._shards)
         self._starts: list[int] = bounds_of([shard["passages"] for shard in self._shards]).tolist()
-        # Each map holds a file descriptor.
-        self._shard = lru_cache(maxsize=128)(self._map_shard)
+        # Each holds three file descriptors.
+        self._shard = lru_cache(maxsize=128)(self._open_shard)
         for number, shard in enumerate(self._shards):
-            for part, dtype in zip(_PARTS, self._types, strict=True):
-                path = _shard_path(folder, number, part)
+            for part, dtype in zip(PARTS, self._types, strict=True):
+                path = shard_path(folder, number, part)
                 require(
                     path.is_file() and path.stat().st_size == shard[part] * dtype.itemsize,
                     f"{path}: is missing or cut short; prepare the corpus again",
@@ -80,22 +67,38 @@ class PreparedCorpus:
         number = bisect_right(self._starts, index) - 1
         tokens, sentences, rows = self._shard(number)
         row = index - self._starts[number]
-        document, token_end, sentence_end, size = rows[row].item()
-        _, token_start, sentence_start, _ = rows[row - 1].item() if row else (0, 0, 0, 0)
-        return Passage(
-            tokens[token_start:token_end], sentences[sentence_start:sentence_end], document, size
+        *before, (document, token_end, sentence_end, size) = rows.read(
+            max(row - 1, 0), row + 1
+        ).tolist()
+        _, token_start, sentence_start, _ = before[0] if before else (0, 0, 0, 0)
+        ids, lengths = (
+            tokens.read(token_start, token_end),
+            sentences.read(sentence_start, sentence_end),
         )
+        return Passage(ids, lengths, document, size)
 
     def __iter__(self) -> Iterator[Passage]:
         return (self[index] for index in range(len(self)))
 
-    def index(self) -> Iterator[tuple[int, NDArray[np.void]]]:
-        """Each shard's `INDEX` rows, with the number of its first passage."""
-        for number, start in enumerate(self._starts[:-1]):
-            yield start, self._shard(number)[2]
+    @cached_property
+    def summary(self) -> Summary:
+        if (self.folder / SUMMARY).is_file():
+            return Summary.load(self.folder / SUMMARY)
+        return Summary.of((ids for _, ids in self._scan("tokens")), self._scan("passages"))
+
+    def passages_of(self, documents: Ints) -> list[int]:
+        """Scans the index only for a document that the summary is too short to know."""
+        known = self.summary
+        if len(known.passages) == len(self) or (documents <= known.documents.max()).all():
+            return list(known.passages[np.isin(known.documents, documents)].tolist())
+        wanted, found = np.sort(documents), []
+        for start, rows in self._scan("passages"):
+            nearest = wanted.take(np.searchsorted(wanted, rows["document"]), mode="clip")
+            found += (start + np.flatnonzero(nearest == rows["document"])).tolist()
+        return found
 
     def tokenizer(self) -> Tokenizer:
-        path = self.folder / _TOKENIZER
+        path = self.folder / TOKENIZER
         try:
             backend = tokenizers.Tokenizer.from_buffer(gzip.decompress(path.read_bytes()))
         except Exception as error:  # `tokenizers` raises nothing narrower
@@ -109,102 +112,33 @@ class PreparedCorpus:
             "give the raw text, or prepare it again",
         )
 
-    def _map_shard(self, number: int) -> list[NDArray[Any]]:
+    def _open_shard(self, number: int) -> list["_Part"]:
         return [
-            np.asarray(np.memmap(_shard_path(self.folder, number, part), dtype, mode="r"))
-            for part, dtype in zip(_PARTS, self._types, strict=True)
+            _Part(shard_path(self.folder, number, part), dtype)
+            for part, dtype in zip(PARTS, self._types, strict=True)
         ]
 
-
-def prepared_once(
-    raw: RawCorpus, tokenizer: Tokenizer, out: Path, keep_duplicates: bool = False
-) -> PreparedCorpus:
-    """Reuses what `out` holds, if it was made from the same text in the same way."""
-    if not is_prepared(out):
-        return write_corpus(raw, tokenizer, out, keep_duplicates)
-    corpus = PreparedCorpus(out)
-    require(
-        corpus.digest == _recipe_digest(raw, tokenizer.fingerprint, keep_duplicates),
-        f"{out}: already holds a corpus prepared from other text, or with another tokenizer "
-        "or settings; name a new or empty folder",
-    )
-    return corpus
+    def _scan(self, part: str) -> Iterator[tuple[int, NDArray[Any]]]:
+        """All of one part, in pieces, each with the number of its first entry."""
+        passed = 0
+        for number, shard in enumerate(self._shards):
+            file = self._shard(number)[PARTS.index(part)]
+            for start in range(0, shard[part], _SCANNED_AT_ONCE):
+                yield passed + start, file.read(start, start + _SCANNED_AT_ONCE)
+            passed += shard[part]
 
 
-def write_corpus(
-    raw: RawCorpus, tokenizer: Tokenizer, out: Path, keep_duplicates: bool = False
-) -> PreparedCorpus:
-    token_type = np.dtype("<u2" if tokenizer.size <= 65_536 else "<u4")
-    with staged(out) as folder:
-        documents = raw if keep_duplicates else _distinct(raw, folder / "seen.sqlite")
-        passages = _with_tokens(tokenize(documents, tokenizer), raw)
-        shards: list[dict[str, int]] = []
-        for first in passages:
-            shards.append(_write_shard(chain([first], passages), folder, len(shards), token_type))
-        require(shards, f"{raw}: the tokenizer finds no tokens in this text")
-        packed = gzip.compress(tokenizer.backend.to_str().encode(), compresslevel=6, mtime=0)
-        (folder / _TOKENIZER).write_bytes(packed)
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "documents": raw.tally.kept,
-            "digest": _recipe_digest(raw, tokenizer.fingerprint, keep_duplicates),
-            "tokenizer_fingerprint": tokenizer.fingerprint,
-            "special_tokens": tokenizer.roles(),
-            "token_type": token_type.str,
-            "shards": shards,
-        }
-        write_json(folder / MANIFEST, manifest)
-    raw.tally.announce()
-    return PreparedCorpus(out)
+class _Part:
+    """Read piece by piece. A memory map would count all that a run has read against its memory."""
+
+    def __init__(self, path: Path, dtype: np.dtype[Any]) -> None:
+        self._file, self._dtype = path.open("rb", buffering=0), dtype
+        weakref.finalize(self, self._file.close)
+
+    def read(self, start: int, end: int) -> NDArray[Any]:
+        self._file.seek(start * self._dtype.itemsize)
+        return np.frombuffer(self._file.read((end - start) * self._dtype.itemsize), self._dtype)
 
 
-def _distinct(raw: RawCorpus, scratch: Path) -> Iterator[str]:
-    """The hashes seen so far are kept on disk, so that memory does not grow with the corpus."""
-    with closing(sqlite3.connect(scratch)) as seen:
-        seen.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;"
-            "CREATE TABLE seen (hash INTEGER PRIMARY KEY);"
-        )
-        for text in raw:
-            if seen.execute(
-                "INSERT OR IGNORE INTO seen VALUES (?)", [document_hash(text)]
-            ).rowcount:
-                yield text
-            else:
-                raw.tally.skipped["duplicate"] += 1
-    scratch.unlink()
-
-
-def _with_tokens(passages: Iterable[Passage], raw: RawCorpus) -> Iterator[Passage]:
-    previous = None
-    for passage in passages:
-        if len(passage.tokens):
-            yield passage
-        elif passage.document != previous:
-            raw.tally.skipped["with no tokens"] += 1
-        previous = passage.document
-
-
-def _write_shard(
-    passages: Iterable[Passage], folder: Path, number: int, token_type: np.dtype[Any]
-) -> dict[str, int]:
-    """Takes passages until the shard is full."""
-    counts = {"tokens": 0, "sentences": 0, "passages": 0, "size": 0}
-    paths = [_shard_path(folder, number, part) for part in _PARTS]
-    with paths[0].open("wb") as tokens, paths[1].open("wb") as lengths, paths[2].open("wb") as rows:
-        for passage in passages:
-            counts["tokens"] += len(passage.tokens)
-            counts["sentences"] += len(passage.sentences)
-            counts["passages"] += 1
-            counts["size"] += passage.size
-            tokens.write(passage.tokens.astype(token_type).tobytes())
-            lengths.write(passage.sentences.astype(_SENTENCE).tobytes())
-            row = (passage.document, counts["tokens"], counts["sentences"], passage.size)
-            rows.write(np.array(row, INDEX).tobytes())
-            if counts["tokens"] >= SHARD_TOKENS:
-                break
-    return counts
-
-
-def _shard_path(folder: Path, number: int, part: str) -> Path:
+def shard_path(folder: Path, number: int, part: str) -> Path:
     return folder / f"{number:05}.{part}"

@@ -13,8 +13,6 @@ from maskwright.notices import log
 
 HELD_OUT_SHARE = 0.05
 HELD_OUT_BYTES = 500_000
-_CANDIDATES_A_SHARD = 50_000
-_COUNTED_TOKENS = 20_000_000
 
 
 @dataclass
@@ -44,18 +42,18 @@ class TrainingText:
     def remove(self, documents: Ints) -> list[Passage]:
         """Takes away every copy of these documents, and returns what was still there of them."""
         removed = []
-        for start, rows in self.corpus.index():
-            for index in (start + np.flatnonzero(np.isin(rows["document"], documents))).tolist():
-                if index not in self.shortened:
-                    removed.append(self.corpus[index])
-                    self.shortened[index] = removed[-1].part(0, 0)
+        for index in self.corpus.passages_of(documents):
+            if index not in self.shortened:
+                removed.append(self.corpus[index])
+                self.shortened[index] = removed[-1].part(0, 0)
         return removed
 
     def token_counts(self, vocab_size: int) -> Ints:
-        """How often each token occurs; estimated from evenly spread passages in a large corpus."""
-        stride = 1 + self.corpus.tokens // _COUNTED_TOKENS
-        sample = [self[index].tokens for index in range(0, len(self), stride)]
-        return np.bincount(np.concatenate(sample), minlength=vocab_size)
+        whole = self.corpus.summary.token_counts
+        counts = np.pad(whole, (0, vocab_size - len(whole)))
+        for index, rest in self.shortened.items():
+            np.subtract.at(counts, self.corpus[index].tokens[len(rest.tokens) :], 1)
+        return counts
 
 
 def hold_out(text: TrainingText) -> list[Passage]:
@@ -73,16 +71,9 @@ def hold_out(text: TrainingText) -> list[Passage]:
 
 def _candidates(corpus: PreparedCorpus, target: float) -> list[tuple[int, int]]:
     """Documents with their sizes, by hash: a random order that the same text always gets."""
-    sizes: dict[int, int] = {}
-    for _, rows in corpus.index():
-        documents, owner = np.unique(rows["document"], return_inverse=True)
-        totals = np.bincount(owner, rows["size"]).astype(np.int64)
-        for document, size in zip(
-            documents[:_CANDIDATES_A_SHARD].tolist(), totals.tolist(), strict=False
-        ):
-            sizes[document] = sizes.get(document, 0) + size
-        sizes = dict(sorted(sizes.items())[:_CANDIDATES_A_SHARD])
-    found = list(sizes.items())
+    documents, owners = np.unique(corpus.summary.documents, return_inverse=True)
+    sizes = np.bincount(owners, corpus.summary.sizes).astype(np.int64)
+    found = list(zip(documents.tolist(), sizes.tolist(), strict=True))
     smallest = min(found, key=lambda item: item[1])
     # Of a few books, the shortest is held out whole even though it is larger than the target.
     if 2 * target < smallest[1] <= min(0.34 * corpus.size, 2 * HELD_OUT_BYTES):
@@ -108,8 +99,8 @@ def _hold_out_end(text: TrainingText, target: float) -> list[Passage]:
             break
     # With --keep-duplicates, an earlier copy of the document may still have that end.
     cut = {text.corpus[index].tokens.tobytes(): rest for index, rest in text.shortened.items()}
-    for index, passage in enumerate(text.corpus):
-        if passage.document == held[-1].document and (rest := cut.get(passage.tokens.tobytes())):
+    for index in text.corpus.passages_of(np.array([held[-1].document])):
+        if rest := cut.get(text.corpus[index].tokens.tobytes()):
             text.shortened.setdefault(index, rest)
     require(
         text.tokens,

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from maskwright.arrays import Arrays, Floats, Ints
+from maskwright.arrays import Arrays, Floats, Ints, Pool
 from maskwright.errors import flag, require, require_positive, require_share
 from maskwright.tokenizer.core import Tokenizer
 
@@ -102,8 +102,8 @@ class Strategy(ABC):
     def observe(self, original_ids: Ints, positions: Ints, sensitivity: Floats) -> None:  # noqa: B027
         """Sees, for each token of a micro-batch, the loss's gradient along its own vector."""
 
-    def finish_update(self, applied: bool) -> None:  # noqa: B027
-        """Follows the last `observe` of an update."""
+    def finish_update(self, pool: Pool = np.asarray) -> None:  # noqa: B027
+        """Follows the last `observe` of an update that was applied."""
 
     def report(self) -> str | None:
         """What it has learned, as a table for the run folder."""

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from maskwright.arrays import Arrays, Floats, Ints
+from maskwright.arrays import Arrays, Floats, Ints, Pool
 from maskwright.errors import require
 from maskwright.masking.strategy import MaskSettings, Selection, Strategy
 from maskwright.tokenizer.core import Tokenizer
@@ -25,9 +25,8 @@ class Typhoon(Strategy):
         self.scores = np.zeros(tokenizer.size)
         self.seen = np.zeros(tokenizer.size, np.bool_)
         # For each type, over the update so far: visible occurrences, then masked ones.
-        self._sums = np.zeros((tokenizer.size, 2))
-        self._counts = np.zeros((tokenizer.size, 2))
-        self._present = np.zeros(tokenizer.size, np.bool_)
+        self._tallies = np.zeros((2, tokenizer.size, 2))
+        self._sums, self._counts = self._tallies
         self.calibrate()
 
     @classmethod
@@ -50,21 +49,16 @@ class Typhoon(Strategy):
         cells[positions] += 1
         np.add.at(self._sums.reshape(-1), cells, sensitivity.astype(np.float64))
         np.add.at(self._counts.reshape(-1), cells, 1.0)
-        self._present[original_ids] = True
 
-    def batch_scores(self, types: Ints) -> Floats:
-        means: Floats = self._sums[types] / np.maximum(self._counts[types], 1)
-        return means[:, 1] - means[:, 0]
-
-    def finish_update(self, applied: bool) -> None:
-        types = np.flatnonzero(self._present & ~self.tokenizer.is_special)
-        if applied:
-            new = self.settings.typhoon_smoothing if self.seen.any() else 1.0
-            self.scores[types] = (1 - new) * self.scores[types] + new * self.batch_scores(types)
-            self.seen[types] = True
-            self.calibrate()
-        self._sums[self._present] = self._counts[self._present] = 0
-        self._present[:] = False
+    def finish_update(self, pool: Pool = np.asarray) -> None:
+        sums, counts = pool(self._tallies)
+        types = np.flatnonzero((counts[:, 0] + counts[:, 1] > 0) & ~self.tokenizer.is_special)
+        visible, masked = (sums[types] / np.maximum(counts[types], 1)).T
+        new = self.settings.typhoon_smoothing if self.seen.any() else 1.0
+        self.scores[types] = (1 - new) * self.scores[types] + new * (masked - visible)
+        self.seen[types] = True
+        self._tallies.fill(0)
+        self.calibrate()
 
     def calibrate(self) -> None:
         """Turns scores into rates whose mean over the training text is the budget."""

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from maskwright.model.tuning import is_hand_tuned
+
 
 def gelu(x: Tensor) -> Tensor:
-    result: Tensor = _Gelu.apply(x) if x.is_cpu else functional.gelu(x)  # type: ignore[no-untyped-call]
+    result: Tensor = _Gelu.apply(x) if is_hand_tuned(x) else functional.gelu(x)  # type: ignore[no-untyped-call]
     return result
 
 

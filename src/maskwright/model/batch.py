@@ -1,14 +1,11 @@
 """The packed batch: sequences laid end to end, with no padding. NumPy only."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from maskwright.arrays import Ints, bounds_of
-
-_Item = TypeVar("_Item", bound=Sized)
 
 
 @dataclass(frozen=True)
@@ -39,17 +36,3 @@ class PackedBatch:
         """The rows of the batch that hold these positions of each sequence."""
         starts = np.repeat(self.first_rows, [len(within) for within in positions])
         return starts + np.concatenate(positions, dtype=np.int64)
-
-
-def by_token_budget(items: Iterable[_Item], budget: int) -> Iterator[list[_Item]]:
-    """Consecutive groups of at most `budget` tokens, but never of less than one item."""
-    group: list[_Item] = []
-    tokens = 0
-    for item in items:
-        if group and tokens + len(item) > budget:
-            yield group
-            group, tokens = [], 0
-        group.append(item)
-        tokens += len(item)
-    if group:
-        yield group

@@ -66,21 +66,17 @@ class EncoderConfig:
         head = width * width + 3 * width + self.vocab_size
         return rows * width + 2 * width + self.layers * layer + head
 
-    def training_flops(self, length: float, read_share: float) -> float:
+    def training_flops(self, length: float, read_share: float, vocabulary: bool = True) -> float:
         """For one token, where a share of the rows is read: only the work that is really done."""
         width = self.width
         keys_and_values = 4 * width * width
         rest = 4 * width * width + 4 * width * self.ffn_width + 4 * length * width
-        head = 2 * width * width + 2 * width * self.vocab_size
+        head = 2 * width * (width + self.vocab_size) * vocabulary
         layers = self.layers * keys_and_values + (self.layers - 1) * rest
         return 3 * (layers + read_share * (rest + head))
 
-    def micro_batch_tokens(self, length: int, read_share: float) -> int:
-        """Enough tokens for efficient matrix products, within 2.5 GB of activations."""
-        fitting = int(2.5e9 / self.activation_bytes(length, read_share))
-        return max(length, min(4096, 1 << max(fitting.bit_length() - 1, 0)))
-
-    def activation_bytes(self, length: int, read_share: float) -> float:
+    def activation_bytes(self, length: int, read_share: float, recomputes: bool = False) -> float:
         """What one token keeps for the backward pass, in fp32."""
         layer = 4 * (9 * self.width + 2 * self.ffn_width) + 5 * self.heads * length
-        return self.layers * layer + 8 * read_share * self.vocab_size
+        layers = layer + 4 * self.width * self.layers if recomputes else self.layers * layer
+        return layers + 8 * read_share * self.vocab_size

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright.model.tuning import is_hand_tuned
+
 _LEVELS = 1 << 16
 
 
@@ -17,7 +19,7 @@ def keep_mask(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    if not rate or x.device.type != "cpu":
+    if not rate or not is_hand_tuned(x):
         return torch.nn.functional.dropout(x, rate) if rate else x
     kept, scale = keep_mask(x.shape, rate)
     return (x * kept).mul_(scale)
@@ -25,7 +27,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 
 def add_dropped(residual: Tensor, x: Tensor, rate: float) -> Tensor:
     """`residual + dropout(x)`, in one pass."""
-    if not rate or x.device.type != "cpu":
+    if not rate or not is_hand_tuned(x):
         return residual + dropout(x, rate)
     kept, scale = keep_mask(x.shape, rate)
     return torch.addcmul(residual, x, kept, value=scale)

@@ -1,16 +1,19 @@
 """The transformer encoder, over packed rows. Shapes are [rows, width] throughout."""
 
+from functools import partial
+
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from maskwright.arrays import Ints
 from maskwright.model.activations import ACTIVATIONS
-from maskwright.model.attention import Attention
+from maskwright.model.attention import Attention, plan_attention
 from maskwright.model.batch import PackedBatch
 from maskwright.model.config import EncoderConfig
 from maskwright.model.dropout import add_dropped, dropout
+from maskwright.model.tuning import Tuning, to_device
 
 
 class Linear(nn.Linear):
@@ -27,10 +30,20 @@ class Table(nn.Embedding):
 
 
 def on_device_of(tensor: Tensor, indices: Ints) -> Tensor:
-    return torch.from_numpy(indices.astype(np.int64, copy=False)).to(tensor.device)
+    return to_device(indices.astype(np.int64, copy=False), tensor.device)
 
 
-class Embeddings(nn.Module):
+class Tuned(nn.Module):
+    """Follows the `Tuning` that it is given while it trains, and is plain fp32 otherwise."""
+
+    in_training = _PLAIN = Tuning()
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.in_training if self.training else self._PLAIN
+
+
+class Embeddings(Tuned):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
@@ -41,7 +54,7 @@ class Embeddings(nn.Module):
 
     def word_vectors(self, ids: Ints) -> Tensor:
         # A sparse gradient is added to the output layer's without filling a second table.
-        return self.words.read(ids, sparse=self.words.weight.is_cpu)
+        return self.words.read(ids, sparse=self.words.weight.is_cpu and not self.tuning.dense_words)
 
     def forward(self, batch: PackedBatch, word_vectors: Tensor | None) -> Tensor:
         x = self.word_vectors(batch.ids) if word_vectors is None else word_vectors
@@ -54,7 +67,7 @@ class Embeddings(nn.Module):
         return dropout(self.norm(x), self.config.dropout * self.training)
 
 
-class Layer(nn.Module):
+class Layer(Tuned):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
@@ -70,18 +83,29 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, context: Tensor, attention: Attention) -> Tensor:
         """New values for the rows `x`, which attend to all the rows of `context`."""
-        config = self.config
-        rate, attention_rate = (
-            (config.dropout, config.attention_dropout) if self.training else (0, 0)
-        )
-        mixed = attention(self.query(x), self.key(context), self.value(context), attention_rate)
+        if self.tuning.recomputes:
+            result: Tensor = checkpoint(self._compute, x, context, attention, use_reentrant=False)
+            return result
+        return self._compute(x, context, attention)
+
+    def _compute(self, x: Tensor, context: Tensor, attention: Attention) -> Tensor:
+        # Attention stays out of what is compiled, since its plan is new for every batch.
+        query, key, value = self.tuning.run(Layer._before_attention, self, x, context)
+        mixed = attention(query, key, value, self.config.attention_dropout * self.training)
+        return self.tuning.run(Layer._after_attention, self, x, mixed)
+
+    def _before_attention(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.query(x), self.key(context), self.value(context)
+
+    def _after_attention(self, x: Tensor, mixed: Tensor) -> Tensor:
+        config, rate = self.config, self.config.dropout * self.training
         x = add_dropped(x, self.attention_out(mixed), rate * config.drops_attention_output)
         x = self.attention_norm(x)
         inner = ACTIVATIONS[config.activation](self.ffn_in(x))
         return self.ffn_norm.forward(add_dropped(x, self.ffn_out(inner), rate))
 
 
-class Encoder(nn.Module):
+class Encoder(Tuned):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
@@ -99,12 +123,13 @@ class Encoder(nn.Module):
         if rows is not None and not len(rows):
             return x[:0]
         *lower, last = self.layers
-        attention = Attention(batch.bounds, self.config.heads, x.device)
-        for layer in lower:
-            x = layer(x, x, attention)
-        read = x
-        if rows is not None:
-            read = x.index_select(0, on_device_of(x, rows))
-            attention = Attention(batch.bounds, self.config.heads, x.device, rows)
-        states: Tensor = last(read, x, attention)
+        plan = partial(plan_attention, self.config, batch.bounds, x.device, self.tuning.dtype)
+        attention = plan()
+        with self.tuning.autocast(x.device):
+            for layer in lower:
+                x = layer(x, x, attention)
+            read = x
+            if rows is not None:
+                read, attention = x.index_select(0, on_device_of(x, rows)), plan(rows)
+            states: Tensor = last(read, x, attention)
         return states

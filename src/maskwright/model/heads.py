@@ -9,13 +9,15 @@ from torch.nn import functional
 
 from maskwright.model.activations import ACTIVATIONS
 from maskwright.model.config import EncoderConfig
-from maskwright.model.encoder import Encoder, Linear
+from maskwright.model.encoder import Encoder, Linear, Tuned
 from maskwright.model.task_heads import SentenceHead, TokenHead
+from maskwright.model.tuning import Tuning
 
+_ALIGNMENT = 64
 _Head = TypeVar("_Head", bound=nn.Module)
 
 
-class MaskedLmHead(nn.Module):
+class MaskedLmHead(Tuned):
     """Its projection is the encoder's word table, passed in so that the two cannot come apart."""
 
     def __init__(self, config: EncoderConfig) -> None:
@@ -29,8 +31,22 @@ class MaskedLmHead(nn.Module):
         return functional.linear(self._transform(states), words, self.bias)
 
     def summed_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
+        tuning = self.tuning
+        if tuning.compiles or tuning.dtype != torch.float32:
+            with tuning.autocast(states.device):
+                return tuning.run(MaskedLmHead._aligned_loss, self, states, words, targets)
         loss: Tensor = _VocabularyLoss.apply(self._transform(states), words, self.bias, targets)  # type: ignore[no-untyped-call]
         return loss
+
+    def _aligned_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
+        """A GPU's fast products need aligned rows, so impossible tokens fill the vocabulary up."""
+        extra = -len(words) % _ALIGNMENT
+        logits = functional.linear(
+            self._transform(states),
+            functional.pad(words, (0, 0, 0, extra)),
+            functional.pad(self.bias, (0, extra), value=-1e4),
+        )
+        return functional.cross_entropy(logits.float(), targets, reduction="sum")
 
     def _transform(self, states: Tensor) -> Tensor:
         return self.norm.forward(self.activation(self.dense(states)))
@@ -100,6 +116,11 @@ class Model(nn.Module):
     @property
     def words(self) -> Tensor:
         return self.encoder.embeddings.words.weight
+
+    def tune(self, tuning: Tuning) -> None:
+        for module in self.modules():
+            if isinstance(module, Tuned):
+                module.in_training = tuning
 
     def head(self, kind: type[_Head]) -> _Head:
         return next(head for head in self.heads.values() if isinstance(head, kind))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from maskwright.readers.rows import TEXT_NAMES, Fault, Row
-from maskwright.readers.text import MAX_LINE_CHARACTERS, TextFile
+from maskwright.readers.text import MAX_CHARACTERS, TextFile
 
 SUFFIXES = {".csv", ".tsv", ".tab"}
 _SEPARATORS = "\t;|,"  # the first wins a tie, since decimal commas can look like separators
@@ -47,7 +47,7 @@ def find_dialect(
     has_header: bool | None = None,
 ) -> Dialect:
     """Finds whatever is not given."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
     head = file.head(200_000)
     separator = separator or _separator(head)
     if quoted is None:

@@ -13,8 +13,14 @@ from maskwright.errors import InputError, require, require_choice
 from maskwright.notices import counted, log
 from maskwright.readers import delimited, plain, records
 from maskwright.readers.rows import Fault, Row, cell_text, text_columns
-from maskwright.readers.text import UNDECODABLE, NotText, open_text, require_encoding
-from maskwright.storage import digest_of
+from maskwright.readers.text import (
+    MAX_CHARACTERS,
+    UNDECODABLE,
+    NotText,
+    open_text,
+    require_encoding,
+)
+from maskwright.storage import PARTIAL, digest_of
 
 ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying|classes|labels)(\.\w+)?", re.IGNORECASE)
 # Files that mark a folder as Maskwright's own output, which may lie inside the corpus folder.
@@ -23,6 +29,7 @@ _OUR_FOLDERS = (
     {"settings.json", ".lock"},
     {"tokenizer.json", "tokenizer_config.json"},
     {"corpus.json", "tokenizer.json.gz"},
+    {PARTIAL},
 )
 
 
@@ -176,7 +183,9 @@ def _text_of(row: Row, columns: list[str]) -> str | Fault:
             return Fault(row.place, f"{column!r} holds {type(cell).__name__}, not text")
         parts.append(text.strip())
     text = "\n".join(filter(None, parts))
-    if UNDECODABLE.search(text):
+    if len(text) > MAX_CHARACTERS:
+        return Fault(row.place, f"is longer than the limit of {MAX_CHARACTERS:,} characters")
+    if not text.isascii() and UNDECODABLE.search(text):
         return Fault(row.place, "holds a byte that is not valid in the file's encoding")
     return text.replace("\r\n", "\n")
 
@@ -190,11 +199,15 @@ def files_under(path: Path) -> list[Path]:
     if not path.is_dir():
         require(path.is_file(), f"{path}: is not a regular file; a corpus is read more than once")
         return [path]
+    require(
+        not (path / PARTIAL).is_dir(),
+        f"{path}: the command that writes this folder has not finished; run that command again",
+    )
     files: list[Path] = []
     visited = set()
     for folder, subfolders, names in os.walk(path, onerror=_unreadable, followlinks=True):
         real = Path(folder).resolve()
-        if real in visited or any(marks <= set(names) for marks in _OUR_FOLDERS):
+        if real in visited or any(marks <= {*names, *subfolders} for marks in _OUR_FOLDERS):
             subfolders.clear()
             continue
         visited.add(real)

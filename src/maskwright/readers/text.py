@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 
 from maskwright.errors import InputError, first_line
 
-MAX_LINE_CHARACTERS = 64_000_000
+MAX_CHARACTERS = 64_000_000  # of a line, and of a document
 COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz", ".zst", ".zstd"}
 WINDOWS_1252 = "windows-1252"
 # A byte that cannot be decoded becomes a lone surrogate, which no valid text holds.
@@ -76,12 +76,12 @@ class TextFile:
         errors = "maskwright.latin1" if self.encoding == WINDOWS_1252 else "maskwright.mark"
         with _open_bytes(self.path) as raw, io.TextIOWrapper(raw, self.encoding, errors) as stream:
             number = 0
-            while line := stream.readline(MAX_LINE_CHARACTERS + 1):
+            while line := stream.readline(MAX_CHARACTERS + 1):
                 number += 1
-                if len(line) > MAX_LINE_CHARACTERS:
+                if len(line) > MAX_CHARACTERS:
                     raise InputError(
                         f"{self.path}, line {number}: longer than the limit of "
-                        f"{MAX_LINE_CHARACTERS:,} characters"
+                        f"{MAX_CHARACTERS:,} characters"
                     )
                 # Not on line 1 alone: files joined with `cat` keep their byte-order marks.
                 yield line.removeprefix("\ufeff")
@@ -140,7 +140,7 @@ def _unmarked_utf16(head: bytes) -> str | None:
 def _is_windows_1252(path: Path) -> bool:
     """True only where bytes above ASCII essentially never form valid UTF-8."""
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-    size = valid = invalid = 0
+    size = valid = invalid = unbroken = 0
     with _open_bytes(path) as raw:
         while True:
             block = raw.read(_BLOCK_BYTES)
@@ -150,7 +150,9 @@ def _is_windows_1252(path: Path) -> bool:
                 bad = len(UNDECODABLE.findall(text))
                 invalid += bad
                 valid += len(text) - len(text.encode("ascii", "ignore")) - bad
-            if not block or valid > 1000 + invalid:
+            unbroken = 0 if "\n" in text or "\r" in text else unbroken + len(text)
+            # A line past the limit will be refused, and its end may be gigabytes away.
+            if not block or valid > 1000 + invalid or unbroken > MAX_CHARACTERS:
                 break
     if invalid > max(valid, 0.3 * size, 20):
         raise InputError(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -15,15 +15,16 @@ from maskwright.corpus.inputs import Frame, Input, Packing, Passages
 from maskwright.corpus.order import in_order
 from maskwright.corpus.pairs import pairing_obstacle
 from maskwright.corpus.passages import Passage
+from maskwright.grouping import by_budget
 from maskwright.masking.dynamic import Dynamic
 from maskwright.masking.strategy import MaskSettings
-from maskwright.model.batch import PackedBatch, by_token_budget
+from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model, NextSentenceHead
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks.masked_batch import MaskedBatch, MaskedInput
 from maskwright.tokenizer.core import Tokenizer
-from maskwright.training.task import Metrics
+from maskwright.training.task import Metrics, Spread
 
 BATCH_TOKENS = 4096
 _SEED = 0
@@ -62,7 +63,6 @@ def fixed_masks(inputs: Iterable[Input], tokenizer: Tokenizer) -> Iterator[Maske
         yield MaskedInput(one, masked)
 
 
-@torch.inference_mode()
 def masked_sums(
     model: Model,
     tokenizer: Tokenizer,
@@ -70,6 +70,7 @@ def masked_sums(
     max_length: int,
     frequency_nats: Floats | None = None,
     batch_tokens: int = BATCH_TOKENS,
+    spread: Spread = map,
 ) -> Sums:
     """Keeps running sums, so that memory does not grow with the text."""
     sums = Sums()
@@ -81,19 +82,37 @@ def masked_sums(
             yield passage
 
     inputs = in_order(tallied(), Frame.of(tokenizer, max_length))
-    for examples in by_token_budget(fixed_masks(inputs, tokenizer), batch_tokens):
-        batch = MaskedBatch.of(examples)
-        logits = model.token_logits(model.encoder(batch.packed, batch.rows))
-        of_targets = logits.gather(1, on_device_of(logits, batch.targets)[:, None])
-        peak = logits.amax(1, keepdim=True)
-        spread = logits.sub_(peak).exp_().sum(1, keepdim=True).log()
-        sums.examples += len(examples)
-        sums.targets += len(batch.rows)
-        sums.correct += int((of_targets == peak).sum())
-        sums.nats += float((peak - of_targets + spread).cpu().double().sum())
-        if frequency_nats is not None:
-            sums.frequency_nats += float(frequency_nats[batch.targets].sum())
+    batches = by_budget(fixed_masks(inputs, tokenizer), batch_tokens)
+    for part in spread(partial(_batch_sums, model, frequency_nats), batches):
+        for name, amount in vars(part).items():
+            setattr(sums, name, getattr(sums, name) + amount)
     return sums
+
+
+@torch.inference_mode()
+def _batch_sums(model: Model, frequency_nats: Floats | None, examples: list[MaskedInput]) -> Sums:
+    batch = MaskedBatch.of(examples)
+    logits = model.token_logits(model.encoder(batch.packed, batch.rows))
+    of_targets = logits.gather(1, on_device_of(logits, batch.targets)[:, None])
+    peak = logits.amax(1, keepdim=True)
+    log_total = logits.sub_(peak).exp_().sum(1, keepdim=True).log()
+    return Sums(
+        examples=len(examples),
+        targets=len(batch.rows),
+        correct=int((of_targets == peak).sum()),
+        nats=float((peak - of_targets + log_total).cpu().double().sum()),
+        frequency_nats=0 if frequency_nats is None else float(frequency_nats[batch.targets].sum()),
+    )
+
+
+@torch.inference_mode()
+def _pair_sums(model: Model, pairs: list[Input]) -> tuple[float, int]:
+    """The next-sentence loss, and how many are judged rightly."""
+    batch = PackedBatch.of([pair.ids for pair in pairs], [pair.second_start for pair in pairs])
+    logits = model.head(NextSentenceHead)(model.encoder(batch, batch.first_rows))
+    labels = on_device_of(logits, np.array([pair.is_random for pair in pairs]))
+    loss = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
+    return float(loss), int((logits.argmax(1) == labels).sum())
 
 
 @dataclass(frozen=True)
@@ -109,11 +128,13 @@ class HeldOut:
     def tokens(self) -> int:
         return sum(len(passage.tokens) for text in self.texts.values() for passage in text)
 
-    def evaluate(self, model: Model) -> Metrics:
+    def evaluate(self, model: Model, spread: Spread) -> Metrics:
         counts = self.token_counts + 1.0
         surprise = -np.log(counts / counts.sum())
         each = {
-            name: masked_sums(model, self.tokenizer, text, self.inputs.max_length, surprise)
+            name: masked_sums(
+                model, self.tokenizer, text, self.inputs.max_length, surprise, spread=spread
+            )
             for name, text in self.texts.items()
         }
         weighted = [(self.shares[name], sums) for name, sums in each.items()]
@@ -127,7 +148,7 @@ class HeldOut:
         if len(each) > 1:
             metrics["valid_loss_by_corpus"] = {name: sums.loss for name, sums in each.items()}
         if self.inputs.nsp:
-            metrics |= self._next_sentence(model)
+            metrics |= self._next_sentence(model, spread)
         return metrics
 
     @cached_property
@@ -142,15 +163,9 @@ class HeldOut:
             pairs += islice(made, _MOST_PAIRS)
         return pairs
 
-    @torch.inference_mode()
-    def _next_sentence(self, model: Model) -> Metrics:
-        loss = correct = 0.0
-        for pairs in by_token_budget(self._pairs, BATCH_TOKENS):
-            batch = PackedBatch.of([p.ids for p in pairs], [p.second_start for p in pairs])
-            logits = model.head(NextSentenceHead)(model.encoder(batch, batch.first_rows))
-            labels = on_device_of(logits, np.array([pair.is_random for pair in pairs]))
-            loss += float(torch.nn.functional.cross_entropy(logits, labels, reduction="sum"))
-            correct += int((logits.argmax(1) == labels).sum())
+    def _next_sentence(self, model: Model, spread: Spread) -> Metrics:
+        parts = spread(partial(_pair_sums, model), by_budget(self._pairs, BATCH_TOKENS))
+        loss, correct = map(sum, zip(*parts, strict=True))
         count = len(self._pairs)
         random_share = sum(bool(pair.is_random) for pair in self._pairs) / count
         return {

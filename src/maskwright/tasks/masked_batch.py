@@ -9,6 +9,7 @@ from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Input
 from maskwright.masking.strategy import Masked
 from maskwright.model.batch import PackedBatch
+from maskwright.model.config import EncoderConfig
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class MaskedInput:
 
     def __len__(self) -> int:
         return len(self.input)
+
+    def flops(self, config: EncoderConfig) -> float:
+        return len(self) * config.training_flops(len(self), len(self.masked.positions) / len(self))
 
 
 @dataclass(frozen=True)

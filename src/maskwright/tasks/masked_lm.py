@@ -1,7 +1,7 @@
 """Masked language modelling, with next-sentence prediction where the inputs are pairs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from maskwright.arrays import Pool
 from maskwright.corpus.formats import FORMATS, InputSettings
 from maskwright.corpus.order import Mixture, Placed
 from maskwright.masking.strategy import Strategy
+from maskwright.model.config import EncoderConfig
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model, NextSentenceHead
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks.held_out import HeldOut
 from maskwright.tasks.masked_batch import MaskedBatch, MaskedInput
-from maskwright.tasks.sensitivity import show_gradient
-from maskwright.training.task import Metrics, TaskState, Update
+from maskwright.tasks.sensitivity import Sensitivities
+from maskwright.training.task import WHOLE, Metrics, Spread, TaskState, Update
 
 
 @dataclass
@@ -28,7 +30,8 @@ class MaskedLm:
     inputs: InputSettings
     held_out: HeldOut
     seed: int
-    _targets: int = 0  # of the update in hand
+    _targets: float = 0  # of the update in hand
+    _sensitivities: Sensitivities = field(default_factory=Sensitivities)
 
     @property
     def epochs(self) -> float:
@@ -42,14 +45,24 @@ class MaskedLm:
     def word_ids(self) -> None:
         return None
 
+    @property
+    def adapts(self) -> bool:
+        return bool(self.strategy.learns)
+
     def next_update(
-        self, batch_size: int, progress: float, last_epoch: float
+        self, batch_size: int, progress: float, last_epoch: float, part: slice = WHOLE
     ) -> Update[MaskedInput]:
         rate = self.strategy.settings.rate_at(progress)
-        examples = [self._masked(placed, rate) for placed in self._take(batch_size, last_epoch)]
-        self._targets = sum(len(example.masked.positions) for example in examples)
+        examples = [self._masked(one, rate) for one in self._take(batch_size, last_epoch)[part]]
+        targets = sum(len(example.masked.positions) for example in examples)
         pairs = {"nsp": len(examples)} if self.inputs.nsp else {}
-        return Update(examples, {"mlm": self._targets, **pairs})
+        return Update(examples, {"mlm": targets, **pairs})
+
+    def flops(self, config: EncoderConfig, examples: Sequence[MaskedInput]) -> float:
+        return sum(example.flops(config) for example in examples)
+
+    def begin_update(self, counts: Mapping[str, float], scale: float) -> None:
+        self._targets, self._sensitivities = counts["mlm"], Sensitivities(scale)
 
     def losses(self, model: Model, examples: Sequence[MaskedInput]) -> dict[str, Tensor]:
         batch = MaskedBatch.of(examples)
@@ -71,11 +84,11 @@ class MaskedLm:
             self._watch(model, batch, vectors, sums)
         return sums
 
-    def finish_update(self, applied: bool) -> None:
-        self.strategy.finish_update(applied)
+    def finish_update(self, pool: Pool) -> None:
+        self._sensitivities.show(self.strategy, pool)
 
-    def evaluate(self, model: Model) -> Metrics:
-        return self.held_out.evaluate(model)
+    def evaluate(self, model: Model, spread: Spread) -> Metrics:
+        return self.held_out.evaluate(model, spread)
 
     def score(self, metrics: Metrics) -> float:
         return -float(metrics["valid_loss"])
@@ -107,10 +120,11 @@ class MaskedLm:
         self, model: Model, batch: MaskedBatch, vectors: Tensor, sums: dict[str, Tensor]
     ) -> None:
         """Shows the strategy the gradient of the update's mean masked-LM loss at each token."""
-        observe = partial(show_gradient, self.strategy, model, batch.original_ids, batch.rows)
+        observe = partial(self._sensitivities.note, model, batch.original_ids, batch.rows)
         if "mlm" not in sums:
             observe(torch.zeros_like(vectors))
         elif len(sums) == 1:
             vectors.register_hook(observe)  # type: ignore[no-untyped-call]
         else:  # the backward pass to come mixes the two terms, so this one needs its own
-            observe(*torch.autograd.grad(sums["mlm"] / self._targets, vectors, retain_graph=True))
+            alone = sums["mlm"] * (self._sensitivities.scale / self._targets)
+            observe(*torch.autograd.grad(alone, vectors, retain_graph=True))

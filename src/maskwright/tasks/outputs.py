@@ -1,7 +1,8 @@
 """Running a model over a labelled task's windows."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ import torch
 from torch import Tensor
 
 from maskwright.arrays import Floats
-from maskwright.model.batch import PackedBatch, by_token_budget
+from maskwright.grouping import by_budget
+from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model
 from maskwright.tasks.labelled import AnyTask
 from maskwright.tasks.labelled.task import Encoded
 from maskwright.tasks.labelled.windows import Window
+from maskwright.training.task import Spread
 
 _TOKENS_AT_ONCE = {"cpu": 2048}
 _TOKENS_AT_ONCE_ELSEWHERE = 16_384
@@ -49,16 +52,16 @@ def outputs_of(
     return outputs
 
 
-def beliefs_of(model: Model, task: AnyTask, encoded: Sequence[Encoded]) -> list[Any]:
-    outputs = _each_window(model, task.spec.heads, [w for one in encoded for w in one.windows])
+def beliefs_of(
+    model: Model, task: AnyTask, encoded: Sequence[Encoded], spread: Spread = map
+) -> list[Any]:
+    budget = _TOKENS_AT_ONCE.get(model.words.device.type, _TOKENS_AT_ONCE_ELSEWHERE)
+    groups = by_budget((window for one in encoded for window in one.windows), budget)
+    outputs = chain.from_iterable(spread(partial(_each_window, model, task.spec.heads), groups))
     return [task.belief(one, list(islice(outputs, len(one.windows)))) for one in encoded]
 
 
-def _each_window(model: Model, heads: Sequence[str], windows: Sequence[Window]) -> Iterator[Floats]:
-    budget = _TOKENS_AT_ONCE.get(model.words.device.type, _TOKENS_AT_ONCE_ELSEWHERE)
-    for group in by_token_budget(windows, budget):
-        with torch.inference_mode():
-            rows = outputs_of(model, heads, group, packed(group)).cpu().numpy().astype(np.float64)
-        yield from np.split(
-            rows, np.cumsum([len(window.reads) for window in group[:-1]], dtype=int)
-        )
+@torch.inference_mode()
+def _each_window(model: Model, heads: Sequence[str], windows: list[Window]) -> list[Floats]:
+    rows = outputs_of(model, heads, windows, packed(windows)).cpu().numpy().astype(np.float64)
+    return np.split(rows, np.cumsum([len(window.reads) for window in windows[:-1]], dtype=int))

@@ -1,7 +1,7 @@
 """A labelled task as the training loop sees it, with masking before or beside it if asked."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from maskwright.arrays import Ints
+from maskwright.arrays import Ints, Pool
+from maskwright.model.config import EncoderConfig
 from maskwright.model.heads import Model
 from maskwright.readers.labelled.examples import Example
 from maskwright.seeds import Purpose, generator
@@ -17,8 +18,9 @@ from maskwright.tasks.labelled import AnyTask
 from maskwright.tasks.labelled.task import Encoded, Lesson
 from maskwright.tasks.masked_batch import MaskedInput
 from maskwright.tasks.outputs import beliefs_of, outputs_of, packed
+from maskwright.tasks.sensitivity import Sensitivities
 from maskwright.tasks.task_text import TextMasking
-from maskwright.training.task import Metrics, TaskState, Update
+from maskwright.training.task import WHOLE, Metrics, Spread, TaskState, Update
 
 _TIE_BREAK = 1e-9  # between epochs with equal scores, the lower loss wins
 
@@ -72,7 +74,13 @@ class Supervised:
             return None
         return np.flatnonzero(self.course.token_counts())
 
-    def next_update(self, batch_size: int, progress: float, last_epoch: float) -> Update[Drill]:
+    @property
+    def adapts(self) -> bool:
+        return bool(self.masking and self.masking.strategy.learns)
+
+    def next_update(
+        self, batch_size: int, progress: float, last_epoch: float, part: slice = WHOLE
+    ) -> Update[Drill]:
         size = len(self.course.lessons)
         epoch, start = divmod(self._taken, size)
         if self._order is None or self._order[0] != epoch:
@@ -81,11 +89,9 @@ class Supervised:
         chosen = self._order[1][start : start + max(1, math.ceil(left))].tolist()
         self._taken += len(chosen)
         drills = [
-            Drill(
-                lesson if self.labels else None, self._masked(lesson, progress, epoch, index, part)
-            )
-            for index in chosen
-            for part, lesson in enumerate(self.course.lessons[index])
+            Drill(lesson if self.labels else None, self._masked(lesson, progress, epoch, index, i))
+            for index in chosen[part]
+            for i, lesson in enumerate(self.course.lessons[index])
         ]
         counts: dict[str, float] = {}
         if self.labels:
@@ -93,6 +99,17 @@ class Supervised:
         if self.masking:
             counts["mlm"] = sum(len(one.masked.positions) for d in drills for one in d.masked)
         return Update(drills, counts)
+
+    def flops(self, config: EncoderConfig, examples: Sequence[Drill]) -> float:
+        vocabulary = "mlm" in self.course.task.spec.heads
+        clean = (window for drill in examples if drill.lesson for window in drill.lesson.windows)
+        return sum(one.flops(config) for drill in examples for one in drill.masked) + sum(
+            len(w) * config.training_flops(len(w), len(w.reads) / len(w), vocabulary) for w in clean
+        )
+
+    def begin_update(self, counts: Mapping[str, float], scale: float) -> None:
+        if self.masking:
+            self.masking.sensitivities = Sensitivities(scale)
 
     def losses(self, model: Model, examples: Sequence[Drill]) -> dict[str, Tensor]:
         sums, task = {}, self.course.task
@@ -108,17 +125,17 @@ class Supervised:
             sums |= self.masking.losses(model, [one for drill in examples for one in drill.masked])
         return sums
 
-    def finish_update(self, applied: bool) -> None:
+    def finish_update(self, pool: Pool) -> None:
         if self.masking:
-            self.masking.strategy.finish_update(applied)
+            self.masking.sensitivities.show(self.masking.strategy, pool)
 
-    def evaluate(self, model: Model) -> Metrics:
+    def evaluate(self, model: Model, spread: Spread) -> Metrics:
         course, metrics = self.course, {}
         if self.masking:
             windows = [window for one in course.valid_encoded for window in one.windows]
-            metrics["valid_mlm_loss"] = self.masking.held_out_loss(model, windows)
+            metrics["valid_mlm_loss"] = self.masking.held_out_loss(model, windows, spread)
         if self.labels:
-            beliefs = beliefs_of(model, course.task, course.valid_encoded)
+            beliefs = beliefs_of(model, course.task, course.valid_encoded, spread)
             scores = course.task.assess(course.valid, beliefs).measure(np.ones(len(beliefs)))
             shown = dict.fromkeys([course.metric, *course.task.metrics])
             metrics |= {f"valid_{name}": scores[name] for name in shown if name in scores}

@@ -9,7 +9,7 @@ WORDPIECE_SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 # Marks and joiners stay with their letter, or Indic and Thai words could never become tokens.
 # Every run is bounded, since the cost of learning merges grows with a run's length.
 _LETTER = r"(?:[\p{L}\p{M}][\p{M}\x{200C}\x{200D}]{0,8})"
-_RUNS = "|".join(
+RUNS = "|".join(
     [
         r"'(?:[sdmt]|ll|ve|re)",
         rf" ?{_LETTER}{{1,32}}",
@@ -25,7 +25,7 @@ def byte_level(model: models.BPE, *, keep_marks: bool, nfc: bool = False) -> tok
     """Without `keep_marks` text is split as RoBERTa's own tokenizer splits it."""
     backend = tokenizers.Tokenizer(model)
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not keep_marks)
-    runs = pre_tokenizers.Split(Regex(_RUNS), "isolated")
+    runs = pre_tokenizers.Split(Regex(RUNS), "isolated")
     backend.pre_tokenizer = pre_tokenizers.Sequence([runs, to_bytes]) if keep_marks else to_bytes
     backend.decoder = decoders.ByteLevel()
     if nfc:

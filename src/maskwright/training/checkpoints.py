@@ -16,11 +16,13 @@ from maskwright.model.folder import Bundle, StoredModel, write_tensors
 from maskwright.model.heads import Model
 from maskwright.model.weights import read_tensors
 from maskwright.notices import log
-from maskwright.storage import digest_of, read_json, read_versioned, staged, write_json
+from maskwright.storage import PARTIAL, digest_of, read_json, read_versioned, staged, write_json
+from maskwright.training.step import Adapted
 from maskwright.training.task import Metrics, TaskState
 
 FORMAT_VERSION = 1
 _STATE, _OPTIMIZER, _TASK_ARRAYS = "state.json", "optimizer.safetensors", "task.safetensors"
+_DISCARDED = ".discarded"
 _NAME = re.compile(r"step-(\d+)")
 
 
@@ -30,6 +32,7 @@ class Progress:
 
     steps: int = 0
     tokens: int = 0
+    flops: float = 0.0
     epochs: float = 0.0
     minutes: float = 0.0  # evaluation and saving included
     step_seconds: float = 0.0  # the updates alone
@@ -41,6 +44,15 @@ class Progress:
     best: Metrics = field(default_factory=dict)
     initial: Metrics = field(default_factory=dict)
     latest: Metrics = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What a run goes on from, beside its weights and its progress."""
+
+    optimizer: dict[str, Tensor]
+    adapted: Adapted
+    task: TaskState
 
 
 @dataclass(frozen=True)
@@ -64,13 +76,14 @@ class Checkpoint:
     def progress(self) -> Progress:
         return Progress(**read_json(self.folder / _STATE)["progress"])
 
-    def task_state(self) -> TaskState:
-        path = self.folder / _TASK_ARRAYS
+    def snapshot(self) -> Snapshot:
+        state, path = read_json(self.folder / _STATE), self.folder / _TASK_ARRAYS
         arrays: Arrays = stored_arrays.load_file(path) if path.is_file() else {}
-        return TaskState(read_json(self.folder / _STATE)["task"], arrays)
-
-    def optimizer_state(self) -> dict[str, Tensor]:
-        return read_tensors(self.folder / _OPTIMIZER)
+        return Snapshot(
+            read_tensors(self.folder / _OPTIMIZER),
+            Adapted(**state.get("adapted", {})),
+            TaskState(state["task"], arrays),
+        )
 
     def load_into(self, model: Model) -> None:
         model.load_state_dict(StoredModel(self.folder).load(list(model.heads)).state_dict())
@@ -87,33 +100,37 @@ class Checkpoints:
     def at(self, step: int) -> Checkpoint:
         return Checkpoint(self.folder / f"step-{step:07}")
 
-    def newest_whole(self) -> Checkpoint | None:
-        """Sets damaged ones aside under another name, aloud."""
+    def newest_whole(self) -> int | None:
+        """Its step. Sets damaged ones aside under another name, and removes unfinished ones."""
+        for leftover in list(self.folder.glob(".*")):
+            if leftover.suffix == PARTIAL:
+                log.warning(f"passed over {leftover}: the run ended while it was being written")
+            if leftover.suffix in (PARTIAL, _DISCARDED):
+                shutil.rmtree(leftover)
         for step in reversed(self.steps()):
             checkpoint = self.at(step)
             if not (damage := checkpoint.damage()):
-                return checkpoint
+                return step
             log.warning(f"passed over {checkpoint.folder}: {damage}")
             aside = checkpoint.folder.with_suffix(".damaged")
             shutil.rmtree(aside, ignore_errors=True)
             checkpoint.folder.rename(aside)
         return None
 
-    def save(
-        self, bundle: Bundle, optimizer: dict[str, Tensor], task: TaskState, progress: Progress
-    ) -> None:
-        target = self.at(progress.steps).folder
+    def save(self, bundle: Bundle, snapshot: Snapshot, progress: Progress) -> None:
+        target, task = self.at(progress.steps).folder, snapshot.task
         if not all(weight.isfinite().all() for weight in bundle.model.parameters()):
             raise RunError(f"the weights are not finite at step {progress.steps}; lower --lr")
         try:
             with staged(target) as folder:
                 bundle.save(folder)
-                write_tensors(folder / _OPTIMIZER, optimizer)
+                write_tensors(folder / _OPTIMIZER, snapshot.optimizer)
                 if task.arrays:
                     (folder / _TASK_ARRAYS).write_bytes(stored_arrays.save(task.arrays))
                 state = {
                     "format_version": FORMAT_VERSION,
                     "progress": asdict(progress),
+                    "adapted": asdict(snapshot.adapted),
                     "task": task.values,
                     "files": {file.name: digest_of([file]) for file in sorted(folder.iterdir())},
                 }
@@ -134,7 +151,8 @@ class Checkpoints:
             except (InputError, KeyError, TypeError):
                 continue  # a damaged one will never be resumed, so its best is not needed
         for step in set(steps) - kept:
-            shutil.rmtree(self.at(step).folder)
+            # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
+            shutil.rmtree(self.at(step).folder.rename(self.folder / f".{step}{_DISCARDED}"))
 
 
 def _checksum(state: dict[str, Any]) -> str:

@@ -1,22 +1,88 @@
-"""Where to compute."""
+"""Where to compute, and what suits that device."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
-from maskwright.errors import InputError, first_line
+from maskwright.errors import InputError, first_line, require
+from maskwright.launch import current_launch
+from maskwright.model.config import EncoderConfig
+from maskwright.model.tuning import Tuning
+from maskwright.training.settings import TrainSettings
+
+BYTES_A_PARAMETER = 16  # the weight, its gradient and AdamW's two moments
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_CPU_ACTIVATION_BYTES, _CPU_TOKENS, _GPU_TOKENS = 2.5e9, 4096, 65_536
 
 
 def choose_device(name: str = "auto") -> torch.device:
+    """Under `torchrun`, each process of a machine takes the GPU with its own number."""
+    launch = current_launch()
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        apple = torch.backends.mps.is_available() and launch.size == 1
+        name = "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
+    require(
+        launch.local_size == 1 or name in ("cpu", "cuda"),
+        f"--device {name} cannot be shared by {launch.local_size} processes; give cpu or cuda",
+    )
+    if name == "cuda" and launch.size > 1:
+        require(
+            launch.local_size <= torch.cuda.device_count(),
+            f"{launch.local_size} processes need a GPU each, and this machine has "
+            f"{torch.cuda.device_count()}; lower --nproc-per-node, or give --device cpu",
+        )
+        torch.cuda.set_device(launch.local_rank)
     try:
         torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"--device {name} cannot be used: {first_line(error)}") from None
     return torch.device(name)
+
+
+def precision_for(settings: TrainSettings) -> str:
+    """16 bits are chosen only where there are tensor cores, and never for a CPU."""
+    device, asked = torch.device(settings.device), settings.precision
+    if device.type != "cuda":
+        require(
+            device.type == "cpu" or asked in ("auto", "fp32"),
+            f"--precision {asked} is not offered on {device.type}",
+        )
+        return "fp32" if asked == "auto" else asked
+    generation = torch.cuda.get_device_capability(device)[0]
+    require(asked != "bf16" or generation >= 8, "this GPU has no bf16; give --precision fp16")
+    usual = "bf16" if generation >= 8 else "fp16" if generation == 7 else "fp32"
+    return usual if asked == "auto" else asked
+
+
+def tuning_for(settings: TrainSettings, processes: int = 1) -> Tuning:
+    on_gpu = torch.device(settings.device).type == "cuda"
+    return Tuning(
+        DTYPES[precision_for(settings)],
+        compiles=on_gpu if settings.compile is None else settings.compile,
+        recomputes=settings.checkpoint_activations,
+        dense_words=processes > 1,
+    )
+
+
+def described(settings: TrainSettings, processes: int) -> str:
+    compiled = ", compiled" * tuning_for(settings).compiles
+    several = f"{processes} x " * (processes > 1)
+    return f"{several}{settings.device} in {precision_for(settings)}{compiled}"
+
+
+def default_micro_batch_tokens(
+    config: EncoderConfig, length: int, read_share: float, device: torch.device
+) -> int:
+    """Enough for efficient matrix products: a power of two, in half of a GPU's spare memory."""
+    room, most = _CPU_ACTIVATION_BYTES, _CPU_TOKENS
+    if device.type == "cuda":
+        spare = (memory_bytes(device) or 0) - BYTES_A_PARAMETER * config.parameters
+        room, most = max(spare, 0) / 2, _GPU_TOKENS
+    fitting = int(room / config.activation_bytes(length, read_share))
+    return max(length, min(most, 1 << max(fitting.bit_length() - 1, 0)))
 
 
 def memory_bytes(device: torch.device) -> int | None:
@@ -25,6 +91,17 @@ def memory_bytes(device: torch.device) -> int | None:
     if hasattr(os, "sysconf"):
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return None
+
+
+def peak_memory_bytes(device: torch.device) -> int | None:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
 
 
 @contextmanager

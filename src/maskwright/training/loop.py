@@ -1,6 +1,5 @@
 """The training loop, for every task."""
 
-import json
 import math
 import time
 from collections.abc import Callable
@@ -9,12 +8,15 @@ from typing import Generic
 from maskwright.errors import Interrupted, RunError
 from maskwright.model.folder import Bundle
 from maskwright.notices import log
-from maskwright.training.checkpoints import Progress
+from maskwright.training.checkpoints import Progress, Snapshot
 from maskwright.training.display import announce_evaluation, progress_display
+from maskwright.training.feed import Feed
+from maskwright.training.keeper import Keeper
+from maskwright.training.ranks import ALONE, Ranks
 from maskwright.training.run_folder import RunFolder
 from maskwright.training.settings import TrainSettings
 from maskwright.training.signals import stop_requests
-from maskwright.training.step import Stepper
+from maskwright.training.step import Outcome, Stepper
 from maskwright.training.task import Example, Metrics, Task
 
 _MOST_EVALUATIONS = 20
@@ -24,13 +26,25 @@ _MOST_SKIPPED_IN_A_ROW = 5
 
 
 class Trainer(Generic[Example]):
+    """Every process runs this same loop, on the same figures, and so takes the same turns."""
+
     def __init__(
-        self, bundle: Bundle, task: Task[Example], settings: TrainSettings, run: RunFolder
+        self,
+        bundle: Bundle,
+        task: Task[Example],
+        settings: TrainSettings,
+        run: RunFolder,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.bundle, self.task, self.settings, self.run = bundle, task, settings, run
-        self.stepper = Stepper(bundle.model, task, settings)
-        self.progress = Progress()
-        self._saved_step, self._saved_minutes = 0, 0.0
+        """Goes on from the run's newest whole checkpoint, if it has one."""
+        self.bundle, self.task, self.settings = bundle, task, settings
+        self.run, self.ranks = run, ranks
+        self.stepper = Stepper(bundle.model, task, settings, ranks)
+        self.feed = Feed(task, settings, bundle.model.config, ranks)
+        self.progress = self._resume()
+        self.resumed_from_step = self.progress.steps
+        self._keeper = Keeper(run, bundle, self.progress) if ranks.leads else None
+        self._saved_step, self._saved_minutes = self.progress.steps, self.progress.minutes
         self._clock = time.perf_counter()
 
     @property
@@ -49,76 +63,97 @@ class Trainer(Generic[Example]):
         stalled = patience and every and best and self.progress.steps - best >= patience * every
         return self.share >= 1 or bool(stalled)
 
-    def resume(self) -> int:
-        """Goes on from the newest whole checkpoint, if there is one, and returns its step."""
-        if checkpoint := self.run.checkpoints.newest_whole():
-            checkpoint.load_into(self.bundle.model)
-            self.stepper.restore(checkpoint.optimizer_state())
-            self.task.restore(checkpoint.task_state())
-            self.progress = checkpoint.progress()
-            self._saved_step, self._saved_minutes = self.progress.steps, self.progress.minutes
-            log.info(f"resuming from step {self.progress.steps:,}")
-        with self.run.metrics.open("ab") as lines:
-            self.progress.log_bytes = lines.truncate(min(self.progress.log_bytes, lines.tell()))
-        return self.progress.steps
-
     def evaluate_start(self) -> None:
         if not self.progress.steps:
             self.progress.initial = self._evaluate()
-            self._record(self.progress.initial)
+            if self._keeper:
+                self._keeper.record({}, self.progress.initial)
 
     def train(self) -> None:
-        """Spends what is left of the budget, and leaves the best weights in the model."""
+        """Spends what is left of the budget, and leaves the best weights in the leader's model."""
         self._clock = time.perf_counter()
         with stop_requests() as stopping, progress_display() as show:
             while not self.finished:
                 line = self._step(stopping)
-                if line is None:
-                    self._save()
-                    raise Interrupted(
-                        f"stopped at step {self.progress.steps:,}; the same command goes on",
-                        stopping(),
-                    )
                 show(self.progress, self.share, line["loss"])
-                if self.share >= 1 or self._evaluation_due():
-                    line |= self._evaluate_and_rank()
-                self._record(line)
+                due = self.share >= 1 or self._evaluation_due()
+                held_out = self._evaluate_and_rank() if due else {}
+                if self._keeper:
+                    self._keeper.record(line, held_out)
                 if self.finished or self._save_due():
                     self._save()
-        self._load_best()
+        self.ranks.led(self._load_best)
 
-    def _step(self, stopping: Callable[[], int]) -> Metrics | None:
-        """Returns the step's line of the log, or None if it was given up for a signal."""
-        started, before, position = time.perf_counter(), self.share, self.task.state()
-        settings, progress = self.settings, self.progress
-        update = self.task.next_update(settings.batch_size, before, settings.epochs or math.inf)
-        losses = self.stepper.accumulate(update, progress.steps, stopping)
-        if losses is None:
-            self.task.finish_update(applied=False)
-            self.task.restore(position)
-            return None
+    def _resume(self) -> Progress:
+        step = self.ranks.led(self.run.checkpoints.newest_whole)
+        if step is None:
+            return Progress()
+        checkpoint = self.run.checkpoints.at(step)
+        checkpoint.load_into(self.bundle.model)
+        snapshot = checkpoint.snapshot()
+        self.stepper.optimizer.restore(snapshot.optimizer)
+        self.stepper.adapted = snapshot.adapted
+        self.task.restore(snapshot.task)
+        log.info(f"resuming from step {step:,}")
+        return checkpoint.progress()
+
+    def _step(self, stopping: Callable[[], int]) -> Metrics:
+        """Returns the step's line of the log."""
+        started, before = time.perf_counter(), self.share
+        progress, stepper = self.progress, self.stepper
+        drawn, ceiling = self.feed.peek(before), stepper.adapted.micro_batch_tokens
+        means = stepper.accumulate(drawn.update, progress.steps, stopping)
+        signal, seconds = self._agree(stopping() if means is None else 0, ceiling)
+        if signal or means is None:
+            self._save()
+            raise Interrupted(
+                f"stopped at step {progress.steps:,}; the same command goes on", signal
+            )
         progress.steps += 1
-        progress.tokens += update.tokens
-        progress.epochs = self.task.epochs
+        progress.tokens += drawn.tokens
+        progress.flops += drawn.flops
+        progress.epochs = drawn.epochs
         # Time is counted only here, so that the step that ends a budget knows that it does.
-        now = time.perf_counter()
-        progress.minutes += (now - self._clock) / 60
-        self._clock = now
+        progress.minutes += seconds / 60
         # At the middle of the step, so that neither the first nor the last has a rate of zero.
-        rate = settings.rate_at((before + min(self.share, 1)) / 2)
-        norm = self.stepper.apply(losses, rate)
+        rate = self.settings.rate_at((before + min(self.share, 1)) / 2)
+        scale = {"loss_scale": stepper.scale} if stepper.scales_loss else {}
+        figures = stepper.apply(means, rate)
+        self.feed.advance(self.share)
+        outcome = stepper.finish(drawn.update, figures)
         progress.step_seconds += time.perf_counter() - started
-        if not math.isfinite(norm):
-            self._skip()
-            return {"loss": None, "lr": rate, "skipped": True}
+        if not math.isfinite(outcome.norm):
+            self._skip(outcome)
+            return {"loss": None, "lr": rate, "skipped": True, **scale}
         progress.skipped_in_a_row = 0
-        terms = {f"{term}_loss": loss for term, loss in losses.items() if len(update.counts) > 1}
+        losses = outcome.losses
+        terms = {f"{t}_loss": loss for t, loss in losses.items() if len(drawn.update.counts) > 1}
         total = sum(losses.values()) if losses else None
-        return {"loss": total, **terms, "lr": rate, "gradient_norm": norm}
+        return {"loss": total, **terms, "lr": rate, "gradient_norm": outcome.norm, **scale}
 
-    def _skip(self) -> None:
+    def _agree(self, signal: int, earlier_ceiling: int | None) -> tuple[int, float]:
+        """The signal that stopped any process, and the seconds since the last step.
+
+        All also take the smallest micro-batch that any has needed.
+        """
+        adapted, now = self.stepper.adapted, time.perf_counter()
+        own = signal, now - self._clock, -(adapted.micro_batch_tokens or math.inf)
+        received, seconds, negated = self.ranks.highest(own).tolist()
+        self._clock = now
+        if -negated < (earlier_ceiling or math.inf):
+            adapted.micro_batch_tokens = int(-negated)
+            log.warning(f"memory ran out, so micro-batches now hold {-negated:,.0f} tokens")
+        return int(received), seconds
+
+    def _skip(self, outcome: Outcome) -> None:
+        skipped = f"step {self.progress.steps:,} was skipped"
+        if outcome.overflowed:
+            log.info(
+                f"{skipped}: fp16 overflowed, so the loss scale falls to {self.stepper.scale:g}"
+            )
+            return
         self.progress.skipped_in_a_row += 1
-        log.warning(f"step {self.progress.steps:,} was skipped: its loss or gradient is not finite")
+        log.warning(f"{skipped}: its loss or gradient is not finite")
         if self.progress.skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
             raise RunError(
                 f"training diverged: {_MOST_SKIPPED_IN_A_ROW} steps in a row were not finite; "
@@ -136,7 +171,7 @@ class Trainer(Generic[Example]):
         )
 
     def _evaluate(self) -> Metrics:
-        metrics = self.task.evaluate(self.bundle.model.eval())
+        metrics = self.task.evaluate(self.bundle.model.eval(), self.ranks.spread)
         if not math.isfinite(self.task.score(metrics)):
             raise RunError(
                 f"the held-out score is not finite at step {self.progress.steps:,}; "
@@ -153,18 +188,6 @@ class Trainer(Generic[Example]):
             progress.best, progress.best_step = progress.latest, progress.steps
         return progress.latest
 
-    def _record(self, figures: Metrics) -> None:
-        progress = self.progress
-        line = {
-            "step": progress.steps,
-            "tokens": progress.tokens,
-            "epochs": round(progress.epochs, 6),
-            "seconds": round(60 * progress.minutes, 3),
-            **figures,
-        }
-        with self.run.metrics.open("ab") as lines:
-            progress.log_bytes += lines.write(json.dumps(line).encode() + b"\n")
-
     def _save_due(self) -> bool:
         progress, every = self.progress, self.settings.save_every
         return (
@@ -176,10 +199,11 @@ class Trainer(Generic[Example]):
     def _save(self) -> None:
         progress = self.progress
         if progress.steps > self._saved_step:
-            self.run.checkpoints.save(
-                self.bundle, self.stepper.state(), self.task.state(), progress
-            )
-            self.run.checkpoints.prune(self.settings.keep_checkpoints)
+            if self._keeper:
+                stepper = self.stepper
+                snapshot = Snapshot(stepper.optimizer.state(), stepper.adapted, self.feed.state())
+                self._keeper.save(snapshot, self.settings.keep_checkpoints)
+            self.ranks.gathered(None)  # `torchrun` ends all the processes once one has left
             self._saved_step, self._saved_minutes = progress.steps, progress.minutes
 
     def _load_best(self) -> None:

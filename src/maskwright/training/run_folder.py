@@ -3,24 +3,33 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from maskwright.errors import InputError, flag, require
 from maskwright.locations import RUN_FILE
 from maskwright.notices import log
-from maskwright.storage import PARTIAL, read_json, read_versioned, require_vacant, write_json
+from maskwright.storage import (
+    LOCK,
+    PARTIAL,
+    locked,
+    read_json,
+    read_versioned,
+    require_vacant,
+    write_json,
+)
 from maskwright.training.checkpoints import Checkpoints
+from maskwright.training.ranks import Ranks
 
 FORMAT_VERSION = 1
-_LOCK = ".lock"
 _ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names
 # They change where and how often work is saved or done, and not what is learned from which batch.
-_FREE_TO_CHANGE = {"save_every", "save_minutes", "keep_checkpoints", "micro_batch_tokens", "device"}
+_FREE_TO_CHANGE = {
+    *("save_every", "save_minutes", "keep_checkpoints"),
+    *("device", "precision", "compile", "micro_batch_tokens", "checkpoint_activations"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,7 @@ class RunFolder:
         self.path = path
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.metrics = path / "metrics.jsonl"
+        self.tensorboard = path / "tensorboard"
         self.result = path / "result.json"
         self.model = path / "model"
         self.prepared = path / "prepared"
@@ -67,30 +77,41 @@ class RunFolder:
         with suppress(InputError):
             if {"format_version", "command", "inputs"} <= read_json(self.path / RUN_FILE).keys():
                 return
-        require_vacant(self.path, ignoring=(_LOCK, RUN_FILE + PARTIAL))
+        require_vacant(self.path, ignoring=(LOCK, RUN_FILE + PARTIAL))
 
     @contextmanager
-    def claimed(self, identity: Identity) -> Iterator[None]:
-        """Holds the folder's lock. Bad input found meanwhile leaves no trace of a new run."""
+    def claimed(self, identity: Identity, ranks: Ranks) -> Iterator[bool]:
+        """The leader holds the folder for all. Yields whether its run has already finished."""
+        for rank, other in enumerate(everyone := ranks.gathered(identity)):
+            changes = _changes(vars(everyone[0]), other)
+            require(not changes, f"from process 0 to process {rank}: {'; '.join(changes[:3])}")
+        with ExitStack() as held:
+            ranks.led(lambda: held.enter_context(self._locked(identity)))
+            require(
+                all(ranks.gathered((self.path / RUN_FILE).is_file())),
+                f"--out {self.path} is not on a file system that all the machines share",
+            )
+            yield ranks.led(self.model.exists)
+
+    @contextmanager
+    def _locked(self, identity: Identity) -> Iterator[None]:
+        """Bad input found meanwhile leaves no trace of a new run."""
         self.require_usable()
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
-        new = not (self.path / RUN_FILE).exists()
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(self.path / _LOCK, timeout=0):
+        with locked(self.path):
+            new = not (self.path / RUN_FILE).exists()
+            try:
                 self._adopt(identity)
                 yield
-        except Timeout:
-            raise InputError(f"--out {self.path} is in use by another run") from None
-        except InputError:
-            if new and not self.has_results:
-                self._clear()
-                for name in (RUN_FILE, _LOCK):
-                    (self.path / name).unlink(missing_ok=True)
-                with suppress(OSError):
-                    for folder in created:
-                        folder.rmdir()
-            raise
+            except InputError:
+                if new and not self.has_results:
+                    self._clear()
+                    for name in (RUN_FILE, LOCK):
+                        (self.path / name).unlink(missing_ok=True)
+                    with suppress(OSError):
+                        for folder in created:
+                            folder.rmdir()
+                raise
 
     def _adopt(self, identity: Identity) -> None:
         path = self.path / RUN_FILE
@@ -112,10 +133,11 @@ class RunFolder:
     def _clear(self) -> None:
         shutil.rmtree(self.prepared, ignore_errors=True)
         shutil.rmtree(self.first_stage, ignore_errors=True)
+        shutil.rmtree(self.tensorboard, ignore_errors=True)
         self.metrics.unlink(missing_ok=True)
 
 
-def _changes(stored: dict[str, Any], identity: Identity) -> list[str]:
+def _changes(stored: Mapping[str, Any], identity: Identity) -> list[str]:
     if stored["command"] != identity.command:
         return [f"it is one of `{stored['command']}`"]
     inputs = [

@@ -2,9 +2,17 @@
 
 from dataclasses import dataclass
 
-from maskwright.errors import flag, require, require_below_one, require_positive, require_share
+from maskwright.errors import (
+    flag,
+    require,
+    require_below_one,
+    require_choice,
+    require_positive,
+    require_share,
+)
 
 BUDGET_UNITS = ("steps", "tokens", "epochs", "minutes")
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,10 @@ class TrainSettings:
     save_minutes: float = 10.0
     keep_checkpoints: int = 2
     micro_batch_tokens: int | None = None
-    device: str = "auto"
+    device: str = "cpu"
+    precision: str = "auto"
+    compile: bool | None = None  # None leaves it to the device
+    checkpoint_activations: bool = False
 
     def __post_init__(self) -> None:
         given = [flag(unit) for unit in BUDGET_UNITS if getattr(self, unit) is not None]
@@ -50,6 +61,7 @@ class TrainSettings:
         require_positive(**{name: getattr(self, name) for name in (*counts, *amounts)})
         require_share(warmup=self.warmup, decay=self.decay, weight_decay=self.weight_decay)
         require_below_one(beta1=self.beta1, beta2=self.beta2)
+        require_choice("precision", self.precision, PRECISIONS)
 
     @property
     def budget(self) -> tuple[str, float]:

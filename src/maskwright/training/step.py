@@ -1,104 +1,145 @@
-"""One update of the weights, from as many micro-batches as it takes."""
+"""One update of the weights, from as many micro-batches and processes as it takes.
+
+`accumulate` and `apply` only queue work on the device. `finish` is the one place that waits for it.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any, Generic
+from dataclasses import dataclass
+from typing import Generic
 
 import torch
 from torch import Tensor
 
-from maskwright.model.batch import by_token_budget
+from maskwright.errors import RunError, is_out_of_memory
+from maskwright.grouping import by_budget
 from maskwright.model.heads import Model
 from maskwright.seeds import Purpose, derived_seed
-from maskwright.training.devices import seeded
+from maskwright.training.devices import seeded, tuning_for
+from maskwright.training.exchange import Exchange
+from maskwright.training.optimizer import Optimizer
+from maskwright.training.ranks import ALONE, Ranks
 from maskwright.training.settings import TrainSettings
 from maskwright.training.task import Example, Task, Update
-from maskwright.training.used_words import UsedWords
+
+_STEADY_STEPS = 2000  # without an overflow, after which the loss scale doubles
+
+
+@dataclass
+class Adapted:
+    """What a run has found out about its device. It is saved with a checkpoint."""
+
+    micro_batch_tokens: int | None = None  # a ceiling, once memory has run out
+    loss_scale: float = 65_536.0  # for fp16 alone, whose small gradients would round to zero
+    steady_steps: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    losses: dict[str, float]  # the mean of each term that had a target
+    norm: float  # the gradient's
+    overflowed: bool  # whether the loss scale is to blame for a norm that is not finite
 
 
 class Stepper(Generic[Example]):
-    def __init__(self, model: Model, task: Task[Example], settings: TrainSettings) -> None:
-        self.model, self.task, self.settings = model, task, settings
-        self._used = None if task.word_ids is None else UsedWords(model.words, task.word_ids)
-        self._weights = {
-            name: self._used.weight if self._used and weight is model.words else weight
-            for name, weight in model.named_parameters()
-        }
-        weights = self._weights.values()
-        groups: list[dict[str, Any]] = [
-            {"params": [w for w in weights if w.dim() > 1]},
-            {"params": [w for w in weights if w.dim() == 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups,
-            betas=(settings.beta1, settings.beta2),
-            eps=settings.epsilon,
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
-        # Made now, since after a first step they would scatter among its freed activations.
-        for weight in weights:
-            self.optimizer.state[weight] = {
-                "step": torch.zeros((), device=weight.device),
-                "exp_avg": torch.zeros_like(weight),
-                "exp_avg_sq": torch.zeros_like(weight),
-            }
+    def __init__(
+        self, model: Model, task: Task[Example], settings: TrainSettings, ranks: Ranks = ALONE
+    ) -> None:
+        self.model, self.task, self.settings, self.ranks = model, task, settings, ranks
+        tuning = tuning_for(settings, ranks.size)
+        model.tune(tuning)
+        self.scales_loss = tuning.dtype == torch.float16
+        self.adapted = Adapted()
+        self._exchange = Exchange(model) if ranks.size > 1 else None
+        self.optimizer = Optimizer(model, settings, task.word_ids)
+        # An exchange that has begun cannot be taken back, so it waits until a size is known to fit.
+        self._has_fitted = self._exchanging = False
+
+    @property
+    def scale(self) -> float:
+        return self.adapted.loss_scale if self.scales_loss else 1.0
 
     def accumulate(
         self, update: Update[Example], step: int, stopping: Callable[[], object] = lambda: False
-    ) -> dict[str, float] | None:
-        """Leaves the update's gradient in the model, and returns each term's mean.
+    ) -> Tensor | None:
+        """Leaves the update's gradient in the model. Returns this process's share of each term.
 
         Returns None if it was stopped between two micro-batches.
         """
-        self.model.train()
-        self.model.zero_grad()
-        means: dict[str, Tensor] = {}
-        budget = self.settings.micro_batch_tokens or update.tokens
-        for number, examples in enumerate(by_token_budget(update.examples, budget)):
+        self._exchanging = False
+        while True:
+            limits = self.settings.micro_batch_tokens, self.adapted.micro_batch_tokens
+            budget = min(filter(None, limits), default=update.tokens)
+            groups = list(by_budget(update.examples, budget))
+            try:
+                means = self._passes(update, groups, step, stopping)
+                break
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or self._exchanging:
+                    raise
+            self._shrink(groups)  # out here, where the error no longer holds the activations
+        if self._exchange and not self._exchanging:
+            self._exchange.alone()
+        self._has_fitted = True
+        return means
+
+    def apply(self, means: Tensor, rate: float) -> Tensor:
+        """Returns the figures for `finish`."""
+        norm = self.optimizer.step(rate, self.scale)
+        return torch.cat([self._exchange.total(means) if self._exchange else means, norm[None]])
+
+    def finish(self, update: Update[Example], figures: Tensor) -> Outcome:
+        *means, norm = figures.tolist()
+        losses = {t: mean for t, mean in zip(update.counts, means, strict=True) if update.counts[t]}
+        if 0 < norm < math.inf:
+            self.task.finish_update(self.ranks.total)
+        overflowed = not math.isfinite(norm) and math.isfinite(sum(means)) and self.scale > 1
+        if self.scales_loss:
+            self._rescale(overflowed)
+        return Outcome(losses, norm, overflowed)
+
+    def _passes(
+        self,
+        update: Update[Example],
+        groups: list[list[Example]],
+        step: int,
+        stopping: Callable[[], object],
+    ) -> Tensor | None:
+        model, scale = self.model.train(), self.scale * self.ranks.size  # the exchange averages
+        model.zero_grad()
+        self.task.begin_update(update.counts, scale)
+        means = dict.fromkeys(update.counts, model.words.new_zeros(()))
+        for number, examples in enumerate(groups):
             if stopping():
                 return None
-            seed = derived_seed(self.settings.seed, Purpose.DROPOUT, step, 0, number)  # rank 0
-            with seeded(seed, self.model.words.device):
-                sums = self.task.losses(self.model, examples)
+            seed = derived_seed(self.settings.seed, Purpose.DROPOUT, step, self.ranks.rank, number)
+            with seeded(seed, model.words.device):
+                sums = self.task.losses(model, examples)
+            if not sums:
+                continue
             shares = {term: total / update.counts[term] for term, total in sums.items()}
-            if shares:
-                torch.autograd.backward(list(shares.values()))
-            for term, share in shares.items():
-                means[term] = means.get(term, 0) + share.detach()
-        # It is still sparse where no output layer read the table.
-        if self.model.words.grad is not None and not self._used:
-            self.model.words.grad = self.model.words.grad.to_dense()
-        return {term: mean.item() for term, mean in means.items()}
+            means |= {term: means[term] + share.detach() for term, share in shares.items()}
+            loss = torch.stack(list(shares.values())).sum()
+            if self._exchange and self._has_fitted and examples is groups[-1]:
+                loss, self._exchanging = self._exchange.along_with(loss), True
+            # A loss that is not finite must spoil the gradient, which is what all processes see.
+            torch.autograd.backward(loss, loss.detach() * 0 + scale)
+        return torch.stack(list(means.values()))
 
-    def apply(self, losses: dict[str, float], rate: float) -> float:
-        """Returns the gradient's norm. The weights change only if that is finite and not zero."""
-        if self._used:
-            self._used.take()
-        weights = list(self._weights.values())
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients)
-        size = norm.item() if math.isfinite(sum(losses.values())) else math.nan
-        applied = 0 < size < math.inf
-        if applied:
-            if self.settings.clip:
-                torch.nn.utils.clip_grads_with_norm_(weights, self.settings.clip, norm)
-            for group in self.optimizer.param_groups:
-                group["lr"] = rate
-            self.optimizer.step()
-            if self._used:
-                self._used.put_back(rate * self.settings.weight_decay)
-        self.optimizer.zero_grad()
-        self.task.finish_update(applied)
-        return size
+    def _shrink(self, groups: list[list[Example]]) -> None:
+        divisible = [sum(map(len, group)) for group in groups if len(group) > 1]
+        if not divisible:
+            raise RunError(
+                f"{self.settings.device} is out of memory even for one input at a time; try "
+                "--checkpoint-activations, a lower --max-length or a smaller model"
+            )
+        self.adapted.micro_batch_tokens, self._has_fitted = max(divisible) // 2, False
+        self.model.zero_grad()
+        torch.cuda.empty_cache()
 
-    def state(self) -> dict[str, Tensor]:
-        return {
-            f"{name}.{key}": tensor
-            for name, weight in self._weights.items()
-            for key, tensor in self.optimizer.state[weight].items()
-        }
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        for name, tensor in self.state().items():
-            tensor.copy_(state[name])
+    def _rescale(self, overflowed: bool) -> None:
+        adapted = self.adapted
+        adapted.steady_steps += 1
+        if overflowed or adapted.steady_steps == _STEADY_STEPS:
+            adapted.loss_scale *= 0.5 if overflowed else 2
+            adapted.steady_steps = 0

@@ -34,7 +34,7 @@ class UsedWords:
             self.weight.grad = gradient[self.rows]
 
     @torch.no_grad()
-    def put_back(self, decay: float) -> None:
+    def put_back(self, decay: float, skipped: Tensor) -> None:
         if decay:
-            self.table.mul_(1 - decay)
+            self.table.mul_(torch.where(skipped, 1.0, 1 - decay))
         self.table.index_copy_(0, self.rows, self.weight)

@@ -15,10 +15,10 @@ from maskwright.model.config import EncoderConfig
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.start import start_usual
-from maskwright.training.devices import memory_bytes, seeded
+from maskwright.model.tuning import Tuning
+from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes, seeded, tuning_for
 from maskwright.verbs.plan import Plan
 
-_BYTES_A_PARAMETER = 16  # the weight, its gradient and AdamW's two moments
 _PROCESS_BYTES = 400_000_000
 _BYTES_A_TOKEN = 4.0  # of raw text, where the tokenizer may not exist yet
 _PROBE_LAYERS, _PROBE_FLOPS = 2, 3e11
@@ -66,11 +66,15 @@ def estimate(plan: Plan) -> Estimate:
 
 
 def require_memory(plan: Plan) -> None:
-    needed, present = _memory(plan), memory_bytes(torch.device(plan.train.device))
+    """A GPU's micro-batch can shrink as it runs. A host may kill the process instead."""
+    device = torch.device(plan.train.device)
+    least = replace(plan, train=replace(plan.train, micro_batch_tokens=1))
+    needed, present = _memory(least if device.type == "cuda" else plan), memory_bytes(device)
     require(
         present is None or needed <= present,
         f"this run needs about {needed / 1e9:,.0f} GB of memory, and {plan.train.device} has "
-        f"{(present or 0) / 1e9:,.0f}; lower the size, --max-length or --micro-batch-tokens",
+        f"{(present or 0) / 1e9:,.0f}; lower the size, --max-length or --micro-batch-tokens, "
+        "or give --checkpoint-activations",
     )
 
 
@@ -80,8 +84,10 @@ def _micro_batch_tokens(plan: Plan) -> int:
 
 
 def _memory(plan: Plan) -> int:
-    a_token = plan.config.activation_bytes(plan.inputs.max_length, plan.masks.mask_rate)
-    weights = _BYTES_A_PARAMETER * plan.config.parameters
+    a_token = plan.config.activation_bytes(
+        plan.inputs.max_length, plan.masks.mask_rate, plan.train.checkpoint_activations
+    )
+    weights = BYTES_A_PARAMETER * plan.config.parameters
     return int(_PROCESS_BYTES + weights + _micro_batch_tokens(plan) * a_token)
 
 
@@ -105,15 +111,22 @@ def _measured_speed(plan: Plan, share: float) -> tuple[float, float]:
     require_memory(replace(plan, config=config))
     sequences = max(1, tokens // length)
     with seeded(0, device):
-        passes, update = _timed_step(config, device, sequences, length, share)
+        tuning = tuning_for(replace(plan.train, compile=False))
+        passes, update = _timed_step(config, device, tuning, sequences, length, share)
     return sequences * length * flops_a_token / passes, update / config.parameters
 
 
 def _timed_step(
-    config: EncoderConfig, device: torch.device, sequences: int, length: int, share: float
+    config: EncoderConfig,
+    device: torch.device,
+    tuning: Tuning,
+    sequences: int,
+    length: int,
+    share: float,
 ) -> tuple[float, float]:
     model = Model(config)
     start_usual(model, 0)
+    model.tune(tuning)
     optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=0.0, fused=True)
     rng = np.random.default_rng(0)
     batch = PackedBatch.of(list(rng.integers(config.vocab_size, size=(sequences, length))))

@@ -8,7 +8,8 @@ import torch
 from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Frame
 from maskwright.errors import require, require_positive
-from maskwright.model.batch import PackedBatch, by_token_budget
+from maskwright.grouping import by_budget
+from maskwright.model.batch import PackedBatch
 from maskwright.model.folder import StoredModel
 from maskwright.model.heads import Model
 from maskwright.notices import log
@@ -43,7 +44,7 @@ def fill(model: PathLike, text: str, *, top_k: int = 5) -> list[list[Candidate]]
     loaded = stored.load()
     return [
         candidates
-        for group in by_token_budget(windows, BATCH_TOKENS)
+        for group in by_budget(windows, BATCH_TOKENS)
         for candidates in _candidates(loaded, stored.tokenizer, group, top_k)
     ]
 

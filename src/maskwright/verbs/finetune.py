@@ -14,7 +14,9 @@ from maskwright.seeds import Purpose, derived_seed
 from maskwright.storage import PathLike, staged
 from maskwright.tasks.supervised import Drill, Supervised
 from maskwright.tasks.task_text import TextMasking
+from maskwright.training.devices import described
 from maskwright.training.loop import Trainer
+from maskwright.training.ranks import Ranks, joined_ranks
 from maskwright.training.run_folder import Identity, RunFolder
 from maskwright.training.settings import TrainSettings
 from maskwright.verbs.arguments import as_path
@@ -42,16 +44,19 @@ def finetune(
     `options` are the flags of `maskwright finetune`, and win over the TOML file `config`.
     """
     run = RunFolder(as_path(out))
-    run.require_usable()
-    plan = make_finetune_plan(model, data, options, config)
-    with keeping_freed_memory(), run.claimed(_identity(plan, run.path)):
-        return Finetuned(**run.stored_result()) if run.model.exists() else _train(plan, run)
+    with joined_ranks() as ranks:
+        ranks.led(run.require_usable)
+        plan = make_finetune_plan(model, data, options, config)
+        with keeping_freed_memory(), run.claimed(_identity(plan, run.path), ranks) as finished:
+            if finished:
+                return Finetuned(**ranks.led(run.stored_result))
+            return _train(plan, run, ranks)
 
 
-def _train(plan: FinetunePlan, run: RunFolder) -> Finetuned:
+def _train(plan: FinetunePlan, run: RunFolder, ranks: Ranks) -> Finetuned:
     masking, spec, adapted = plan.masking, plan.course.task.spec, None
     if masking and masking.first_stage:
-        adapted, masking = _first_stage(plan, masking, masking.first_stage, run), None
+        adapted, masking = _first_stage(plan, masking, masking.first_stage, run, ranks), None
     model = _load(
         plan, [*spec.heads, *(["mlm"] if masking else [])], _keeps_head(plan.stored, spec)
     )
@@ -59,33 +64,44 @@ def _train(plan: FinetunePlan, run: RunFolder) -> Finetuned:
         model.encoder.load_state_dict(adapted.load([]).encoder.state_dict())
     beside = _text_masking(plan, masking) if masking else None
     task = Supervised(plan.course, plan.train.seed, beside)
-    trainer = Trainer(_bundle(plan, model, spec), task, plan.train, run)
-    _announce(trainer)
-    resumed_from_step = trainer.resume()
-    trainer.train()
-    _save_rates(task, run)
-    return deliver(plan, trainer, task, resumed_from_step)
+    trainer = _trained(_bundle(plan, model, spec), task, plan.train, run, ranks)
+    ranks.led(lambda: _save_rates(task, run))
+    return ranks.led(lambda: deliver(plan, trainer, task))
 
 
 def _first_stage(
-    plan: FinetunePlan, masking: MaskingPlan, settings: TrainSettings, run: RunFolder
+    plan: FinetunePlan, masking: MaskingPlan, settings: TrainSettings, run: RunFolder, ranks: Ranks
 ) -> StoredModel:
     stage, spec = RunFolder(run.first_stage), plan.course.task.spec
     beside = masking.when == "beside"
-    if not stage.model.exists():
+    if not ranks.led(stage.model.exists):
         log.info(f"first stage: {masking.settings.masking} masking" + " beside the task" * beside)
         stage.path.mkdir(exist_ok=True)
         model = _load(plan, [*(spec.heads if beside else []), "mlm"], keep=False)
         task = Supervised(plan.course, plan.train.seed, _text_masking(plan, masking), beside)
         bundle = _bundle(plan, model, spec if beside else None)
-        trainer = Trainer(bundle, task, settings, stage)
-        _announce(trainer)
-        trainer.resume()
-        trainer.train()
-        _save_rates(task, run)
-        with staged(stage.model) as folder:
-            bundle.save(folder)
+        _trained(bundle, task, settings, stage, ranks)
+
+        def keep() -> None:
+            _save_rates(task, run)
+            with staged(stage.model) as folder:
+                bundle.save(folder)
+
+        ranks.led(keep)
     return StoredModel(stage.model)
+
+
+def _trained(
+    bundle: Bundle, task: Supervised, settings: TrainSettings, run: RunFolder, ranks: Ranks
+) -> Trainer[Drill]:
+    unit, amount = settings.budget
+    log.info(
+        f"{bundle.model.config}, on {described(settings, ranks.size)}; up to {amount:,.10g} "
+        f"{unit}, batch {settings.batch_size:,}, rate {settings.lr:g}"
+    )
+    trainer = Trainer(bundle, task, settings, run, ranks)
+    trainer.train()
+    return trainer
 
 
 def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
@@ -140,12 +156,3 @@ def _identity(plan: FinetunePlan, out: Path) -> Identity:
         "valid": splits.valid_path and str(splits.valid_path),
     }
     return Identity("finetune", plan.settings(), inputs, names, "")
-
-
-def _announce(trainer: Trainer[Drill]) -> None:
-    train = trainer.settings
-    unit, amount = train.budget
-    log.info(
-        f"{trainer.bundle.model.config}, on {train.device}; up to {amount:,.10g} {unit}, "
-        f"batch {train.batch_size:,}, rate {train.lr:g}"
-    )

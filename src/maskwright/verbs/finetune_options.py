@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, TypedDict
 
 from maskwright.storage import PathLike
-from maskwright.verbs.options import MaskOptions
+from maskwright.verbs.options import ComputeOptions, MaskOptions
 
 
 class TableOptions(TypedDict, total=False):
@@ -39,7 +39,7 @@ class UseOptions(TypedDict, total=False):
     stride: Annotated[int, "Tokens between the starts of windows, for tags and answers."]
     positive: Annotated[str, "Of two labels, the one that F1 and the threshold are about."]
     threshold: Annotated[float, "Say yes, or that there is no answer, above this score."]
-    device: Annotated[str, "auto (the default), cpu, cuda or cuda:N."]
+    device: Annotated[str, "auto (the default), cpu, mps, cuda or cuda:N."]
 
 
 class TuningOptions(TypedDict, total=False):
@@ -65,7 +65,6 @@ class TuningOptions(TypedDict, total=False):
     save_every: Annotated[int, "Steps between checkpoints, beside those by time."]
     save_minutes: Annotated[float, "The most minutes between checkpoints. Default 10."]
     keep_checkpoints: Annotated[int, "How many to keep, beside the best. Default 1."]
-    micro_batch_tokens: Annotated[int, "Tokens computed at once. Lower it to save memory."]
 
 
 class StageOptions(TypedDict, total=False):
@@ -92,6 +91,7 @@ class FinetuneOptions(
     LabelOptions,
     UseOptions,
     TuningOptions,
+    ComputeOptions,
     MaskOptions,
     StageOptions,
     PronounOptions,

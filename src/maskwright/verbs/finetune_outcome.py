@@ -42,9 +42,7 @@ class Finetuned(Evaluation):
     model: Path
 
 
-def deliver(
-    plan: FinetunePlan, trainer: Trainer[Drill], supervised: Supervised, resumed_from_step: int
-) -> Finetuned:
+def deliver(plan: FinetunePlan, trainer: Trainer[Drill], supervised: Supervised) -> Finetuned:
     course, progress, run = plan.course, trainer.progress, trainer.run
     if trainer.share < 1:
         log.info(f"stopped early: {plan.train.patience} evaluations in a row brought no new best")
@@ -61,7 +59,7 @@ def deliver(
         best_epoch=next(one["epochs"] for one in run.log() if one["step"] == progress.best_step),
         epochs=progress.epochs,
         steps=progress.steps,
-        resumed_from_step=resumed_from_step,
+        resumed_from_step=trainer.resumed_from_step,
         minutes=progress.minutes,
         model=run.model,
     )

@@ -16,7 +16,7 @@ from maskwright.storage import PathLike
 from maskwright.tasks.labelled import TASKS, AnyTask
 from maskwright.tasks.labelled.task import Recipe
 from maskwright.tasks.supervised import Course
-from maskwright.training.devices import choose_device
+from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
 from maskwright.training.settings import TrainSettings
 from maskwright.verbs.arguments import checked, declared, read_config, settings_from
 from maskwright.verbs.finetune_data import Splits, read_splits
@@ -138,7 +138,7 @@ def same_labels(ours: Sequence[str], theirs: Sequence[str]) -> bool:
 def _train_settings(
     given: Mapping[str, Any], task: AnyTask, shape: EncoderConfig, examples: int
 ) -> TrainSettings:
-    recipe = task.recipe
+    recipe, device = task.recipe, choose_device(given.get("device", "auto"))
     plenty = examples >= _FEWEST_STEPS_AN_EPOCH * recipe.batch_size
     batch_size = given.get("batch_size", recipe.batch_size if plenty else _SMALL_BATCH)
     steps_an_epoch = math.ceil(examples / batch_size)
@@ -152,15 +152,16 @@ def _train_settings(
         # A few rows make a short epoch, and a model can take many of those to start learning.
         "patience": max(_PATIENCE, math.ceil(_PATIENT_STEPS / every)),
         "keep_checkpoints": 1,
-        "micro_batch_tokens": shape.micro_batch_tokens(task.framing.max_length, 0),
+        "micro_batch_tokens": default_micro_batch_tokens(shape, task.framing.max_length, 0, device),
     }
     if "steps" not in given:
         enough = max(_FEWEST_EPOCHS, math.ceil(_ENOUGH_STEPS / steps_an_epoch))
         needed = min(_MOST_EPOCHS, math.ceil(_FEWEST_STEPS / steps_an_epoch))
         defaults["epochs"] = float(max(min(recipe.epochs, enough), needed))
-    values = defaults | dict(given) | {"device": str(choose_device(given.get("device", "auto")))}
+    values = defaults | dict(given) | {"device": str(device)}
     require(not {"steps", "epochs"} <= given.keys(), "give --steps or --epochs, not both")
-    return settings_from(values | {"patience": values["patience"] or None}, TrainSettings)
+    settings = settings_from(values | {"patience": values["patience"] or None}, TrainSettings)
+    return replace(settings, precision=precision_for(settings))
 
 
 def _masking(given: Mapping[str, Any], task: AnyTask, train: TrainSettings) -> MaskingPlan | None:

@@ -95,6 +95,15 @@ class OptimizerOptions(TypedDict, total=False):
     seed: Annotated[int, "Decides initial weights, order, masks and dropout. Default 0."]
 
 
+class ComputeOptions(TypedDict, total=False):
+    """Computing"""
+
+    micro_batch_tokens: Annotated[int, "Tokens computed at once. Lower it to save memory."]
+    checkpoint_activations: Annotated[bool, "Compute each layer twice, to need far less memory."]
+    precision: Annotated[str, "auto (the default), fp32, bf16 or fp16. auto is fp32 on a CPU."]
+    compile: Annotated[bool | None, "Use torch.compile. On by default on a CUDA GPU."]
+
+
 class RunOptions(TypedDict, total=False):
     """Running"""
 
@@ -102,8 +111,7 @@ class RunOptions(TypedDict, total=False):
     save_every: Annotated[int, "Steps between checkpoints, beside those by time."]
     save_minutes: Annotated[float, "The most minutes between checkpoints. Default 10."]
     keep_checkpoints: Annotated[int, "How many to keep, beside the best. Default 2."]
-    micro_batch_tokens: Annotated[int, "Tokens computed at once. Lower it to save memory."]
-    device: Annotated[str, "auto (the default), cpu, cuda or cuda:N."]
+    device: Annotated[str, "auto (the default), cpu, mps, cuda or cuda:N."]
 
 
 class PretrainOptions(
@@ -116,6 +124,7 @@ class PretrainOptions(
     BudgetOptions,
     OptimizerOptions,
     RunOptions,
+    ComputeOptions,
     total=False,
 ):
     """What to train"""
@@ -130,7 +139,9 @@ class PretrainOptions(
 
 
 class PrepareOptions(ReadOptions, DuplicateOptions, total=False):
-    pass
+    """Running"""
+
+    workers: Annotated[int, "Processes that tokenize. Default: one a core, up to 16."]
 
 
 class TrainTokenizerOptions(ReadOptions, TokenizerOptions, total=False):

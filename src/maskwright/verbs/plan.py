@@ -19,7 +19,7 @@ from maskwright.readers.documents import ReadSettings
 from maskwright.storage import PathLike
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.train import PUBLISHED_SIZES, TokenizerSettings
-from maskwright.training.devices import choose_device
+from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
 from maskwright.training.settings import BUDGET_UNITS, TrainSettings
 from maskwright.verbs import recipes
 from maskwright.verbs.arguments import Paths, checked, declared, read_config, settings_from
@@ -214,7 +214,7 @@ def _train_settings(
     defaults = {
         "batch_size": batch_size,
         "lr": recipes.default_lr(recipe, shape.width, batch_size * length),
-        "micro_batch_tokens": shape.micro_batch_tokens(length, masks.mask_rate),
+        "micro_batch_tokens": default_micro_batch_tokens(shape, length, masks.mask_rate, device),
     }
     if not given.keys() & BUDGET_UNITS:
         defaults["minutes"] = recipes.DEFAULT_MINUTES
@@ -225,4 +225,5 @@ def _train_settings(
             "--warmup-steps needs a budget in --steps that is at least as long; or use --warmup",
         )
         defaults["warmup"] = given["warmup_steps"] / max(given["steps"], 1)
-    return settings_from(defaults | given | {"device": str(device)}, TrainSettings)
+    settings = settings_from(defaults | given | {"device": str(device)}, TrainSettings)
+    return replace(settings, precision=precision_for(settings))

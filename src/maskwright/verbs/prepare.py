@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from maskwright.corpus.shards import is_prepared, prepared_once
-from maskwright.errors import require_choice
+from maskwright.corpus.preparing import prepared_once
+from maskwright.errors import require_choice, require_positive
 from maskwright.readers.documents import ReadSettings
 from maskwright.storage import PathLike, require_vacant, staged
 from maskwright.tokenizer.train import PUBLISHED_SIZES, TokenizerSettings, learn_tokenizer
@@ -50,8 +50,9 @@ def prepare(
     """Stores the corpus as tokens, for any length and format. Doing so again changes nothing."""
     given = checked(options, PrepareOptions)
     raw = raw_corpus(corpus, settings_from(given, ReadSettings))
-    if not is_prepared(as_path(out)):
-        require_vacant(as_path(out))
+    require_positive(workers=given.get("workers"))
     keep_duplicates = given.get("keep_duplicates", False)
-    prepared = prepared_once(raw, tokenizer_of(tokenizer), as_path(out), keep_duplicates)
+    prepared = prepared_once(
+        raw, tokenizer_of(tokenizer), as_path(out), keep_duplicates, given.get("workers")
+    )
     return Prepared(prepared.documents, prepared.tokens)

@@ -20,11 +20,14 @@ from maskwright.reports.run_report import write_report
 from maskwright.seeds import Purpose, derived_seed
 from maskwright.storage import PathLike, digest_of, staged
 from maskwright.tasks.held_out import HeldOut
+from maskwright.tasks.masked_batch import MaskedInput
 from maskwright.tasks.masked_lm import MaskedLm
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
 from maskwright.tokenizer.train import learn_tokenizer
+from maskwright.training.devices import described
 from maskwright.training.loop import Trainer
+from maskwright.training.ranks import Ranks, joined_ranks
 from maskwright.training.run_folder import Identity, RunFolder
 from maskwright.verbs.arguments import Paths, as_path
 from maskwright.verbs.estimate import Estimate, estimate, require_memory
@@ -69,26 +72,28 @@ def pretrain(
     `options` are the flags of `maskwright pretrain`, and win over the TOML file `config`.
     With `dry_run` it writes nothing, and returns what the run would cost.
     """
-    plan = make_plan(corpus, options, config)
-    with keeping_freed_memory():
+    with joined_ranks() as ranks, keeping_freed_memory():
+        plan = make_plan(corpus, options, config)
         if dry_run:
             return estimate(plan)
         if out is None:
             raise InputError("--out is missing: name a folder for the run")
         run = RunFolder(as_path(out))
-        run.require_usable()
+        ranks.led(run.require_usable)
         require_memory(plan)
-        with run.claimed(_identity(plan, run.path)):
-            return Pretrained(**run.stored_result()) if run.model.exists() else _train(plan, run)
+        with run.claimed(_identity(plan, run.path), ranks) as finished:
+            if finished:
+                return Pretrained(**ranks.led(run.stored_result))
+            return _train(plan, run, ranks)
 
 
-def _train(plan: Plan, run: RunFolder) -> Pretrained:
+def _train(plan: Plan, run: RunFolder, ranks: Ranks) -> Pretrained:
     heads = ["mlm", "nsp"] if plan.inputs.nsp else ["mlm"]
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
     # First, so that a broken model is found before the corpus is prepared.
     model = plan.stored.load(heads, plan.config, new_head_seed=seed) if plan.stored else None
-    tokenizer = _tokenizer(plan, run.prepared / "tokenizer")
-    task = _task(plan, tokenizer, run.prepared)
+    task = ranks.leader_first(lambda: _task(plan, run.prepared))
+    tokenizer = task.strategy.tokenizer
     if model is None:
         model = Model(plan.config_for(tokenizer), heads)
         start_usual(model, seed)
@@ -97,15 +102,18 @@ def _train(plan: Plan, run: RunFolder) -> Pretrained:
     bundle = Bundle(
         model.to(plan.train.device), tokenizer, plan.inputs.max_length, plan.trained_length
     )
-    _announce(plan, model, task)
+    _announce(plan, model, task, ranks)
 
-    trainer = Trainer(bundle, task, plan.train, run)
-    resumed_from_step = trainer.resume()
+    trainer = Trainer(bundle, task, plan.train, run, ranks)
     if plan.stored:
         trainer.evaluate_start()
     trainer.train()
+    return ranks.led(lambda: _deliver(plan, trainer, task))
 
-    outcome = outcome_of(trainer.progress, resumed_from_step, run.model)
+
+def _deliver(plan: Plan, trainer: Trainer[MaskedInput], task: MaskedLm) -> Pretrained:
+    run, bundle = trainer.run, trainer.bundle
+    outcome = outcome_of(trainer.progress, trainer.resumed_from_step, run.model)
     if table := task.strategy.report():
         (run.path / "masking_rates.txt").write_text(table, encoding="utf-8")
     run.store_result(vars(outcome))
@@ -153,7 +161,8 @@ def _tokenizer(plan: Plan, folder: Path) -> Tokenizer:
     return load_tokenizer(locate(folder))
 
 
-def _task(plan: Plan, tokenizer: Tokenizer, folder: Path) -> MaskedLm:
+def _task(plan: Plan, folder: Path) -> MaskedLm:
+    tokenizer = _tokenizer(plan, folder / "tokenizer")
     split = plan.sources.split(tokenizer, folder)
     vocab_size = plan.config_for(tokenizer).vocab_size
     counts = _mixed(
@@ -181,14 +190,15 @@ def _mixed(counts: list[Ints], weights: list[float]) -> Ints:
     return mixed
 
 
-def _announce(plan: Plan, model: Model, task: MaskedLm) -> None:
+def _announce(plan: Plan, model: Model, task: MaskedLm, ranks: Ranks) -> None:
     train, masks = plan.train, plan.masks
     unit, amount = train.budget
     log.info(
         f"{counted(task.mixture.epoch_tokens, 'token')} to train on, "
         f"{task.held_out_tokens:,} held out"
     )
-    log.info(f"{model.config}, {model.config.parameters / 1e6:,.1f}M parameters, on {train.device}")
+    size = f"{model.config.parameters / 1e6:,.1f}M parameters"
+    log.info(f"{model.config}, {size}, on {described(train, ranks.size)}")
     log.info(
         f"budget: {amount:,.10g} {unit}; batch {train.batch_size:,} x {plan.inputs.max_length}, "
         f"rate {train.lr:g}, {masks.masking} masking at {masks.mask_rate:.0%}"

@@ -35,7 +35,7 @@ def default_vocab_size(width: int, published: int) -> int:
 
 
 def default_batch_size(width: int, max_length: int, device: str) -> int:
-    tokens = _USUAL_BATCH_TOKENS if device == "cpu" else 131_072 if width >= _WIDE else 32_768
+    tokens = _USUAL_BATCH_TOKENS if device != "cuda" else 131_072 if width >= _WIDE else 32_768
     return max(1, tokens // max_length)
 
 

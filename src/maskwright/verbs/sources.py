@@ -10,7 +10,8 @@ import numpy as np
 from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Passages
 from maskwright.corpus.passages import Passage, tokenize
-from maskwright.corpus.shards import PreparedCorpus, is_prepared, prepared_once
+from maskwright.corpus.preparing import prepared_once
+from maskwright.corpus.shards import PreparedCorpus, is_prepared
 from maskwright.corpus.split import TrainingText, hold_out
 from maskwright.errors import require
 from maskwright.locations import locate

@@ -19,6 +19,7 @@ from maskwright.tasks.labelled.task import (
     LabelledTask,
     Lesson,
     binary_losses,
+    floats_beside,
     require_classes,
     sigmoid,
     surprise,
@@ -61,7 +62,9 @@ class MultiLabel(LabelledTask[TextExample, Windowed]):
         return [window_lessons(text, target) for text, target in zip(encoded, targets, strict=True)]
 
     def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-        truths, weights = outputs.new_tensor(np.array([one.target for one in lessons])).unbind(1)
+        truths, weights = floats_beside(outputs, np.array([one.target for one in lessons])).unbind(
+            1
+        )
         return weighted_sum((binary_losses(outputs, truths) * weights).mean(1), lessons)
 
     def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:

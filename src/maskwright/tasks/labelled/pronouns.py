@@ -15,7 +15,13 @@ from maskwright.readers.labelled.examples import Pronoun
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.classes import Tallies, mean
 from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.task import LabelledTask, Lesson, Recipe, softmax
+from maskwright.tasks.labelled.task import (
+    LabelledTask,
+    Lesson,
+    Recipe,
+    floats_beside,
+    softmax,
+)
 from maskwright.tasks.labelled.windows import Window
 
 if TYPE_CHECKING:
@@ -58,7 +64,7 @@ class Pronouns(LabelledTask[Pronoun, Phrases]):
         settings, total, start = self.loss_settings, outputs.new_zeros(()), 0
         for lesson in lessons:
             sizes = np.array([len(window.reads) for window in lesson.windows])
-            means = outputs.new_tensor((np.eye(len(sizes)) / sizes).repeat(sizes, 1))
+            means = floats_beside(outputs, (np.eye(len(sizes)) / sizes).repeat(sizes, 1))
             scores = means @ outputs[start : start + sizes.sum(), 0]
             start += sizes.sum()
             if settings.pronoun_loss == "margin":

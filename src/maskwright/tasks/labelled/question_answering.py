@@ -24,6 +24,7 @@ from maskwright.tasks.labelled.task import (
     Recipe,
     binary_losses,
     class_losses,
+    floats_beside,
     padded_rows,
     sigmoid,
     softmax,
@@ -105,7 +106,7 @@ class QuestionAnswering(LabelledTask[Question, PassageWindows]):
         starts, ends = zip(*(one.target for one in lessons), strict=True)
         losses = (class_losses(rows[..., 0], starts) + class_losses(rows[..., 1], ends)) / 2
         if self.spec.answerable:
-            holds = outputs.new_tensor([start > 0 for start in starts])
+            holds = floats_beside(outputs, [start > 0 for start in starts])
             losses = losses + binary_losses(rows[:, 0, 2], holds)
         return weighted_sum(losses, lessons)
 

@@ -21,6 +21,8 @@ from maskwright.tasks.labelled.prediction import Prediction
 from maskwright.tasks.labelled.task import (
     LabelledTask,
     Lesson,
+    floats_beside,
+    indices_beside,
     require_classes,
     softmax,
     surprise,
@@ -90,8 +92,11 @@ class CandidateRanking(LabelledTask[TextExample, Windowed]):
         total, start = outputs.new_zeros(()), 0
         for lesson in lessons:
             mixing, true = lesson.target
-            logits = outputs.new_tensor(mixing) @ outputs[start : start + len(lesson.windows), 0]
-            total = total + logits.logsumexp(0) - logits[true].logsumexp(0)
+            logits = (
+                floats_beside(outputs, mixing) @ outputs[start : start + len(lesson.windows), 0]
+            )
+            of_true = logits.index_select(0, indices_beside(logits, true))
+            total = total + logits.logsumexp(0) - of_true.logsumexp(0)
             start += len(lesson.windows)
         return total
 

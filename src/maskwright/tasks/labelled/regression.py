@@ -16,7 +16,12 @@ from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.classes import mean
 from maskwright.tasks.labelled.classification import window_lessons
 from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.task import LabelledTask, Lesson, weighted_sum
+from maskwright.tasks.labelled.task import (
+    LabelledTask,
+    Lesson,
+    floats_beside,
+    weighted_sum,
+)
 from maskwright.tasks.labelled.windows import Windowed
 
 if TYPE_CHECKING:
@@ -56,7 +61,7 @@ class Regression(LabelledTask[TextExample, Windowed]):
         return [window_lessons(*pair) for pair in zip(encoded, targets.tolist(), strict=True)]
 
     def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-        errors = outputs[:, 0] - outputs.new_tensor([one.target for one in lessons])
+        errors = outputs[:, 0] - floats_beside(outputs, [one.target for one in lessons])
         return weighted_sum(errors.square(), lessons)
 
     def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> float:

@@ -25,6 +25,7 @@ from maskwright.tasks.labelled.task import (
     Lesson,
     balancing,
     class_losses,
+    floats_beside,
     require_classes,
     softmax,
     surprise,
@@ -94,7 +95,7 @@ class Tagging(LabelledTask[TaggedText, TaggedWindows]):
 
     def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
         tags, weights = map(np.concatenate, zip(*(one.target for one in lessons), strict=True))
-        return (class_losses(outputs, tags.tolist()) * outputs.new_tensor(weights)).sum()
+        return (class_losses(outputs, tags.tolist()) * floats_beside(outputs, weights)).sum()
 
     def belief(self, encoded: TaggedWindows, outputs: Sequence[Floats]) -> Floats:
         """A word that was cut off has a row of zeros."""

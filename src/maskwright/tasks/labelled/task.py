@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from maskwright.arrays import Floats
 from maskwright.errors import require, require_choice
@@ -174,12 +175,22 @@ def surprise(probabilities: Floats) -> Floats:
     return nats
 
 
+def floats_beside(tensor: Tensor, values: ArrayLike) -> Tensor:
+    """`new_tensor` alone would wait for a GPU to finish all that it has been given."""
+    on_host = tensor.new_tensor(np.asarray(values), device="cpu")
+    return on_host.to(tensor.device, non_blocking=tensor.is_cuda)
+
+
+def indices_beside(tensor: Tensor, values: ArrayLike) -> Tensor:
+    return floats_beside(tensor.new_empty(0).long(), values)
+
+
 def weighted_sum(losses: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-    return (losses * losses.new_tensor([lesson.weight for lesson in lessons])).sum()
+    return (losses * floats_beside(losses, [lesson.weight for lesson in lessons])).sum()
 
 
 def class_losses(logits: Tensor, targets: Sequence[int]) -> Tensor:
-    return -logits.log_softmax(-1)[list(range(len(targets))), list(targets)]
+    return -logits.log_softmax(-1).gather(1, indices_beside(logits, targets)[:, None])[:, 0]
 
 
 def binary_losses(logits: Tensor, truths: Tensor) -> Tensor:
@@ -189,7 +200,7 @@ def binary_losses(logits: Tensor, truths: Tensor) -> Tensor:
 def padded_rows(outputs: Tensor, lengths: Sequence[int]) -> Tensor:
     """Consecutive runs of rows, side by side. The filler gets no share of a softmax."""
     sizes = np.array(lengths)
-    lines, places = np.nonzero(np.arange(sizes.max()) < sizes[:, None])
-    padded = outputs.new_full((len(sizes), sizes.max(), *outputs.shape[1:]), -np.inf)
-    padded[lines, places] = outputs
-    return padded
+    filled = np.flatnonzero(np.arange(sizes.max()) < sizes[:, None])
+    padded = outputs.new_full((len(sizes) * sizes.max(), *outputs.shape[1:]), -np.inf)
+    padded = padded.index_copy(0, indices_beside(outputs, filled), outputs)
+    return padded.view(len(sizes), -1, *outputs.shape[1:])

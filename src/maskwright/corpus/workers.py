@@ -1,0 +1,107 @@
+"""Tokenizing on every core.
+
+The workers are plain subprocesses. `multiprocessing` would import the caller's script again in
+each, and its workers outlive a parent that is killed; these end when their pipe does.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from itertools import chain, islice
+from typing import Any
+
+from maskwright.corpus.passages import Chunk, chunk_of, in_groups
+from maskwright.errors import RunError
+from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.remembered import RememberedWords
+
+_MOST_WORKERS = 16  # by default; one process reads the text, and cannot feed many more
+_FEWEST_GROUPS = 8  # with less text than this, starting workers costs more than they save
+
+
+def usual_workers() -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(cores or 1, _MOST_WORKERS)
+
+
+def chunks_of(documents: Iterable[str], tokenizer: Tokenizer, workers: int) -> Iterator[Chunk]:
+    """In the documents' order, and the same for any number of workers."""
+    groups = in_groups(documents)
+    head = deque(islice(groups, _FEWEST_GROUPS))
+    alone = workers == 1 or len(head) < _FEWEST_GROUPS
+    groups = chain((head.popleft() for _ in range(len(head))), groups)
+    if alone:
+        words = RememberedWords(tokenizer)
+        yield from (chunk_of(group, words) for group in groups)
+        return
+    with ExitStack() as stack:
+        everyone = [stack.enter_context(_Worker()) for _ in range(workers)]
+        for worker in everyone:
+            worker.send((tokenizer.backend, tokenizer.name, tokenizer.roles()))
+        # Each holds one group at a time, so neither end of a pipe can be left waiting to write.
+        busy: deque[_Worker] = deque()
+        for group in groups:
+            worker = busy.popleft() if len(busy) == workers else everyone[len(busy)]
+            done = [worker.receive()] if worker.has_work else []
+            worker.send(group, is_work=True)
+            busy.append(worker)
+            yield from done
+        yield from (worker.receive() for worker in busy)
+
+
+class _Worker:
+    def __init__(self) -> None:
+        own = {"PYTHONPATH": os.pathsep.join(sys.path), "TOKENIZERS_PARALLELISM": "false"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | own | {"OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is for the parent to answer
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._results = self._process.stdin, self._process.stdout
+        self.has_work = False
+
+    def __enter__(self) -> "_Worker":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._process.kill()
+        with suppress(BrokenPipeError):
+            self._process.__exit__(None, None, None)
+        self._process.wait()
+
+    def send(self, request: Any, is_work: bool = False) -> None:
+        self.has_work = is_work
+        with suppress(BrokenPipeError):  # `receive` reports it
+            pickle.dump(request, self._requests)
+            self._requests.flush()
+
+    def receive(self) -> Chunk:
+        try:
+            chunk: Chunk = pickle.load(self._results)
+        except (EOFError, pickle.UnpicklingError):
+            raise RunError(
+                f"a tokenizing process ended with status {self._process.wait()}; "
+                "if memory ran out, `prepare --workers` can ask for fewer"
+            ) from None
+        return chunk
+
+
+def _serve() -> None:
+    requests, results = sys.stdin.buffer, sys.stdout.buffer
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+        words = RememberedWords(Tokenizer(*pickle.load(requests)))
+        while True:
+            pickle.dump(chunk_of(pickle.load(requests), words), results)
+            results.flush()
+    os._exit(0)  # with nothing left to flush into a closed pipe
+
+
+if __name__ == "__main__":
+    _serve()

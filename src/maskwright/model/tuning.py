@@ -1,0 +1,64 @@
+"""How a model computes while it trains. None of it changes what is computed, beyond rounding."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from maskwright.errors import first_line
+from maskwright.notices import log
+
+_Result = TypeVar("_Result")
+
+
+@dataclass
+class Tuning:
+    dtype: torch.dtype = torch.float32  # of matrix products; weights and norms stay in fp32
+    compiles: bool = False
+    recomputes: bool = False  # whether a layer's activations are made again in the backward pass
+    dense_words: bool = False  # whether the word table's gradient must be dense on a CPU too
+    _failed: bool = field(default=False, init=False)
+
+    def autocast(self, device: torch.device) -> Any:
+        if self.dtype == torch.float32:
+            return nullcontext()
+        return torch.autocast(device.type, self.dtype)
+
+    def run(self, function: Callable[..., _Result], owner: nn.Module, *tensors: Tensor) -> _Result:
+        """One compiled graph serves every layer, and any number of rows but one."""
+        if self.compiles and not self._failed and min(map(len, tensors)) > 1:
+            from torch import _dynamo
+
+            for tensor in tensors:
+                if not isinstance(tensor, nn.Parameter):
+                    _dynamo.maybe_mark_dynamic(tensor, 0)
+            try:
+                result: _Result = _compiled(function)(owner, *tensors)
+                return result
+            except _dynamo.exc.TorchDynamoException as error:
+                log.warning(f"going on without torch.compile, which failed: {first_line(error)}")
+                self._failed = True
+        return function(owner, *tensors)
+
+
+@cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(function)
+
+
+def is_hand_tuned(x: Tensor) -> bool:
+    """Whether our own CPU kernels apply. A compiler does better from PyTorch's plain operations."""
+    return x.is_cpu and x.element_size() > 2 and not torch.compiler.is_compiling()
+
+
+def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU is queued and the host goes on."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

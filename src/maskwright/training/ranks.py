@@ -1,0 +1,141 @@
+"""The processes of one run, and what they tell each other. One process alone is a case of it.
+
+Whatever decides the loop's course passes between the hosts, by gloo, so that no GPU is waited for.
+"""
+
+import atexit
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import distributed
+from torch.distributed import ProcessGroup, ReduceOp
+
+from maskwright.arrays import Floats
+from maskwright.errors import RunError, first_line
+from maskwright.launch import current_launch
+from maskwright.notices import log
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+# A process that dies closes its connections, which the others see at once. These are for silence.
+_STEP_TIMEOUT = timedelta(minutes=30)
+_LEADER_TIMEOUT = timedelta(days=7)  # preparing a corpus can take that much longer
+_LOST_CONTACT = re.compile(r"gloo/transport|Connection (closed|reset) by peer")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+    hosts: ProcessGroup | None = None
+    patient: ProcessGroup | None = None
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone writes and speaks."""
+        return self.rank == 0
+
+    @property
+    def part(self) -> slice:
+        """This process's examples of a batch."""
+        return slice(self.rank, None, self.size)
+
+    def total(self, values: ArrayLike) -> Floats:
+        return self._reduced(values, ReduceOp.SUM)
+
+    def highest(self, values: ArrayLike) -> Floats:
+        return self._reduced(values, ReduceOp.MAX)
+
+    def gathered(self, value: _Result) -> list[_Result]:
+        """Every process's, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value, self.patient)
+        return values
+
+    def led(self, work: Callable[[], _Result]) -> _Result:
+        """The leader does the work while the others wait. All get its result."""
+        results: list[Any] = self.gathered(work() if self.leads else None)
+        result: _Result = results[0]
+        return result
+
+    def leader_first(self, work: Callable[[], _Result]) -> _Result:
+        """All do the work, but the others find on disk what the leader has already made."""
+        results = [work()] if self.leads else []
+        self.gathered(None)
+        results = results or [work()]
+        self.gathered(None)
+        return results[0]
+
+    def spread(
+        self, function: Callable[[_Item], _Result], items: Iterable[_Item], /
+    ) -> Iterable[_Result]:
+        """Each item is computed by one process, and all get every result, in order."""
+        if self.size == 1:
+            return map(function, items)
+        parts = self.gathered(list(map(function, islice(items, self.rank, None, self.size))))
+        return [parts[i % self.size][i // self.size] for i in range(sum(map(len, parts)))]
+
+    def _reduced(self, values: ArrayLike, operation: Any) -> Floats:
+        if self.size == 1:
+            return np.asarray(values, np.float64)
+        result = np.array(values, np.float64)
+        distributed.all_reduce(torch.from_numpy(result), operation, self.hosts)
+        return result
+
+
+ALONE = Ranks()
+
+
+@contextmanager
+def joined_ranks() -> Iterator[Ranks]:
+    launch = current_launch()
+    if launch.size == 1:
+        yield ALONE
+        return
+    level = log.level
+    if launch.rank:
+        log.setLevel(logging.ERROR)
+    try:
+        yield _connected()
+    except RuntimeError as error:
+        if not isinstance(error, distributed.DistError) and not _LOST_CONTACT.search(str(error)):
+            raise
+        atexit.unregister(distributed.destroy_process_group)  # it would wait for the dead
+        raise RunError(
+            "lost contact with another process of this run, whose own output says why; "
+            f"the same command goes on from the last checkpoint ({first_line(error)})"
+        ) from None
+    finally:
+        log.setLevel(level)
+
+
+@cache
+def _connected() -> Ranks:
+    """Once for a process, so that a program can make one run after another."""
+    if not distributed.is_initialized():
+        distributed.init_process_group("gloo", timeout=_STEP_TIMEOUT)
+        atexit.register(distributed.destroy_process_group)
+    hosts, patient = (
+        distributed.new_group(backend="gloo", timeout=timeout)
+        for timeout in (_STEP_TIMEOUT, _LEADER_TIMEOUT)
+    )
+    return Ranks(distributed.get_rank(), distributed.get_world_size(), hosts, patient)
+
+
+@cache
+def device_group(device_type: str) -> ProcessGroup:
+    """For tensors that stay on the devices."""
+    backend = "nccl" if device_type == "cuda" else "gloo"
+    group: ProcessGroup = distributed.new_group(backend=backend, timeout=_STEP_TIMEOUT)
+    return group
