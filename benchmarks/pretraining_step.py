@@ -28,7 +28,6 @@ from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.pipelines import BYTE_SPECIALS, frame_as_roberta
 from maskwright.training.loop import Trainer
 
-PRODUCT = (2048, 768, 3072)
 PRODUCTS_A_TURN = 2
 
 
@@ -40,6 +39,10 @@ class Work:
     length: int
     warm_steps: int
     timed_steps: int
+    device: str = "cpu"
+    mixed: bool = False  # bf16 for all, ours compiled, and transformers both eager and compiled
+    their_micro_batch: int = 32
+    product: tuple = (2048, 768, 3072)
 
     @property
     def steps(self):
@@ -89,16 +92,20 @@ def ours(work, folder, turn):
         max_length=work.length,
         steps=work.steps,
         eval_every=work.steps,
-        device="cpu",
+        device=work.device,
+        precision="bf16" if work.mixed else "fp32",
+        compile=work.mixed,
     )
     assert result.tokens == work.steps * work.batch_size * work.length
 
 
-def theirs(work, folder, allocator, turn):
+def theirs(work, folder, allocator, compiled, turn):
     import transformers
 
     config = FAMILIES["roberta"].write_config(work.config(), "ForMaskedLM")
-    model = transformers.RobertaForMaskedLM(transformers.RobertaConfig(**config)).train()
+    model = transformers.RobertaForMaskedLM(transformers.RobertaConfig(**config))
+    model = model.to(work.device).train()
+    forward = torch.compile(model) if compiled else model
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), 1e-6, fused=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     collate = transformers.DataCollatorForLanguageModeling(tokenizer)
@@ -107,39 +114,53 @@ def theirs(work, folder, allocator, turn):
         for step in range(work.steps):
             batch = collate(inputs[step :: 2 * work.steps])
             assert batch["input_ids"].shape == (work.batch_size, work.length)
+            batch.pop("attention_mask", None)  # with none, it can use FlashAttention
+            split = [ids.to(work.device).split(work.their_micro_batch) for ids in batch.values()]
+            parts = [dict(zip(batch, part, strict=True)) for part in zip(*split, strict=True)]
             with turn():
-                model(**batch).loss.backward()
+                for part in parts:
+                    with torch.autocast(work.device, torch.bfloat16, enabled=work.mixed):
+                        loss = forward(**part).loss
+                    (loss / len(parts)).backward()
                 optimizer.step()
                 optimizer.zero_grad()
 
 
-def matrix_products(steps, turn):
-    rows, inner, columns = PRODUCT
-    left, right = torch.randn(rows, inner), torch.randn(inner, columns)
-    for _ in range(steps):
+def matrix_products(work, turn):
+    rows, inner, columns = work.product
+    kind = {"device": work.device, "dtype": torch.bfloat16 if work.mixed else torch.float32}
+    left, right = torch.randn(rows, inner, **kind), torch.randn(inner, columns, **kind)
+    for _ in range(work.steps):
         out = left @ right  # wakes the threads
+        out[0, 0].item()
         with turn():
             for _ in range(PRODUCTS_A_TURN):
                 torch.mm(left, right, out=out)
 
 
-def compare(work, folder, share_allocator):
+def compare(work, folder, share_allocator=False):
     save_tokenizer(work, folder)
     allocator = keeping_freed_memory if share_allocator else nullcontext
     rivals = {
         "maskwright": partial(ours, work, folder),
-        "transformers": partial(theirs, work, folder, allocator),
-        "peak": partial(matrix_products, work.steps),
+        "transformers": partial(theirs, work, folder, allocator, False),
+        **({"compiled": partial(theirs, work, folder, allocator, True)} if work.mixed else {}),
+        "peak": partial(matrix_products, work),
     }
     timings = in_turns(rivals, work.steps)
     seconds = {name: timing.seconds[work.warm_steps :] for name, timing in timings.items()}
-    peaks = 2 * PRODUCTS_A_TURN * np.prod(PRODUCT) / seconds.pop("peak")
+    peaks = 2 * PRODUCTS_A_TURN * np.prod(work.product) / seconds.pop("peak")
     flops = work.config().training_flops(work.length, 0.15)
 
+    where = (
+        f"{torch.get_num_threads()} threads"
+        if work.device == "cpu"
+        else torch.cuda.get_device_name()
+    )
     print(f"\n{work.size}, vocabulary {work.vocab_size:,}, {work.batch_size} x {work.length}")
     print(
         f"  a large matrix product between the steps: median {np.median(peaks) / 1e9:.0f} GFLOP/s, "
-        f"peak {peaks.max() / 1e9:.0f}, on {torch.get_num_threads()} threads"
+        f"peak {peaks.max() / 1e9:.0f}, on {where}"
     )
     for name, taken in seconds.items():
         speed = work.batch_size * work.length / np.median(taken)
@@ -148,8 +169,9 @@ def compare(work, folder, share_allocator):
             f"useful FLOP/s {speed * flops / np.median(peaks):.0%} of that median, "
             f"{speed * flops / peaks.max():.0%} of the peak"
         )
-    low, ratio, high = np.percentile(seconds["transformers"] / seconds["maskwright"], [25, 50, 75])
-    memory = timings["maskwright"].peak_bytes / timings["transformers"].peak_bytes
+    peer = min(seconds.keys() - {"maskwright"}, key=lambda name: np.median(seconds[name]))
+    low, ratio, high = np.percentile(seconds[peer] / seconds["maskwright"], [25, 50, 75])
+    memory = timings["maskwright"].peak_bytes / timings[peer].peak_bytes
     print(f"  {ratio:.2f}x (quartiles {low:.2f} and {high:.2f}), in {memory:.0%} of the memory")
 
 

@@ -2,19 +2,21 @@
 
     python benchmarks/small_tasks.py DATA_FOLDER
 
-The folder holds glue/, squad/, race/ and wsc/. Fitting trains and scores on the same 64 rows.
+The folder holds glue/, squad/, race/ and wsc/. Fitting trains and scores on the same few rows.
 """
 
 import argparse
+import json
 import logging
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import maskwright
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
-FIT_ROWS, FIT_EPOCHS = 64, 30
+FIT_ROWS, FITTING = 64, {"epochs": 80, "eval_every": 40, "patience": 2}
 RUNS = {
     "SQuAD 2.0": ("squad/train-v2.0-slice.json", {"valid": "squad/dev-v2.0-half.json"}),
     "RACE": ("race", {"epochs": 1, "max_length": 256, "long": "truncate"}),
@@ -29,15 +31,26 @@ RUNS = {
     "WNLI": ("glue/WNLI", {}),
 }
 STARTS_FROM = {"RTE": "MNLI"}
+RIVALS = {
+    "ranking": lambda row: row["question"],
+    "pronouns": lambda row: (row["text"], row["target"]["span2_index"]),
+}
 
 
-def few_rows(run):
-    """Validation rows in the order of their first texts, so that ranking gets whole questions."""
-    lines = (run / "validation.jsonl").read_text(encoding="utf-8").splitlines(True)
-    if '"not_entailment"' in lines[0]:
-        lines.sort(key=lambda line: line.partition('"question"')[2])
+def few_rows(run, task):
+    """Validation rows. Tasks that compare rows get whole sets of rivals, each with a true one."""
+    lines = (run / "validation.jsonl").read_text(encoding="utf-8").split("\n")[:-1]
+    rows = [
+        {key: value for key, value in json.loads(line).items() if not key.startswith("predicted")}
+        for line in lines
+    ]
+    if task in RIVALS:
+        sets = defaultdict(list)
+        for row in rows:
+            sets[RIVALS[task](row)].append(row)
+        rows = [row for one in sets.values() if len({r["label"] for r in one}) > 1 for row in one]
     path = run.with_suffix(".jsonl")
-    path.write_text("".join(lines[:FIT_ROWS]), encoding="utf-8")
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows[:FIT_ROWS]), encoding="utf-8")
     return path
 
 
@@ -52,8 +65,8 @@ def main(data, scratch):
         started = time.perf_counter()
         result = maskwright.finetune(model, data / path, scratch / name, **options | valid)
         seconds, metric = time.perf_counter() - started, result.metric
-        few = few_rows(scratch / name)
-        own = options | {"valid": few, "epochs": FIT_EPOCHS, "task": result.task, "eval_every": 20}
+        few = few_rows(scratch / name, result.task)
+        own = options | FITTING | {"valid": few, "task": result.task}
         if name == "CoLA":  # whose columns have no names
             own |= {"text": "4", "label": "2", "metric": metric}
         fitted = maskwright.finetune(model, few, scratch / f"{name} fit", **own)

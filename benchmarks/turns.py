@@ -4,14 +4,15 @@ Each has a process of its own, for the sake of its allocator and its peak memory
 function of one argument: a context manager to hold around each of its steps.
 """
 
-import resource
-import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import get_context
 
 import numpy as np
+import torch
+
+from maskwright.training.devices import peak_memory_bytes
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,10 @@ def _serve(rival, pipe):
         wait()
         started = time.perf_counter()
         yield
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         pipe.send(time.perf_counter() - started)
 
     rival(turn)
     wait()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    pipe.send(peak if sys.platform == "darwin" else 1024 * peak)
+    pipe.send(peak_memory_bytes(torch.device("cuda" if torch.cuda.is_initialized() else "cpu")))

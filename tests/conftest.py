@@ -38,7 +38,7 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture
 def small(tmp_path):
-    """Forty steps of the small model pass over it more than twice."""
+    """Forty steps of the small model pass over it more than once."""
     return write_jsonl(tmp_path / "small.jsonl", prose()[:30])
 
 

@@ -65,7 +65,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """PyTorch has no one class for it over all devices."""
-    said = re.search(r"out of memory|can't allocate memory|bad_alloc", str(error))
+    said = re.search(r"out of memory|can't allocate memory|bad_alloc|_ALLOC_FAILED", str(error))
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))
 
 

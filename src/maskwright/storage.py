@@ -99,14 +99,23 @@ def staged(target: Path) -> Iterator[Path]:
         for entry in entries:
             flush(entry)
         if in_place:
-            for entry in entries:
-                entry.rename(target / entry.name)
+            _move_all(entries, target)
         else:
             flush(staging)
             staging.rename(target)
         flush(target if in_place else target.parent)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _move_all(entries: list[Path], target: Path) -> None:
+    try:
+        for entry in entries:
+            entry.rename(target / entry.name)
+    except BaseException:
+        for entry in entries:
+            (target / entry.name).unlink(missing_ok=True)
+        raise
 
 
 @contextmanager

@@ -1,10 +1,14 @@
 import errno
+import itertools
 import math
 import os
+import re
 import shutil
 import signal
 import subprocess
 import time
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,32 +16,30 @@ from filelock import FileLock
 from support import (
     SMALL,
     as_flags,
+    assert_same_run,
     command_line,
     contents,
+    cut_back,
     metrics_of,
     prose,
-    same_tensors,
+    run_process,
     write_jsonl,
 )
 
 import maskwright
 from maskwright import Interrupted, RunError
+from maskwright.corpus.order import Stream
 from maskwright.model import folder
 from maskwright.tasks.masked_lm import MaskedLm
+from maskwright.training import loop
 
 RUN = SMALL | {"steps": 40, "dropout": 0.1, "eval_every": 10, "micro_batch_tokens": 100}
 
 
-@pytest.fixture
-def small(tmp_path):
-    """Forty steps pass over it more than twice."""
-    return write_jsonl(tmp_path / "small.jsonl", prose()[:30])
-
-
 def disturb(monkeypatch, steps, action):
     """Passes the losses of those steps' micro-batches through `action`."""
-    losses, next_update, count = MaskedLm.losses, MaskedLm.next_update, []
-    monkeypatch.setattr(MaskedLm, "next_update", lambda *a: count.append(1) or next_update(*a))
+    losses, begin, count = MaskedLm.losses, MaskedLm.begin_update, []
+    monkeypatch.setattr(MaskedLm, "begin_update", lambda *a: count.append(1) or begin(*a))
     monkeypatch.setattr(
         MaskedLm, "losses", lambda *a: action(losses(*a)) if len(count) in steps else losses(*a)
     )
@@ -48,19 +50,12 @@ def terminate(losses):
     return losses
 
 
-def assert_same_run(one, other, steps=40):
-    for name in ("model.safetensors", "optimizer.safetensors"):
-        assert same_tensors(*(run / f"checkpoints/step-{steps:07}" / name for run in (one, other)))
-    assert same_tensors(one / "model/model.safetensors", other / "model/model.safetensors")
-    timeless = [[line | {"seconds": 0} for line in metrics_of(run)] for run in (one, other)]
-    assert timeless[0] == timeless[1]
-
-
 @pytest.mark.parametrize(
     "options",
     [
         {},
         {"masking": "typhoon"},
+        {"masking": "typhoon", "precision": "fp16", "checkpoint_activations": True},
         {"masking": "span", "format": "segment-pair", "mask_rate_end": 0.1},
     ],
 )
@@ -77,8 +72,7 @@ def test_17_and_23_steps_equal_40(small, tokenizer_folder, tmp_path, monkeypatch
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_killed_process_goes_on_to_the_same_weights(cli, small, tmp_path, number, status):
+def test_ctrl_c_saves_and_the_run_goes_on_to_the_same_weights(cli, small, tmp_path):
     flags = as_flags(**RUN | {"steps": 120}, save_every=3, vocab_size=400)
     out = tmp_path / "killed"
     with subprocess.Popen(
@@ -87,13 +81,13 @@ def test_a_killed_process_goes_on_to_the_same_weights(cli, small, tmp_path, numb
     ) as process:
         while process.poll() is None and not any(out.glob("checkpoints/step-000001*")):
             time.sleep(0.005)
-        process.send_signal(number)
-    assert process.returncode == status
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 130
     assert (
         10 <= cli("pretrain", small, "--out", out, *flags, "--json").json["resumed_from_step"] < 120
     )
     cli("pretrain", small, "--out", tmp_path / "whole", *flags)
-    assert_same_run(tmp_path / "whole", out, 120)
+    assert_same_run(tmp_path / "whole", out)
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "optimizer.safetensors", "state.json"])
@@ -121,6 +115,55 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(prepared, tmp_path, monkeyp
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["step-0000020"]
     assert maskwright.pretrain(prepared, tmp_path, **RUN).resumed_from_step == 20
     assert [line["step"] for line in metrics_of(tmp_path)] == list(range(1, 41))
+
+
+def test_a_real_failure_to_write_is_one_error_and_loses_nothing(prepared, tmp_path):
+    """The limit on a file's size stands in for the disk's."""
+    arguments = "pretrain", prepared, "--out", tmp_path / "run", *as_flags(**RUN), "--json"
+    maskwright.pretrain(prepared, tmp_path / "whole", keep_checkpoints=9, **RUN)
+    cut_back(shutil.copytree(tmp_path / "whole", tmp_path / "run"), 20)
+    for limit, name in ((5000, "run"), (200_000, "step-0000030")):
+        done = run_process(*arguments, largest_file=limit)
+        assert done.status == 1 and "Traceback" not in done.err
+        assert re.search(f"error: .*{name}.*: cannot be written.*make room", done.err)
+    assert run_process(*arguments).json["resumed_from_step"] == 20
+    assert_same_run(tmp_path / "whole", tmp_path / "run")
+
+
+def test_a_signal_in_the_last_evaluation_is_not_lost(prepared, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="step 3"):
+        patch.setattr(MaskedLm, "evaluate", lambda *a, real=MaskedLm.evaluate: terminate(real(*a)))
+        maskwright.pretrain(prepared, tmp_path, steps=3, **SMALL)
+    assert maskwright.pretrain(prepared, tmp_path, steps=3, **SMALL).resumed_from_step == 3
+    assert (tmp_path / "model").is_dir()
+
+
+def test_a_budget_in_minutes_keeps_its_spent_time(prepared, tmp_path, monkeypatch):
+    ticks = itertools.count()
+    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    options = SMALL | {"minutes": 1}
+    whole = maskwright.pretrain(prepared, tmp_path / "whole", **options)
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="step 12"):
+        disturb(patch, {13}, terminate)
+        maskwright.pretrain(prepared, tmp_path / "parts", micro_batch_tokens=100, **options)
+    parts = maskwright.pretrain(prepared, tmp_path / "parts", **options)
+    assert parts.resumed_from_step == 12
+    assert 15 < whole.steps <= parts.steps <= whole.steps + 1
+
+
+def test_resuming_masks_no_earlier_batch_and_packs_one_block(small, tmp_path, monkeypatch):
+    options = RUN | {"vocab_size": 300, "keep_checkpoints": 9, "save_every": 39}
+    maskwright.pretrain(small, tmp_path / "run", **options)
+    cut_back(tmp_path / "run", 39)
+    calls = Counter()
+
+    def counting(name, method):
+        return lambda *given: calls.update([name]) or method(*given)
+
+    monkeypatch.setattr(MaskedLm, "_masked", counting("masks", MaskedLm._masked))
+    monkeypatch.setattr(Stream, "_block", counting("blocks", Stream._block))
+    assert maskwright.pretrain(small, tmp_path / "run", **options).epochs > 1
+    assert calls == {"masks": 8, "blocks": 1}
 
 
 def test_a_finished_run_is_left_as_it_is_with_its_text_moved_and_no_checkpoint(

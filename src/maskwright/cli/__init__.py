@@ -56,5 +56,7 @@ def _fail(message: str, status: int) -> NoReturn:
     if current_launch().local_rank:
         # If this machine's first process has the error too, it speaks, and `torchrun` ends us.
         time.sleep(_SECONDS_FOR_THE_FIRST)
-    print("error: " + " ".join(message.splitlines()), file=sys.stderr)
+    print("error: " + " ".join(message.splitlines()), file=sys.stderr, flush=True)
+    if current_launch().size > 1:
+        os._exit(status)  # an orderly end would wait for processes that are waiting for this one
     sys.exit(status)

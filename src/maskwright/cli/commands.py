@@ -6,7 +6,7 @@ import typer
 
 import maskwright
 from maskwright.cli import results, scores
-from maskwright.cli.flags import parsed, with_flags
+from maskwright.cli.flags import with_flags
 from maskwright.errors import InputError
 from maskwright.notices import counted
 from maskwright.verbs.finetune_options import EvaluateOptions, FinetuneOptions, PredictOptions
@@ -78,14 +78,13 @@ def pretrain(
     **flags: Any,
 ) -> None:
     """Train a masked language model on raw text, from scratch or from another model."""
-    options = parsed(flags, PretrainOptions)
     if dry_run:
-        cost = maskwright.pretrain(corpus, out, config=config, dry_run=True, **options)
+        cost = maskwright.pretrain(corpus, out, config=config, dry_run=True, **flags)
         results.show(cost, json, results.estimate)
     elif out is None:
         raise InputError("--out is missing: name a folder for the run")
     else:
-        trained = maskwright.pretrain(corpus, out, config=config, **options)
+        trained = maskwright.pretrain(corpus, out, config=config, **flags)
         results.show(trained, json, results.pretrained)
 
 
@@ -111,7 +110,7 @@ def finetune(
     **flags: Any,
 ) -> None:
     """Train a model on labelled data. The format, the columns and the task are found."""
-    tuned = maskwright.finetune(model, data, out, config=config, **parsed(flags, FinetuneOptions))
+    tuned = maskwright.finetune(model, data, out, config=config, **flags)
     results.show(tuned, json, scores.finetuned, sparse=True)
 
 
@@ -127,7 +126,7 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score a fine-tuned model on labelled data, or a masked language model on a corpus."""
-    scored = maskwright.evaluate(model, data, **parsed(flags, EvaluateOptions))
+    scored = maskwright.evaluate(model, data, **flags)
     results.show(scored, json, scores.evaluation, sparse=True)
 
 
@@ -146,7 +145,7 @@ def predict(
     **flags: Any,
 ) -> None:
     """Label each row of a file with a fine-tuned model."""
-    said = maskwright.predict(models, data, out, **parsed(flags, PredictOptions))
+    said = maskwright.predict(models, data, out, **flags)
     if json or out is None:
         results.show(said, json, scores.predictions, sparse=True)
     else:
@@ -175,8 +174,7 @@ def masks(
     """Show what a model would see and predict, under any format and masking."""
     from maskwright.cli.masked_text import print_masked
 
-    options = parsed(flags, MasksOptions)
-    examples = maskwright.masks(corpus, tokenizer, count=count, seed=seed, **options)
+    examples = maskwright.masks(corpus, tokenizer, count=count, seed=seed, **flags)
     if json:
         results.print_json(examples)
     else:
@@ -189,8 +187,7 @@ def train_tokenizer(
     corpus: Corpus, out: Out, seed: Seed = 0, json: Json = False, **flags: Any
 ) -> None:
     """Learn a vocabulary: by default byte-level with 50,265 entries, or char with 30,522."""
-    options = parsed(flags, TrainTokenizerOptions)
-    trained = maskwright.train_tokenizer(corpus, out, seed=seed, **options)
+    trained = maskwright.train_tokenizer(corpus, out, seed=seed, **flags)
     results.show(trained, json, results.trained_tokenizer)
 
 

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeVar
+from functools import wraps
+from typing import Annotated, Any, TypeAlias
 
 import typer
 
@@ -11,7 +12,7 @@ from maskwright.verbs import finetune_options
 from maskwright.verbs import options as corpus_options
 from maskwright.verbs.arguments import Option, declared
 
-_Command = TypeVar("_Command", bound=Callable[..., None])
+_Command: TypeAlias = Callable[..., None]
 _PLACEHOLDERS = {int: "N", float: "X", str: "NAME"}
 
 
@@ -27,20 +28,25 @@ def with_flags(options: type) -> Callable[[_Command], _Command]:
             declared(options).values(), key=lambda o: panels[o.name] != options.__doc__
         )
         parameters += [_parameter(option, panels[option.name]) for option in ordered]
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {p.name: p.annotation for p in parameters}
-        return command
+
+        @wraps(command)
+        def with_numbers(**given: Any) -> None:
+            command(**_parsed(given, options))
+
+        with_numbers.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_numbers.__annotations__ = {p.name: p.annotation for p in parameters}
+        return with_numbers
 
     return decorate
 
 
-def parsed(flags: Mapping[str, Any], options: type) -> dict[str, Any]:
+def _parsed(flags: Mapping[str, Any], options: type) -> dict[str, Any]:
     """Numbers come as text, so that 5e6 is a whole number and 3,1 a list."""
     known = declared(options)
     values: dict[str, Any] = {}
     for name, value in flags.items():
-        option = known[name]
-        if value is None or option.type not in (int, float):
+        option = known.get(name)
+        if value is None or option is None or option.type not in (int, float):
             values[name] = value
         elif option.repeats:
             values[name] = [_number(name, part) for item in value for part in item.split(",")]

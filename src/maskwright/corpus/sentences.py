@@ -9,11 +9,14 @@ LONGEST_SENTENCE = 2000  # characters
 _SHORTEST_THAI_SENTENCE = 40
 
 _CLOSERS = r"""["'”’»)\]」』）]*"""
+_STOPS, _WIDE_STOPS = ".!?…؟۔։।॥", "。！？｡።፧။។៕།"
+# It opens with one set of characters, since that is what a search can skip ahead to quickly.
 _ENDING = re.compile(
-    rf"(?P<stop>[.!?…؟۔։।॥]){_CLOSERS}(?=\s)"
-    rf"|(?P<wide>[。！？｡።፧။។៕།]+){_CLOSERS}"
-    rf"|(?P<thai>[{THAI_AND_LAO}])(?= +[{THAI_AND_LAO}])"
-    r"|(?=\n)"
+    rf"[{_STOPS}{_WIDE_STOPS}{THAI_AND_LAO}\n]"
+    rf"(?:(?<=(?P<stop>[{_STOPS}])){_CLOSERS}(?=\s)"
+    rf"|(?<=[{_WIDE_STOPS}])[{_WIDE_STOPS}]*{_CLOSERS}"
+    rf"|(?<=(?P<thai>[{THAI_AND_LAO}]))(?= +[{THAI_AND_LAO}])"
+    r"|(?<=(?P<line>\n)))"
 )
 _SPACE = re.compile(r"\s*")
 _ABBREVIATION = re.compile(
@@ -41,7 +44,7 @@ def _boundaries(text: str) -> Iterator[int]:
     for ending in _ENDING.finditer(text):
         if ending.start() < resume:
             continue
-        space = _SPACE.match(text, ending.end())
+        space = _SPACE.match(text, ending.start() if ending["line"] else ending.end())
         assert space is not None
         gap, resume = space.group(), space.end()
         if resume == len(text):

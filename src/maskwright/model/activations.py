@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from maskwright.model.tuning import is_hand_tuned
-
 
 def gelu(x: Tensor) -> Tensor:
-    result: Tensor = _Gelu.apply(x) if is_hand_tuned(x) else functional.gelu(x)  # type: ignore[no-untyped-call]
+    eager_cpu = x.is_cpu and not torch.compiler.is_compiling()
+    result: Tensor = _Gelu.apply(x) if eager_cpu else functional.gelu(x)  # type: ignore[no-untyped-call]
     return result
 
 

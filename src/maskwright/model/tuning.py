@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from maskwright.errors import first_line
+from maskwright.errors import first_line, is_out_of_memory
 from maskwright.notices import log
 
 _Result = TypeVar("_Result")
@@ -41,6 +41,8 @@ class Tuning:
                 result: _Result = _compiled(function)(owner, *tensors)
                 return result
             except _dynamo.exc.TorchDynamoException as error:
+                if is_out_of_memory(error):
+                    raise
                 log.warning(f"going on without torch.compile, which failed: {first_line(error)}")
                 self._failed = True
         return function(owner, *tensors)
@@ -48,7 +50,13 @@ class Tuning:
 
 @cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return torch.compile(function)
+    from torch import _inductor
+    from torch._functorch import config
+
+    config.donated_buffer = False  # which forbids Typhoon's second backward pass beside NSP
+    # This fusion is chosen by the number of rows, so a batch of another size would compile anew.
+    unwanted = {"triton.mix_order_reduction"} & set(_inductor.list_options())
+    return torch.compile(function, options=dict.fromkeys(unwanted, False))
 
 
 def is_hand_tuned(x: Tensor) -> bool:

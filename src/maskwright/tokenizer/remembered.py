@@ -2,18 +2,18 @@
 
 import json
 import re
+from array import array
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.pipelines import RUNS
 
-ID_TYPE = np.dtype("<u4")
-# Each ends before a space that follows a visible character, or at the end of the text.
-_WORDS = re.compile(r"\s*+\S++(?:[^\S ]\s*+\S*+)*+|\s+")
-_MOST_BYTES = 64_000_000
+ID_TYPE = np.dtype("I")
+_WORD_END = re.compile(r" (?<=\S )")
+_CLOSING = ',.;:!?)"\n'  # the pipelines that cut at spaces also cut between a letter and these
+_MOST_BYTES = 50_000_000
 _BYTES_AN_ENTRY, _BYTES_A_CHARACTER = 140, 4
 
 
@@ -23,30 +23,59 @@ class RememberedWords:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.by_word = _cuts_at_spaces(tokenizer)
-        self._known: dict[str, bytes] = {}
-        self._bytes = 0
+        self._bare = _Known(tokenizer)
+        self._after_space = _Known(tokenizer, " ", self._bare)
 
     def encode_all(self, texts: Sequence[str]) -> list[bytes]:
         """Each text's ids, as the bytes of `ID_TYPE`."""
         if not self.by_word:
-            return self._encoded(texts)
-        if self._bytes > _MOST_BYTES:
-            self._known, self._bytes = {}, 0
-        words = list(map(_WORDS.findall, texts))
-        new = list(set(chain.from_iterable(words)).difference(self._known))
-        self._known.update(zip(new, self._encoded(new), strict=True))
-        self._bytes += _BYTES_AN_ENTRY * len(new) + _BYTES_A_CHARACTER * sum(map(len, new))
-        return [b"".join(map(self._known.__getitem__, one)) for one in words]
+            return list(map(_packed, self.tokenizer.encode_all(texts)))
+        after_space = self._after_space.__getitem__
+        return [
+            self._bare[first] + b"".join(map(after_space, later))
+            for first, *later in map(_words, texts)
+        ]
 
-    def _encoded(self, texts: Sequence[str]) -> list[bytes]:
-        return [np.array(ids, ID_TYPE).tobytes() for ids in self.tokenizer.encode_all(texts)]
+
+class _Known(dict[str, bytes]):
+    """Starts afresh when it is full, and soon has the frequent words again."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, prefix: str = "", bare: "_Known | None" = None
+    ) -> None:
+        self._tokenizer, self._prefix, self._bytes = tokenizer, prefix, 0
+        self._bare = self if bare is None else bare
+
+    def __missing__(self, word: str) -> bytes:
+        if self._bytes > _MOST_BYTES:
+            self.clear()
+            self._bytes = 0
+        self._bytes += _BYTES_AN_ENTRY + _BYTES_A_CHARACTER * len(word)
+        stem = word.rstrip(_CLOSING)
+        if stem != word and stem[-1:].isascii() and stem[-1:].isalnum():
+            ids = self[stem] + self._bare[word[len(stem) :]]
+        else:
+            ids = _packed(self._tokenizer.encode(self._prefix + word))
+        self[word] = ids
+        return ids
+
+
+def _words(text: str) -> list[str]:
+    """Cuts at spaces, but at none that follows white space."""
+    if "  " not in text and text[:-1].isprintable():  # so it has no other kind of white space
+        return text.split(" ")
+    return _WORD_END.split(text)
+
+
+def _packed(ids: list[int]) -> bytes:
+    return array("I", ids).tobytes()
 
 
 def _cuts_at_spaces(tokenizer: Tokenizer) -> bool:
     """Only for the pipelines that are known to: RoBERTa's, BERT's and our own."""
     backend = tokenizer.backend
     added = (token for token in backend.get_added_tokens_decoder().values() if not token.special)
-    if any(t.lstrip or t.rstrip or re.search(r"\s", t.content) for t in added):
+    if any(t.lstrip or t.rstrip or not t.content.isalnum() for t in added):
         return False
     normalizer = type(backend.normalizer).__name__
     if backend.pre_tokenizer is None or getattr(backend.model, "dropout", None):

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Generic
+from typing import Generic, NoReturn
 
 from maskwright.errors import Interrupted, RunError
 from maskwright.model.folder import Bundle
@@ -82,6 +82,8 @@ class Trainer(Generic[Example]):
                     self._keeper.record(line, held_out)
                 if self.finished or self._save_due():
                     self._save()
+            if signal := self.ranks.highest([stopping()]).item():  # a further stage may follow
+                self._stop(int(signal))
         self.ranks.led(self._load_best)
 
     def _resume(self) -> Progress:
@@ -103,12 +105,9 @@ class Trainer(Generic[Example]):
         progress, stepper = self.progress, self.stepper
         drawn, ceiling = self.feed.peek(before), stepper.adapted.micro_batch_tokens
         means = stepper.accumulate(drawn.update, progress.steps, stopping)
-        signal, seconds = self._agree(stopping() if means is None else 0, ceiling)
+        signal, seconds = self._agree(stopping(), ceiling)
         if signal or means is None:
-            self._save()
-            raise Interrupted(
-                f"stopped at step {progress.steps:,}; the same command goes on", signal
-            )
+            self._stop(signal)
         progress.steps += 1
         progress.tokens += drawn.tokens
         progress.flops += drawn.flops
@@ -144,6 +143,12 @@ class Trainer(Generic[Example]):
             adapted.micro_batch_tokens = int(-negated)
             log.warning(f"memory ran out, so micro-batches now hold {-negated:,.0f} tokens")
         return int(received), seconds
+
+    def _stop(self, signal: int) -> NoReturn:
+        self._save()
+        raise Interrupted(
+            f"stopped at step {self.progress.steps:,}; the same command goes on", signal
+        )
 
     def _skip(self, outcome: Outcome) -> None:
         skipped = f"step {self.progress.steps:,} was skipped"

@@ -108,10 +108,10 @@ def joined_ranks() -> Iterator[Ranks]:
         log.setLevel(logging.ERROR)
     try:
         yield _connected()
-    except RuntimeError as error:
+    except Exception as error:
+        atexit.unregister(distributed.destroy_process_group)  # NCCL would wait for all the others
         if not isinstance(error, distributed.DistError) and not _LOST_CONTACT.search(str(error)):
             raise
-        atexit.unregister(distributed.destroy_process_group)  # it would wait for the dead
         raise RunError(
             "lost contact with another process of this run, whose own output says why; "
             f"the same command goes on from the last checkpoint ({first_line(error)})"

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -26,10 +27,9 @@ from maskwright.training.ranks import Ranks
 FORMAT_VERSION = 1
 _ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names
 # They change where and how often work is saved or done, and not what is learned from which batch.
-_FREE_TO_CHANGE = {
-    *("save_every", "save_minutes", "keep_checkpoints"),
-    *("device", "precision", "compile", "micro_batch_tokens", "checkpoint_activations"),
-}
+_OWN_TO_A_PROCESS = {"compile", "micro_batch_tokens", "checkpoint_activations", "keep_checkpoints"}
+_FREE_TO_CHANGE = {"save_every", "save_minutes", "device", "precision", *_OWN_TO_A_PROCESS}
+_SECONDS_TO_APPEAR = 70  # NFS remembers for up to a minute that a name did not exist
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,12 @@ class RunFolder:
     def claimed(self, identity: Identity, ranks: Ranks) -> Iterator[bool]:
         """The leader holds the folder for all. Yields whether its run has already finished."""
         for rank, other in enumerate(everyone := ranks.gathered(identity)):
-            changes = _changes(vars(everyone[0]), other)
+            changes = _changes(vars(everyone[0]), other, _OWN_TO_A_PROCESS)
             require(not changes, f"from process 0 to process {rank}: {'; '.join(changes[:3])}")
         with ExitStack() as held:
             ranks.led(lambda: held.enter_context(self._locked(identity)))
             require(
-                all(ranks.gathered((self.path / RUN_FILE).is_file())),
+                all(ranks.gathered(_appears(self.path / RUN_FILE))),
                 f"--out {self.path} is not on a file system that all the machines share",
             )
             yield ranks.led(self.model.exists)
@@ -116,7 +116,7 @@ class RunFolder:
     def _adopt(self, identity: Identity) -> None:
         path = self.path / RUN_FILE
         stored = read_versioned(path, FORMAT_VERSION) if path.exists() else None
-        if stored and (changes := _changes(stored, identity)):
+        if stored and (changes := _changes(stored, identity, _FREE_TO_CHANGE)):
             how = (
                 f"--from {self.path}" if identity.command == "pretrain" else f"{self.path} as MODEL"
             )
@@ -137,7 +137,14 @@ class RunFolder:
         self.metrics.unlink(missing_ok=True)
 
 
-def _changes(stored: Mapping[str, Any], identity: Identity) -> list[str]:
+def _appears(path: Path) -> bool:
+    deadline = time.monotonic() + _SECONDS_TO_APPEAR
+    while not path.is_file() and time.monotonic() < deadline:
+        time.sleep(1)
+    return path.is_file()
+
+
+def _changes(stored: Mapping[str, Any], identity: Identity, free: set[str]) -> list[str]:
     if stored["command"] != identity.command:
         return [f"it is one of `{stored['command']}`"]
     inputs = [
@@ -149,7 +156,7 @@ def _changes(stored: Mapping[str, Any], identity: Identity) -> list[str]:
         f"{flag(name)} was {_shown(before)}, now {_shown(value)}"
         for name, value in identity.settings.items()
         # A setting that is newer than the run cannot have been given to it.
-        if name not in _FREE_TO_CHANGE and (before := stored["settings"].get(name, value)) != value
+        if name not in free and (before := stored["settings"].get(name, value)) != value
     ]
     return settings + inputs
 
