@@ -9,47 +9,65 @@ from typing import TYPE_CHECKING
 from maskwright.errors import InputError, Interrupted, MaskwrightError, RunError
 
 if TYPE_CHECKING:
+    from maskwright.inference.filling import Candidate
+    from maskwright.inference.likelihood import Scored
+    from maskwright.serving.server import serve
     from maskwright.tasks.labelled.prediction import Entity, Prediction
     from maskwright.verbs.demo import Demo, demo
+    from maskwright.verbs.embed import Embeddings, Hit, embed, search
     from maskwright.verbs.estimate import Estimate
     from maskwright.verbs.evaluate import evaluate
     from maskwright.verbs.evaluation import Evaluation
+    from maskwright.verbs.export import Exported, export
     from maskwright.verbs.extend import Extended, extend_tokenizer
-    from maskwright.verbs.fill import Candidate, fill
+    from maskwright.verbs.fill import fill, score
     from maskwright.verbs.finetune import finetune
     from maskwright.verbs.finetune_outcome import Finetuned
+    from maskwright.verbs.loaded import Loaded, load
     from maskwright.verbs.masks import MaskedExample, masks
     from maskwright.verbs.outcome import Pretrained
-    from maskwright.verbs.predict import predict
+    from maskwright.verbs.predict import iter_predictions, predict
     from maskwright.verbs.prepare import Prepared, TrainedTokenizer, prepare, train_tokenizer
     from maskwright.verbs.pretrain import pretrain
 
 __all__ = [
     "Candidate",
     "Demo",
+    "Embeddings",
     "Entity",
     "Estimate",
     "Evaluation",
+    "Exported",
     "Extended",
     "Finetuned",
+    "Hit",
     "InputError",
     "Interrupted",
+    "Loaded",
     "MaskedExample",
     "MaskwrightError",
     "Prediction",
     "Prepared",
     "Pretrained",
     "RunError",
+    "Scored",
     "TrainedTokenizer",
     "demo",
+    "embed",
     "evaluate",
+    "export",
     "extend_tokenizer",
     "fill",
     "finetune",
+    "iter_predictions",
+    "load",
     "masks",
     "predict",
     "prepare",
     "pretrain",
+    "score",
+    "search",
+    "serve",
     "train_tokenizer",
 ]
 
@@ -60,12 +78,18 @@ _HOMES = {
     "verbs.evaluate": ("evaluate",),
     "verbs.evaluation": ("Evaluation",),
     "verbs.extend": ("Extended", "extend_tokenizer"),
-    "verbs.fill": ("Candidate", "fill"),
+    "inference.filling": ("Candidate",),
+    "inference.likelihood": ("Scored",),
+    "verbs.embed": ("Embeddings", "Hit", "embed", "search"),
+    "verbs.export": ("Exported", "export"),
+    "verbs.fill": ("fill", "score"),
+    "verbs.loaded": ("Loaded", "load"),
+    "verbs.predict": ("iter_predictions", "predict"),
+    "serving.server": ("serve",),
     "verbs.finetune": ("finetune",),
     "verbs.finetune_outcome": ("Finetuned",),
     "verbs.masks": ("MaskedExample", "masks"),
     "verbs.outcome": ("Pretrained",),
-    "verbs.predict": ("predict",),
     "verbs.prepare": ("Prepared", "TrainedTokenizer", "prepare", "train_tokenizer"),
     "verbs.pretrain": ("pretrain",),
 }

@@ -1,9 +1,17 @@
 """Cutting a stream into groups of bounded size."""
 
 from collections.abc import Iterable, Iterator, Sized
+from itertools import islice
 from typing import TypeVar
 
 _Item = TypeVar("_Item", bound=Sized)
+_Any = TypeVar("_Any")
+
+
+def in_batches(items: Iterable[_Any], count: int) -> Iterator[list[_Any]]:
+    rest = iter(items)
+    while batch := list(islice(rest, count)):
+        yield batch
 
 
 def by_budget(items: Iterable[_Item], budget: int) -> Iterator[list[_Item]]:

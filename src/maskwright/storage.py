@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,12 +18,15 @@ PARTIAL = ".partial"
 LOCK = ".lock"
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json_value(path: Path) -> Any:
     try:
-        content = json.loads(path.read_bytes())
+        return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read as JSON: {first_line(error)}") from None
-    if not isinstance(content, dict):
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    if not isinstance(content := read_json_value(path), dict):
         raise InputError(f"{path}: expected a JSON object")
     return content
 
@@ -39,7 +43,20 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     return content
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def to_json(result: object, sparse: bool = False) -> str:
+    """`sparse` leaves out a dataclass's fields that are None."""
+
+    def plain(value: object) -> object:
+        if is_dataclass(value):
+            return {k: v for k, v in vars(value).items() if v is not None or not sparse}
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        raise TypeError(f"{type(value).__name__} has no JSON form")
+
+    return json.dumps(result, default=plain)
+
+
+def write_json(path: Path, content: Mapping[str, Any] | list[Any]) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
@@ -81,6 +98,15 @@ def require_vacant(out: Path, ignoring: tuple[str, ...] = ()) -> None:
     require(
         nearest.is_dir() and os.access(nearest, os.W_OK),
         f"--out {out} cannot be created: {nearest} is not a folder that you can write to",
+    )
+
+
+def require_writable(file: Path, option: str) -> None:
+    require(not file.is_dir(), f"{option} {file} is a folder; name a file")
+    nearest = next(folder for folder in file.absolute().parents if folder.exists())
+    require(
+        nearest.is_dir() and os.access(nearest, os.W_OK),
+        f"{option} {file} cannot be written: {nearest} is not a folder that you can write to",
     )
 
 

@@ -16,7 +16,8 @@ from maskwright.corpus.split import TrainingText
 from maskwright.masking import STRATEGIES, mask_settings
 from maskwright.model.folder import Bundle
 from maskwright.readers.documents import RawCorpus
-from maskwright.tasks.held_out import fixed_masks, masked_sums
+from maskwright.tasks.fixed_masks import fixed_masks
+from maskwright.tasks.held_out import masked_sums
 from maskwright.tasks.masked_lm import MaskedLm
 from maskwright.training.settings import TrainSettings
 from maskwright.training.step import Stepper

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 import typer
 
 import maskwright
-from maskwright.cli import results, scores
+from maskwright.cli import results, scores, using
+from maskwright.cli.arguments import Config, Corpus, Json, Model, Out, Seed, Tokenizer
 from maskwright.cli.flags import with_flags
 from maskwright.errors import InputError
-from maskwright.notices import counted
-from maskwright.verbs.finetune_options import EvaluateOptions, FinetuneOptions, PredictOptions
+from maskwright.verbs.finetune_options import EvaluateOptions, FinetuneOptions
 from maskwright.verbs.options import (
     MasksOptions,
     PrepareOptions,
@@ -20,21 +20,9 @@ from maskwright.verbs.options import (
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 tokenizer_app = typer.Typer(help="Train a tokenizer, or add a domain's words to a model's.")
+app.add_typer(using.app)
 app.add_typer(tokenizer_app, name="tokenizer")
 
-Corpus = Annotated[
-    list[str], typer.Argument(metavar="CORPUS...", help="Files, folders or prepared corpora.")
-]
-Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A hub name, model folder, run folder or checkpoint.")
-]
-Out = Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder for the result.")]
-Tokenizer = Annotated[str, typer.Option(metavar="MODEL", help="A model or a tokenizer folder.")]
-Seed = Annotated[int, typer.Option(metavar="N", help="Decides what is drawn.")]
-Config = Annotated[
-    str | None, typer.Option(metavar="FILE.toml", help="Settings; flags win over them.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 _RUN_FOLDER = "The run's folder. The same command run again resumes the run."
 
 
@@ -89,17 +77,6 @@ def pretrain(
 
 
 @app.command()
-def fill(
-    model: Model,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="Text with one or more <mask>.")],
-    top_k: Annotated[int, typer.Option(metavar="N", help="Candidates for each mask.")] = 5,
-    json: Json = False,
-) -> None:
-    """Show the likeliest tokens for each <mask> in a text."""
-    results.show(maskwright.fill(model, text, top_k=top_k), json, results.candidates)
-
-
-@app.command()
 @with_flags(FinetuneOptions)
 def finetune(
     model: Model,
@@ -128,28 +105,6 @@ def evaluate(
     """Score a fine-tuned model on labelled data, or a masked language model on a corpus."""
     scored = maskwright.evaluate(model, data, **flags)
     results.show(scored, json, scores.evaluation, sparse=True)
-
-
-@app.command()
-@with_flags(PredictOptions)
-def predict(
-    models: Annotated[
-        list[str], typer.Argument(metavar="MODEL...", help="One model, or several to average.")
-    ],
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A file or folder of texts.")],
-    out: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl, .json, or .zip for GLUE."),
-    ] = None,
-    json: Json = False,
-    **flags: Any,
-) -> None:
-    """Label each row of a file with a fine-tuned model."""
-    said = maskwright.predict(models, data, out, **flags)
-    if json or out is None:
-        results.show(said, json, scores.predictions, sparse=True)
-    else:
-        print(f"{counted(len(said), 'prediction')}, in {out}")
 
 
 @app.command()

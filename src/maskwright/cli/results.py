@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, is_dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 import maskwright
 from maskwright.launch import current_launch
 from maskwright.notices import counted, duration
+from maskwright.storage import to_json
 
 _Result = TypeVar("_Result")
 
@@ -26,17 +25,18 @@ def show(
         print("\n".join(lines(result)))
 
 
+def show_each(results: Iterable[_Result], as_json: bool, line: Callable[[_Result], str]) -> None:
+    """As they come. Nothing is printed until the first has."""
+    opening = "["
+    for one in results:
+        print(opening + to_json(one, sparse=True) if as_json else line(one) + "\n", end="")
+        opening = ", "
+    if as_json:
+        print("[]" if opening == "[" else "]")
+
+
 def print_json(result: object, sparse: bool = False) -> None:
-    """`sparse` leaves out the fields that are None."""
-
-    def plain(value: object) -> object:
-        if is_dataclass(value) and not isinstance(value, type):
-            return {k: v for k, v in asdict(value).items() if v is not None or not sparse}
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        raise TypeError(f"{type(value).__name__} has no JSON form")
-
-    print(json.dumps(result, default=plain))
+    print(to_json(result, sparse))
 
 
 def table(rows: Mapping[str, object]) -> Iterator[str]:
@@ -93,6 +93,22 @@ def candidates(result: list[list[maskwright.Candidate]]) -> Iterator[str]:
         for one in best:
             word = one.token.removeprefix(" ")
             yield f"{one.score:7.2%}  {word if word.strip() and word.isprintable() else repr(word)}"
+    if len(result) > 1:
+        yield f"\n{result[0][0].text}"
+
+
+def exported(result: maskwright.Exported) -> Iterator[str]:
+    kept = f"; {result.float_products} of {result.products} products stay in fp32" * result.int8
+    return table(
+        {
+            "agreement": f"{result.agreement:.4f} in {result.measure}, on {result.inputs:,} inputs",
+            "largest difference": f"{result.largest_difference:.2g}",
+            "size": f"{result.bytes / 1e6:,.1f} MB, from {result.original_bytes / 1e6:,.1f}{kept}",
+            "speed": f"{result.inputs_per_second:,.1f} inputs/s; in PyTorch, "
+            f"{result.original_inputs_per_second:,.1f}",
+            "model": result.model,
+        }
+    )
 
 
 def prepared(result: maskwright.Prepared) -> Iterator[str]:

@@ -9,6 +9,7 @@ from maskwright.cli.results import table
 from maskwright.notices import METRIC_TITLES, counted, duration
 
 _MOST_CLASSES_SHOWN = 20
+_CHARACTERS_SHOWN = 160
 
 
 def evaluation(result: maskwright.Evaluation) -> Iterator[str]:
@@ -40,17 +41,30 @@ def finetuned(result: maskwright.Finetuned) -> Iterator[str]:
     )
 
 
-def predictions(results: list[maskwright.Prediction]) -> Iterator[str]:
-    for one in results:
-        if one.entities is not None:
-            line = "; ".join(f"{entity.text} ({entity.label})" for entity in one.entities)
-        elif isinstance(one.label, float):
-            line = f"{one.label:.6g}"
-        else:
-            label = "; ".join(one.label) if isinstance(one.label, list) else one.label
-            parts = [str(part) or "(none)" for part in (label, one.answer) if part is not None]
-            line = f"{one.score:7.2%}  {': '.join(parts)}"
-        yield _printable(line or "(none)") + (f"  [{one.long}]" if one.long else "")
+def prediction(one: maskwright.Prediction) -> str:
+    if one.entities is not None:
+        line = "; ".join(f"{entity.text} ({entity.label})" for entity in one.entities)
+    elif isinstance(one.label, float):
+        line = f"{one.label:.6g}"
+    else:
+        label = "; ".join(one.label) if isinstance(one.label, list) else one.label
+        parts = [str(part) or "(none)" for part in (label, one.answer) if part is not None]
+        line = f"{one.score:7.2%}  {': '.join(parts)}"
+    return _printable(line or "(none)") + _long(one.long)
+
+
+def likelihood(one: maskwright.Scored) -> str:
+    tokens = counted(one.tokens, "token")
+    return f"{one.log_likelihood:9.2f}  {tokens}, perplexity {one.perplexity:,.2f}{_long(one.long)}"
+
+
+def hit(one: maskwright.Hit) -> str:
+    text = _printable(one.text[:_CHARACTERS_SHOWN]) + "..." * (len(one.text) > _CHARACTERS_SHOWN)
+    return f"{one.score:6.3f}  {one.index:6}  {text}{_long(one.long)}"
+
+
+def _long(policy: str | None) -> str:
+    return f"  [{policy}]" if policy else ""
 
 
 def _printable(text: str) -> str:

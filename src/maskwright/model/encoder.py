@@ -1,5 +1,6 @@
 """The transformer encoder, over packed rows. Shapes are [rows, width] throughout."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -133,3 +134,14 @@ class Encoder(Tuned):
                 read, attention = x.index_select(0, on_device_of(x, rows)), plan(rows)
             states: Tensor = last(read, x, attention)
         return states
+
+    def mean_of(self, layers: Sequence[int], batch: PackedBatch, rows: Ints | None) -> Tensor:
+        """Of those layers' states, where 0 is the embeddings. No layer above them is computed."""
+        x: Tensor = self.embeddings(batch, None)
+        attention = plan_attention(self.config, batch.bounds, x.device, x.dtype)
+        total = x * (0 in layers)
+        for number, layer in zip(range(1, max(layers) + 1), self.layers, strict=False):
+            x = layer(x, x, attention)
+            if number in layers:
+                total += x
+        return (total if rows is None else total[on_device_of(x, rows)]) / len(layers)

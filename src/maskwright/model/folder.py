@@ -3,9 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -13,78 +11,24 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from maskwright.errors import InputError, require
-from maskwright.locations import ModelLocation, locate
 from maskwright.model.config import EncoderConfig
-from maskwright.model.families import FAMILIES, family_of
+from maskwright.model.description import FORMAT_VERSION, OUR_FILE, Description
+from maskwright.model.families import FAMILIES
 from maskwright.model.heads import Model
 from maskwright.model.start import draw_weights
-from maskwright.model.task_spec import TaskSpec, read_task_spec
-from maskwright.model.weights import read_tensors, read_weights, weight_files
+from maskwright.model.task_spec import TaskSpec
+from maskwright.model.weights import read_tensors, read_weights
 from maskwright.notices import log
-from maskwright.storage import PathLike, digest_of, read_json, read_versioned, write_json
+from maskwright.storage import write_json
 from maskwright.tokenizer.core import Tokenizer
-from maskwright.tokenizer.load import load_tokenizer
 
-FORMAT_VERSION = 1
-_OUR_FILE = "maskwright.json"
 _OUR_HEADS = "heads.safetensors"
 _PRETRAINING_HEADS = {"mlm": "masked-language-model", "nsp": "next-sentence"}
 WORDS, OUTPUT_BIAS = "encoder.embeddings.words.weight", "heads.mlm.bias"
 
 
-class StoredModel:
+class StoredModel(Description):
     """A model on disk or on the hub. Its weights are not fetched until `load`."""
-
-    def __init__(self, model: PathLike) -> None:
-        self.location: ModelLocation = locate(model)
-        theirs = read_json(self.location.get("config.json"))
-        ours = self.location.find(_OUR_FILE)
-        self._ours: dict[str, Any] = read_versioned(ours, FORMAT_VERSION) if ours else {}
-        try:
-            self.config = family_of(theirs).read_config(theirs)
-            self.task = read_task_spec(theirs, self._ours.get("task"))
-        except (InputError, TypeError) as error:
-            raise InputError(f"{self.location}: config.json: {error}") from None
-
-    @property
-    def stated_length(self) -> int | None:
-        """The length that it was last trained at, where known."""
-        return self._ours.get("max_length")
-
-    @property
-    def usual_length(self) -> int:
-        return self.stated_length or self.config.max_positions
-
-    @property
-    def trained_length(self) -> int:
-        """Positions past this exist, but have never been trained."""
-        return int(self._ours.get("trained_length", self.config.max_positions))
-
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        tokenizer = load_tokenizer(self.location)
-        recorded = self._ours.get("tokenizer_fingerprint")
-        require(
-            recorded is None or recorded == tokenizer.fingerprint,
-            f"{self.location}: its tokenizer is not the one that its weights were trained with",
-        )
-        require(
-            tokenizer.size <= self.config.vocab_size,
-            f"{self.location}: its tokenizer has {tokenizer.size:,} entries, "
-            f"but its weights only {self.config.vocab_size:,}",
-        )
-        return tokenizer
-
-    @property
-    def digest(self) -> str:
-        return digest_of(weight_files(self.location))
-
-    def require_length(self, max_length: int) -> None:
-        require(
-            max_length <= self.config.max_positions,
-            f"--max-length {max_length} is past the limit of {self.location}, "
-            f"which is {self.config.max_positions} tokens",
-        )
 
     def load(
         self,
@@ -138,8 +82,11 @@ class StoredModel:
 
     def _tensors(self, model: Model) -> dict[str, Tensor]:
         """Those of the model's tensors that the folder has, by our names."""
+        require(
+            not self.exported, f"{self.location}: is exported; name the model that it came from"
+        )
         stored = read_weights(self.location)
-        if self._ours and (extra := self.location.find(_OUR_HEADS)):
+        if self.ours and (extra := self.location.find(_OUR_HEADS)):
             stored |= read_tensors(extra)
         family = FAMILIES[self.config.family]
         copies = {WORDS: f"{family.decoder}.weight", OUTPUT_BIAS: f"{family.decoder}.bias"}
@@ -195,7 +142,7 @@ class Bundle:
             "trained_length": self.trained_length or self.max_length,
             **({"task": asdict(self.task)} if self.task else {}),
         }
-        write_json(folder / _OUR_FILE, ours)
+        write_json(folder / OUR_FILE, ours)
 
 
 def write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:

@@ -98,6 +98,7 @@ HEADS: dict[str, Callable[[EncoderConfig, int], nn.Module]] = {
     "choice": lambda config, _: SentenceHead(config, 1, pooled=True),
     "answerable": lambda config, _: SentenceHead(config, 1),
     "token": TokenHead,
+    "vector": lambda config, _: nn.Identity(),
     "span": lambda config, _: TokenHead(config, 2, drops=config.family == "distilbert"),
 }
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from maskwright.errors import require
+from maskwright.model.pooling import Pooling
 
 # For each task: the head that it reads, and the class of transformers that has that head.
 _FORMS = {
@@ -16,6 +17,7 @@ _FORMS = {
     "question-answering": ("span", "ForQuestionAnswering"),
     "multiple-choice": ("choice", "ForMultipleChoice"),
     "pronouns": ("mlm", "ForMaskedLM"),
+    "similarity": ("vector", "Model"),
 }
 _PROBLEM_TYPES = {
     "classification": "single_label_classification",
@@ -32,10 +34,12 @@ class TaskSpec:
     positive: str | None = None  # of two labels, the one that F1 and the threshold are about
     threshold: float | None = None
     answerable: bool = False  # whether it has SQuAD 2.0's classifier
-    # A regression head learns standardised targets. Only checkpoints have other values than these.
+    # Scores are learned on a standard scale. Only checkpoints have other values than these.
     target_mean: float = 0.0
     target_scale: float = 1.0
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # of its training file, by flag
+    pooling: Pooling = field(default_factory=Pooling)
+    matching: bool = False  # whether similarity was learned from pairs with no scores
 
     @property
     def heads(self) -> list[str]:
@@ -70,7 +74,7 @@ def read_task_spec(theirs: Mapping[str, Any], ours: Mapping[str, Any] | None) ->
         stated["labels"] = labels if ours["task"] in _OUTPUT_FOR_EACH_LABEL else trained
         if stated.get("positive") in trained and len(trained) == len(stated["labels"]):
             stated["positive"] = stated["labels"][trained.index(stated["positive"])]
-        return TaskSpec(**stated)
+        return TaskSpec(**stated | {"pooling": Pooling(**stated.get("pooling", {}))})
     architecture = str((theirs.get("architectures") or [""])[0])
     task = next((task for task, form in _FORMS.items() if architecture.endswith(form[1])), None)
     if task == "classification":
@@ -80,7 +84,7 @@ def read_task_spec(theirs: Mapping[str, Any], ours: Mapping[str, Any] | None) ->
             return TaskSpec("regression")
         regression = theirs.get("problem_type") == "regression"
         require(not regression, "regression with several outputs is not supported")
-    if task is None or task == "pronouns":
+    if task is None or task in ("pronouns", "similarity"):
         return None
     return TaskSpec(task, labels if task in _OUTPUT_FOR_EACH_LABEL else ())
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from maskwright.errors import InputError, first_line, require
 from maskwright.locations import ModelLocation
-from maskwright.storage import read_json
+from maskwright.model.description import weight_files
 
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
 
@@ -35,17 +35,3 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         f"{path}: is not a plain table of weights",
     )
     return dict(tensors)
-
-
-def weight_files(location: ModelLocation) -> list[Path]:
-    for name in ("model.safetensors", "pytorch_model.bin"):
-        if whole := location.find(name):
-            return [whole]
-        if index := location.find(f"{name}.index.json"):
-            shards = sorted({str(name) for name in read_json(index).get("weight_map", {}).values()})
-            require(
-                shards and all(Path(shard).name == shard for shard in shards),
-                f"{index}: must name weight files in its own folder",
-            )
-            return [location.get(shard) for shard in shards]
-    raise InputError(f"{location}: has no model.safetensors or pytorch_model.bin")

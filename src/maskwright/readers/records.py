@@ -41,7 +41,7 @@ def json_lines_rows(file: TextFile) -> Iterator[Row | Fault]:
     for number, line in enumerate(file.lines(), 1):
         if line.strip():
             try:
-                yield _row(f"line {number}", json.loads(line, strict=False))
+                yield row_of(f"line {number}", json.loads(line, strict=False))
             except (ValueError, RecursionError) as error:
                 yield Fault(f"line {number}", f"not valid JSON: {getattr(error, 'msg', error)}")
 
@@ -49,7 +49,7 @@ def json_lines_rows(file: TextFile) -> Iterator[Row | Fault]:
 def json_rows(content: object) -> Iterator[Row | Fault]:
     """The records of a list, of columns, of an object keyed by id, or of one around one list."""
     for number, record in enumerate(_records(content), 1):
-        yield _row(f"record {number}", record)
+        yield row_of(f"record {number}", record)
 
 
 def json_content(file: TextFile) -> object:
@@ -82,7 +82,7 @@ def parquet_rows(path: Path) -> Iterator[Row | Fault]:
             for batch in table.iter_batches(batch_size=256):
                 for record in batch.to_pylist():
                     number += 1
-                    yield _row(f"record {number}", record)
+                    yield row_of(f"record {number}", record)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{path}: cannot be read as Parquet: {first_line(error)}") from None
 
@@ -116,7 +116,7 @@ def _as_columns(values: list[object]) -> list[list[object]]:
     return lists if len(lists) == len(values) and len(set(map(len, lists))) == 1 else []
 
 
-def _row(place: str, record: object) -> Row | Fault:
+def row_of(place: str, record: object) -> Row | Fault:
     if isinstance(record, str):
         return Row(place, {"text": record})
     if isinstance(record, dict):

@@ -1,7 +1,6 @@
 """Scoring a masked model on fixed masks, which no training setting changes."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -12,16 +11,14 @@ import torch
 from maskwright.arrays import Floats, Ints
 from maskwright.corpus.formats import FORMATS, InputSettings
 from maskwright.corpus.inputs import Frame, Input, Packing, Passages
-from maskwright.corpus.order import in_order
 from maskwright.corpus.pairs import pairing_obstacle
 from maskwright.corpus.passages import Passage
 from maskwright.grouping import by_budget
-from maskwright.masking.dynamic import Dynamic
-from maskwright.masking.strategy import MaskSettings
 from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model, NextSentenceHead
 from maskwright.seeds import Purpose, generator
+from maskwright.tasks.fixed_masks import Sums, summed
 from maskwright.tasks.masked_batch import MaskedBatch, MaskedInput
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.training.task import Metrics, Spread
@@ -29,38 +26,6 @@ from maskwright.training.task import Metrics, Spread
 BATCH_TOKENS = 4096
 _SEED = 0
 _MOST_PAIRS = 2000
-
-
-@dataclass
-class Sums:
-    examples: int = 0
-    tokens: int = 0
-    bytes: int = 0
-    targets: int = 0
-    correct: int = 0
-    nats: float = 0.0
-    frequency_nats: float = 0.0
-
-    @property
-    def loss(self) -> float:
-        return self.nats / self.targets if self.targets else math.nan
-
-    @property
-    def loss_per_byte(self) -> float:
-        return self.loss * self.tokens / max(self.bytes, 1)
-
-
-def fixed_masks(inputs: Iterable[Input], tokenizer: Tokenizer) -> Iterator[MaskedInput]:
-    """Dynamic masks at 15%, which depend on an input's number alone."""
-    strategy = Dynamic(MaskSettings(), tokenizer, np.zeros(0, np.int64))
-    has_target = False
-    for number, one in enumerate(inputs):
-        rate = strategy.settings.mask_rate
-        if not has_target:  # even a text of one word must have a loss
-            rate = max(rate, 1 / max(len(strategy.eligible(one.ids)), 1))
-        masked = strategy.mask(one.ids, rate, generator(_SEED, Purpose.HELD_OUT, number))
-        has_target = has_target or len(masked.positions) > 0
-        yield MaskedInput(one, masked)
 
 
 def masked_sums(
@@ -72,21 +37,10 @@ def masked_sums(
     batch_tokens: int = BATCH_TOKENS,
     spread: Spread = map,
 ) -> Sums:
-    """Keeps running sums, so that memory does not grow with the text."""
-    sums = Sums()
+    def score(inputs: Iterable[MaskedInput]) -> Iterable[Sums]:
+        return spread(partial(_batch_sums, model, frequency_nats), by_budget(inputs, batch_tokens))
 
-    def tallied() -> Iterator[Passage]:
-        for passage in passages:
-            sums.tokens += len(passage.tokens)
-            sums.bytes += passage.size
-            yield passage
-
-    inputs = in_order(tallied(), Frame.of(tokenizer, max_length))
-    batches = by_budget(fixed_masks(inputs, tokenizer), batch_tokens)
-    for part in spread(partial(_batch_sums, model, frequency_nats), batches):
-        for name, amount in vars(part).items():
-            setattr(sums, name, getattr(sums, name) + amount)
-    return sums
+    return summed(score, tokenizer, passages, max_length)
 
 
 @torch.inference_mode()

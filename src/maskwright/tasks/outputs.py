@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.arrays import Floats
+from maskwright.arrays import Floats, Ints
 from maskwright.grouping import by_budget
 from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
@@ -28,6 +28,12 @@ def packed(windows: Sequence[Window]) -> PackedBatch:
     return PackedBatch.of([one.ids for one in inputs], [one.second_start for one in inputs])
 
 
+def rows_read(windows: Sequence[Window], batch: PackedBatch) -> Ints | None:
+    """None where that is all of them."""
+    rows = batch.rows([window.reads for window in windows])
+    return None if np.array_equal(rows, np.arange(len(batch.ids))) else rows
+
+
 def outputs_of(
     model: Model,
     heads: Sequence[str],
@@ -36,9 +42,7 @@ def outputs_of(
     word_vectors: Tensor | None = None,
 ) -> Tensor:
     """A row for each position that each window reads."""
-    rows = batch.rows([window.reads for window in windows])
-    every_row = np.array_equal(rows, np.arange(len(batch.ids)))
-    states = model.encoder(batch, None if every_row else rows, word_vectors)
+    states = model.encoder(batch, rows_read(windows, batch), word_vectors)
     if heads[0] == "mlm":
         hidden = np.concatenate([window.hidden for window in windows if window.hidden is not None])
         log_shares = model.token_logits(states).log_softmax(-1)

@@ -15,7 +15,7 @@ from maskwright.model.heads import Model
 from maskwright.readers.labelled.examples import Example
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks.labelled import AnyTask
-from maskwright.tasks.labelled.task import Encoded, Lesson
+from maskwright.tasks.labelled.task import Encoded, Lesson, joined
 from maskwright.tasks.masked_batch import MaskedInput
 from maskwright.tasks.outputs import beliefs_of, outputs_of, packed
 from maskwright.tasks.sensitivity import Sensitivities
@@ -93,6 +93,8 @@ class Supervised:
             for index in chosen[part]
             for i, lesson in enumerate(self.course.lessons[index])
         ]
+        if self.course.task.joins_batch:  # no split may change which negatives an example meets
+            drills = [Drill(joined([self.course.lessons[index][0] for index in chosen]), [])][part]
         counts: dict[str, float] = {}
         if self.labels:
             counts["task"] = sum(drill.lesson.weight for drill in drills if drill.lesson)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from maskwright.errors import require_positive
+from maskwright.inference.filling import Candidate
 from maskwright.notices import log
 from maskwright.readers.python_prose import python_prose
 from maskwright.storage import PathLike
 from maskwright.training.run_folder import RunFolder
 from maskwright.verbs.arguments import as_path
-from maskwright.verbs.fill import Candidate, fill
+from maskwright.verbs.fill import fill
 from maskwright.verbs.outcome import Pretrained
 from maskwright.verbs.pretrain import pretrain
 

@@ -1,29 +1,42 @@
 """Scoring a model: a fine-tuned one on labelled data, and a masked one on a corpus."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 from maskwright.allocator import keeping_freed_memory
+from maskwright.arrays import Floats
 from maskwright.corpus.formats import InputSettings
 from maskwright.errors import flag, require
-from maskwright.model.folder import StoredModel
+from maskwright.grouping import in_batches
+from maskwright.inference.engine import (
+    VOCABULARY,
+    Engine,
+    beliefs_by,
+    hidden_log_shares,
+    open_engine,
+    run_all,
+)
+from maskwright.model.description import Description
 from maskwright.notices import log
 from maskwright.readers.documents import ReadSettings
 from maskwright.readers.labelled.dataset import read_dataset, split_of
 from maskwright.readers.labelled.labels import matched
 from maskwright.storage import PathLike
-from maskwright.tasks.held_out import masked_sums
-from maskwright.training.devices import choose_device
+from maskwright.tasks.fixed_masks import Sums, summed
+from maskwright.tasks.labelled.windows import Window
+from maskwright.tasks.masked_batch import MaskedInput
 from maskwright.verbs.arguments import Paths, as_paths, checked, declared, settings_from
 from maskwright.verbs.evaluation import Evaluation, evaluation_of, with_best_threshold
 from maskwright.verbs.finetune_options import EvaluateOptions
 from maskwright.verbs.labelled import (
     announce_declining,
+    announce_long,
     data_settings,
     refuse_unless,
     spec_of,
-    stored_beliefs,
     task_for,
 )
 from maskwright.verbs.options import ReadOptions
@@ -35,14 +48,14 @@ def evaluate(model: PathLike, data: Paths, **options: Unpack[EvaluateOptions]) -
     given = checked(options, EvaluateOptions)
     for path in as_paths(data):
         require(path.exists(), f"{path}: no such file or folder")
-    stored = StoredModel(model)
+    stored = Description(model)
     with keeping_freed_memory():
         if stored.task or "task" in given:
             return _labelled(stored, data, given)
         return _masked(stored, data, given)
 
 
-def _labelled(stored: StoredModel, data: Paths, given: Mapping[str, Any]) -> Evaluation:
+def _labelled(stored: Description, data: Paths, given: Mapping[str, Any]) -> Evaluation:
     paths, spec = as_paths(data), spec_of(stored, given)
     require(len(paths) == 1, f"a {spec.task} model is scored on one file or folder at a time")
     refuse_unless(False, given, ["documents"], spec.task)
@@ -53,13 +66,16 @@ def _labelled(stored: StoredModel, data: Paths, given: Mapping[str, Any]) -> Eva
     examples = task.scorable(matched(dataset.examples, spec.labels, str(stored.location)))
     announce_declining(task.spec, examples[0])
     encoded = task.encode(examples)
-    beliefs = stored_beliefs(stored, task, encoded, given)
+    announce_long((one.long for one in encoded), task.framing)
+    beliefs = beliefs_by(
+        open_engine(stored, spec.heads, given.get("device", "auto")), task, encoded
+    )
     if tuned := given.get("tune_threshold", False):
         task = with_best_threshold(task, examples, beliefs)
     return evaluation_of(task, examples, encoded, task.assess(examples, beliefs), tuned)
 
 
-def _masked(stored: StoredModel, data: Paths, given: Mapping[str, Any]) -> Evaluation:
+def _masked(stored: Description, data: Paths, given: Mapping[str, Any]) -> Evaluation:
     for name in given.keys() - {*declared(ReadOptions), "max_length", "device"}:
         require(
             given[name] is False,
@@ -70,8 +86,8 @@ def _masked(stored: StoredModel, data: Paths, given: Mapping[str, Any]) -> Evalu
     stored.require_length(length)
     if length > stored.trained_length:
         log.warning(f"{stored.location}: no position past {stored.trained_length} was ever trained")
-    where, tokenizer = choose_device(given.get("device", "auto")), stored.tokenizer
-    sums = masked_sums(stored.load().to(where), tokenizer, passages_of(corpora, tokenizer), length)
+    engine, tokenizer = open_engine(stored, ["mlm"], given.get("device", "auto")), stored.tokenizer
+    sums = summed(partial(_masked_sums, engine), tokenizer, passages_of(corpora, tokenizer), length)
     require(sums.targets, f"{corpora[0]}: the tokenizer knows none of this text")
     return Evaluation(
         task="masked-lm",
@@ -83,3 +99,20 @@ def _masked(stored: StoredModel, data: Paths, given: Mapping[str, Any]) -> Evalu
         accuracy=sums.correct / sums.targets,
         loss_per_byte=sums.loss_per_byte,
     )
+
+
+def _masked_sums(engine: Engine, inputs: Iterable[MaskedInput]) -> Iterator[Sums]:
+    def of_window(window: Window, logits: Floats) -> Sums:
+        correct, nats = (
+            (logits.argmax(1) == window.hidden).sum(),
+            -hidden_log_shares(window, logits).sum(),
+        )
+        return Sums(examples=1, targets=len(logits), correct=int(correct), nats=float(nats))
+
+    for part in in_batches(inputs, 256):
+        windows = [
+            Window(replace(one.input, ids=one.masked.input_ids), at, one.input.ids[at])
+            for one in part
+            for at in [one.masked.positions]
+        ]
+        yield from run_all(engine, VOCABULARY, windows, of_window)

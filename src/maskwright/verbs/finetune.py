@@ -107,7 +107,7 @@ def _trained(
 def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
     """Names that are only numbers say nothing of what a class means, nor does a bare output."""
     earlier = stored.task
-    if earlier is None or "mlm" in spec.heads:
+    if earlier is None or spec.heads[0] in ("mlm", "vector") or earlier.heads[0] == "vector":
         return False
     same = earlier.task == spec.task and spec.task != "regression"
     same &= same_labels(earlier.labels, spec.labels)

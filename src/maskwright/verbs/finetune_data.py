@@ -79,7 +79,9 @@ def read_splits(data: PathLike, given: Mapping[str, Any]) -> Splits:
         valid = [examples[row] for row in sorted(held)]
         log.info(f"held out {len(valid):,} of {counted(len(examples), 'example')} for validation")
     glue = dataset.glue
-    metric = glue.metric if glue and glue.metric in kind.metrics else None
+    metric = (
+        glue.metric if glue and glue.metric in kind.metrics and spec.task != "similarity" else None
+    )
     split = {"group": settings.group, "valid_share": share, "split_seed": seed}
     return Splits(path, valid_path, spec, training, replace(other, examples=valid), metric, split)
 

@@ -5,19 +5,14 @@ from typing import Annotated, TypedDict
 
 from maskwright.storage import PathLike
 from maskwright.verbs.options import ComputeOptions, MaskOptions
+from maskwright.verbs.use_options import DeviceOptions, LengthOptions, TextsOptions
 
 
-class TableOptions(TypedDict, total=False):
+class TableOptions(TextsOptions, total=False):
     """Reading the data: what is left out is found"""
 
-    text: Annotated[Sequence[str], "The text column, by name or number. Repeat to join several."]
     text_pair: Annotated[Sequence[str], "The column of a pair's second text, or of a passage."]
     choices: Annotated[Sequence[str], "The column with a list of options, or one for each option."]
-    delimiter: Annotated[str, "The character between fields, or `tab`."]
-    quoting: Annotated[bool | None, "Whether quotation marks enclose fields."]
-    header: Annotated[bool | None, "Whether a row names the columns."]
-    sheet: Annotated[str, "The Excel sheet, by name or number."]
-    encoding: Annotated[str, "The file's encoding, where it is not Unicode or Windows-1252."]
 
 
 class LabelOptions(TypedDict, total=False):
@@ -31,15 +26,16 @@ class LabelOptions(TypedDict, total=False):
     tune_threshold: Annotated[bool, "Use the threshold with the best F1 on the scored rows."]
 
 
-class UseOptions(TypedDict, total=False):
-    """Inputs and decisions"""
+class DecisionOptions(LengthOptions, total=False):
+    """Decisions"""
 
-    max_length: Annotated[int, "Tokens in an input, special ones included. Default: as trained."]
-    long: Annotated[str, "For a longer text: window (the default), truncate or error."]
     stride: Annotated[int, "Tokens between the starts of windows, for tags and answers."]
     positive: Annotated[str, "Of two labels, the one that F1 and the threshold are about."]
     threshold: Annotated[float, "Say yes, or that there is no answer, above this score."]
-    device: Annotated[str, "auto (the default), cpu, mps, cuda or cuda:N."]
+
+
+class UseOptions(DecisionOptions, DeviceOptions, total=False):
+    pass
 
 
 class TuningOptions(TypedDict, total=False):
@@ -102,7 +98,7 @@ class FinetuneOptions(
     task: Annotated[
         str,
         "classification, multi-label, regression, tagging, question-answering, "
-        "multiple-choice, ranking or pronouns. Default: found from the data.",
+        "multiple-choice, ranking, pronouns or similarity. Default: found from the data.",
     ]
     valid: Annotated[PathLike, "Validation data. By default rows of DATA are held out."]
     valid_share: Annotated[float, "The share to hold out. Default 0.1, up to 2,000 rows."]

@@ -26,6 +26,7 @@ _PIPELINES = {
     "token": "token-classification",
     "span": "question-answering",
     "mlm": "fill-mask",
+    "vector": "sentence-similarity",
 }
 
 
@@ -71,6 +72,8 @@ def deliver(plan: FinetunePlan, trainer: Trainer[Drill], supervised: Supervised)
     bundle = _for_sharing(trainer.bundle, task.spec)
     with staged(run.model) as folder:  # last, since it is what marks the run as finished
         bundle.save(folder)
+        if task.spec.task == "similarity":
+            task.spec.pooling.save(folder, plan.config.width, bundle.max_length)
         (folder / "README.md").write_text(_model_card(plan, bundle, outcome), encoding="utf-8")
     return outcome
 
@@ -124,7 +127,11 @@ def _model_card(plan: FinetunePlan, bundle: Bundle, outcome: Finetuned) -> str:
         rows[METRIC_TITLES[name]] = f"{score:.4f} (95% interval {low:.4f} to {high:.4f})"
     about = [
         f"It was fine-tuned from {public or 'another model'} with Maskwright, and loads with "
-        f"transformers' `AutoModel{spec.architecture}`."
+        + (
+            "sentence-transformers."
+            if spec.task == "similarity"
+            else f"transformers' `AutoModel{spec.architecture}`."
+        )
     ]
     if spec.answerable:
         about.append("Its answerability classifier is read by Maskwright alone.")

@@ -95,10 +95,10 @@ def make_finetune_plan(
         shape = replace(shape, dropout=given["dropout"], attention_dropout=given["dropout"])
     task = _task(stored, splits, given)
     metric = given.get("metric") or splits.usual_metric or task.metric
-    require_choice("metric", metric, task.metrics)
+    require_choice("metric", metric, task.usable_metrics)
 
     encoded, valid_encoded = task.encode(splits.training), task.encode(splits.valid.examples)
-    announce_long([*encoded, *valid_encoded], task.framing)
+    announce_long((one.long for one in (*encoded, *valid_encoded)), task.framing)
     lessons = task.lessons(splits.training, encoded)
     require(lessons, f"{splits.path}: none of its training examples can be learned from")
     course = Course(task, lessons, splits.valid.examples, valid_encoded, metric)
@@ -120,12 +120,19 @@ def _task(stored: StoredModel, splits: Splits, given: Mapping[str, Any]) -> AnyT
     spec, kind = splits.spec, TASKS[splits.spec.task]
     if stored.task and same_labels(stored.task.labels, spec.labels):
         spec = replace(spec, labels=splits.in_order_of(stored.task.labels))
-    usual = stored.trained_length if stored.task else stored.usual_length
+    if spec.task == "similarity":  # a sentence model goes on pooling as it did
+        stored.require_known_stages()
+        spec = replace(spec, pooling=replace(stored.pooling, max_length=None))
+    usual = (
+        stored.trained_length
+        if stored.task and not stored.pooling.max_length
+        else stored.usual_length
+    )
     task = task_for(stored, spec, given, min(usual, kind.recipe.max_length or usual))
     pronouns = spec.task == "pronouns"
     refuse_unless(kind.weighs_classes, given, ["class_weights"], spec.task)
     refuse_unless(pronouns, given, ["pronoun_loss", "margin", "margin_weight"], spec.task)
-    refuse_unless(not pronouns, given, ["masking"], spec.task)
+    refuse_unless(not pronouns and not spec.matching, given, ["masking"], spec.task)
     answers_all = spec.task == "question-answering" and not spec.answerable
     refuse_unless(not answers_all, given, ["tune_threshold"], spec.task)
     return task

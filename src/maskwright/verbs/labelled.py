@@ -1,28 +1,24 @@
 """What the verbs that use a model on a labelled task share."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from maskwright.errors import InputError, flag, require, require_share
-from maskwright.model.folder import StoredModel
+from maskwright.model.description import Description
 from maskwright.model.task_spec import TaskSpec
 from maskwright.notices import counted, log
 from maskwright.readers.labelled.examples import Example, Question
 from maskwright.readers.labelled.labels import positive_label
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.tasks.labelled import TASKS, AnyTask
-from maskwright.tasks.labelled.task import Encoded, LossSettings
+from maskwright.tasks.labelled.task import LossSettings
 from maskwright.tasks.labelled.windows import Framing
-from maskwright.tasks.outputs import beliefs_of
-from maskwright.training.devices import choose_device
 from maskwright.verbs.arguments import settings_from
 
 
-def spec_of(stored: StoredModel, given: Mapping[str, Any]) -> TaskSpec:
+def spec_of(stored: Description, given: Mapping[str, Any]) -> TaskSpec:
     """That of a model which is used as it is."""
     asked = DataSettings(task=given.get("task")).task
     if stored.task is None:
@@ -33,6 +29,7 @@ def spec_of(stored: StoredModel, given: Mapping[str, Any]) -> TaskSpec:
             )
         return TaskSpec("pronouns")
     spec = stored.task
+    stored.require_known_stages()
     require(asked in (None, spec.task), f"--task {asked}: {stored.location} does {spec.task}")
     if "positive" in given:
         positive = positive_label(spec.labels, given["positive"])
@@ -49,7 +46,7 @@ def data_settings(given: Mapping[str, Any], spec: TaskSpec) -> DataSettings:
 
 
 def task_for(
-    stored: StoredModel, spec: TaskSpec, given: Mapping[str, Any], usual_length: int | None = None
+    stored: Description, spec: TaskSpec, given: Mapping[str, Any], usual_length: int | None = None
 ) -> AnyTask:
     kind = TASKS[spec.task]
     usual = usual_length or stored.stated_length
@@ -74,8 +71,8 @@ def refuse_unless(applies: bool, given: Mapping[str, Any], names: list[str], tas
         require(applies or unset, f"{flag(name)} does not apply to this {task} task")
 
 
-def announce_long(encoded: Sequence[Encoded], framing: Framing) -> None:
-    for policy, count in Counter(one.long for one in encoded if one.long).items():
+def announce_long(policies: Iterable[str | None], framing: Framing) -> None:
+    for policy, count in Counter(filter(None, policies)).items():
         fate = "read in windows" if policy == "window" else "cut"
         log.info(f"past {framing.max_length} tokens, and so {fate}: {counted(count, 'example')}")
 
@@ -87,14 +84,3 @@ def announce_declining(spec: TaskSpec, first: Example) -> None:
             if first.may_lack_answer
             else "every question gets an answer; --threshold 0 lets a SQuAD 2.0 model decline"
         )
-
-
-def stored_beliefs(
-    stored: StoredModel, task: AnyTask, encoded: Sequence[Encoded], given: Mapping[str, Any]
-) -> list[Any]:
-    announce_long(encoded, task.framing)
-    device = choose_device(given.get("device", "auto"))
-    model = stored.load(task.spec.heads).to(device)
-    finite = all(np.isfinite(weight.detach().sum().item()) for weight in model.parameters())
-    require(finite, f"{stored.location}: some of its weights are not finite")
-    return beliefs_of(model, task, encoded)

@@ -1,32 +1,40 @@
 """Using one fine-tuned model, or several as an ensemble."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.errors import require
-from maskwright.model.folder import StoredModel
+from maskwright.grouping import in_batches
+from maskwright.inference.engine import beliefs_by, open_engine
+from maskwright.model.description import Description
 from maskwright.model.task_spec import TaskSpec
-from maskwright.readers.labelled.dataset import Dataset, dataset_of, read_dataset, split_of
+from maskwright.readers.labelled.dataset import (
+    COMPARES_ROWS,
+    PART_ROWS,
+    Dataset,
+    datasets_of_rows,
+    read_unlabelled,
+    split_of,
+)
 from maskwright.readers.labelled.labels import folded
 from maskwright.readers.labelled.settings import DataSettings
-from maskwright.readers.labelled.table import Table
-from maskwright.readers.records import json_rows
 from maskwright.storage import PathLike
 from maskwright.tasks.labelled.prediction import Prediction
 from maskwright.verbs.arguments import Paths, as_path, checked
 from maskwright.verbs.finetune_options import PredictOptions
 from maskwright.verbs.labelled import (
     announce_declining,
+    announce_long,
     data_settings,
     spec_of,
-    stored_beliefs,
     task_for,
 )
 from maskwright.writers import writer_for
+from maskwright.writers.spool import Spool
 
 Rows: TypeAlias = Sequence[str] | Sequence[Mapping[str, Any]]
 
@@ -41,50 +49,71 @@ def predict(
 
     Several models average their probabilities. `out` gets the rows with the predictions added.
     """
+    return list(iter_predictions(model, data, out, **options))
+
+
+def iter_predictions(
+    model: Paths,
+    data: PathLike | Rows,
+    out: PathLike | None = None,
+    **options: Unpack[PredictOptions],
+) -> Iterator[Prediction]:
+    """As `predict`, in memory that does not grow with the file. `out` is written at the end."""
     given = checked(options, PredictOptions)
     names = [model] if isinstance(model, str | os.PathLike) else list(model)
     require(names, "no model was given")
-    models = [StoredModel(name) for name in names]
+    models = [Description(name) for name in names]
     specs = [spec_of(stored, given) for stored in models]
     spec = _shared_spec(models, specs)
     tasks = [task_for(stored, own, given) for stored, own in zip(models, specs, strict=True)]
     task = task_for(models[0], spec, given)
     if isinstance(data, Sequence) and not isinstance(data, str) and not data and out is None:
-        return []
+        return
     dataset = _dataset(data, data_settings(given, spec))
     require(out is not None or "wnli" not in given, "--wnli needs --out with a .zip file")
     wnli = as_path(given["wnli"]) if "wnli" in given else None
     write = writer_for(as_path(out), dataset, spec, wnli) if out is not None else None
 
-    examples = dataset.examples
-    announce_declining(task.spec, examples[0])
-    encodings = [own.encode(examples) for own in tasks]
-    with keeping_freed_memory():
-        each = [
-            _in_order(stored_beliefs(stored, own, encoded, given), own.spec, spec)
-            for stored, own, encoded in zip(models, tasks, encodings, strict=True)
+    announce_declining(task.spec, dataset.examples[0])
+    part_rows = len(dataset.examples) if spec.task in COMPARES_ROWS else PART_ROWS
+    for part in in_batches(dataset.examples, part_rows) if given.get("long") == "error" else ():
+        for own in tasks:
+            own.encode(part)
+    longs: Counter[str | None] = Counter()
+    with keeping_freed_memory(), Spool() as spool:
+        engines = [
+            open_engine(one, own.heads, given.get("device", "auto"))
+            for one, own in zip(models, specs, strict=True)
         ]
-    beliefs = [task.averaged(views) for views in zip(*each, strict=True)] if each[1:] else each[0]
-    predictions = [
-        replace(said, long=min(filter(None, (one.long for one in encoded)), default=None))
-        for said, *encoded in zip(task.predictions(examples, beliefs), *encodings, strict=True)
-    ]
-    if write:
-        write(predictions)
-    return predictions
+        for part in in_batches(dataset.examples, part_rows):
+            encodings = [own.encode(part) for own in tasks]
+            each = [
+                _in_order(beliefs_by(engine, own, encoded), own.spec, spec)
+                for engine, own, encoded in zip(engines, tasks, encodings, strict=True)
+            ]
+            beliefs = (
+                [task.averaged(one) for one in zip(*each, strict=True)] if each[1:] else each[0]
+            )
+            for said, *encoded in zip(task.predictions(part, beliefs), *encodings, strict=True):
+                long = min(filter(None, (one.long for one in encoded)), default=None)
+                longs[long] += 1
+                if write:
+                    spool.add(replace(said, long=long))
+                yield replace(said, long=long)
+        announce_long(longs.elements(), task.framing)
+        if write:
+            write(spool)
 
 
 def _dataset(data: PathLike | Rows, settings: DataSettings) -> Dataset:
     if isinstance(data, str | os.PathLike):
         path = as_path(data)
-        return read_dataset(split_of(path, "test", "dev") or path, settings, labelled=False)
-    records = [
-        row if isinstance(row, str) or not isinstance(row, Mapping) else dict(row) for row in data
-    ]
-    return dataset_of(Table(Path("data")).filled("a list", json_rows(records)), settings, False)
+        return read_unlabelled(split_of(path, "test", "dev") or path, settings)
+    require(data, "data: holds no rows")
+    return next(datasets_of_rows(data, settings, whole=True))
 
 
-def _shared_spec(models: list[StoredModel], specs: list[TaskSpec]) -> TaskSpec:
+def _shared_spec(models: list[Description], specs: list[TaskSpec]) -> TaskSpec:
     def form(spec: TaskSpec) -> object:
         return spec.task, spec.answerable, sorted(map(folded, spec.labels))
 

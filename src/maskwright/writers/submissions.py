@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from maskwright.errors import InputError, require
@@ -29,7 +29,7 @@ class SquadAnswers:
             require(name not in self.ids, f"{question.place}: its id {name!r} is used twice")
             self.ids[name] = None
 
-    def write(self, path: Path, predictions: Sequence[Prediction]) -> None:
+    def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
         answers = dict(zip(self.ids, (one.answer for one in predictions), strict=True))
         path.write_text(json.dumps(answers, indent=0) + "\n", encoding="utf-8")
 
@@ -54,8 +54,9 @@ class GlueArchive:
             for row, example in enumerate(dataset.examples)
         ]
 
-    def write(self, path: Path, predictions: Sequence[Prediction]) -> None:
-        lines = [f"{index}\t{self._spelt(predictions[row])}\n" for index, row in self.rows]
+    def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
+        said = list(predictions)
+        lines = [f"{index}\t{self._spelt(said[row])}\n" for index, row in self.rows]
         members = self.others | {
             f"{self.member}.tsv": "".join(["index\tprediction\n", *lines]).encode()
         }

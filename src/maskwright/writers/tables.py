@@ -5,7 +5,7 @@ import datetime
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from maskwright.tasks.labelled.prediction import Prediction
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_ENDS_A_LINE = re.compile("[\x85\u2028\u2029\ud800-\udfff]")  # for some readers, or breaks them
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_576, 32_767
 _MOST_SCORE_COLUMNS = 20
 
@@ -35,23 +36,28 @@ def require_fits_excel(dataset: Dataset) -> None:
         )
 
 
-def _added(dataset: Dataset, predictions: Sequence[Prediction], flat: bool) -> list[dict[str, Any]]:
-    """Each row's new cells, under names that the user's columns do not have."""
-    rows = [{k: v for k, v in asdict(one).items() if v is not None} for one in predictions]
-    if flat and all(len(row.get("scores", ())) <= _MOST_SCORE_COLUMNS for row in rows):
-        for row in rows:
-            row |= {f"score_{label}": score for label, score in row.pop("scores", {}).items()}
+def _added(
+    dataset: Dataset, predictions: Iterable[Prediction], flat: bool
+) -> tuple[list[str], Iterator[dict[str, Any]]]:
+    """The new columns, under names that the user's do not have, and each row's cells in them."""
+    flat = flat and all(len(one.scores or ()) <= _MOST_SCORE_COLUMNS for one in predictions)
+
+    def cells(prediction: Prediction) -> dict[str, Any]:
+        row = {name: value for name, value in asdict(prediction).items() if value is not None}
+        scores = row.pop("scores", {}) if flat else {}
+        return row | {f"score_{label}": score for label, score in scores.items()}
+
     prefix, taken = "predicted_", {column.casefold() for column in dataset.all_columns}
-    names = {name for row in rows for name in row}
+    names = dict.fromkeys(name for one in predictions for name in cells(one))
     while any((prefix + name).casefold() in taken for name in names):
         prefix = "new_" + prefix
-    return [{prefix + name: value for name, value in row.items()} for row in rows]
+    rows = ({prefix + name: value for name, value in cells(one).items()} for one in predictions)
+    return [prefix + name for name in names], rows
 
 
-def _grid(dataset: Dataset, predictions: Sequence[Prediction]) -> Iterator[list[Any]]:
-    added = _added(dataset, predictions, flat=True)
-    columns = [*dataset.all_columns, *dict.fromkeys(name for row in added for name in row)]
-    yield columns
+def _grid(dataset: Dataset, predictions: Iterable[Prediction]) -> Iterator[list[Any]]:
+    names, added = _added(dataset, predictions, flat=True)
+    yield (columns := [*dataset.all_columns, *names])
     for example, new in zip(dataset.examples, added, strict=True):
         cells = {**example.cells, **new}
         yield [cells.get(column) for column in columns]
@@ -64,42 +70,42 @@ def _text(cell: object) -> str:
 
 
 def _write_delimited(
-    separator: str, dataset: Dataset, path: Path, predictions: Sequence[Prediction]
+    separator: str, dataset: Dataset, path: Path, predictions: Iterable[Prediction]
 ) -> None:
-    rows, guarded = [list(map(_text, row)) for row in _grid(dataset, predictions)], 0
-    for row in rows:
-        for at, text in enumerate(row):
-            if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-                row[at], guarded = "'" + text, guarded + 1
+    if separator == "," and dataset.separator == ";":  # as the user's spreadsheet expects
+        separator = ";"
+    # Excel reads UTF-8 only after a byte-order mark.
+    plain = all(_text(cell).isascii() for row in _grid(dataset, predictions) for cell in row)
+    guarded = 0
+    with path.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
+        writer = csv.writer(file, delimiter=separator)
+        for row in _grid(dataset, predictions):
+            texts = list(map(_text, row))
+            risky = [bool(_FORMULA.match(text) and not _NUMBER.fullmatch(text)) for text in texts]
+            writer.writerow("'" * risk + text for risk, text in zip(risky, texts, strict=True))
+            guarded += sum(risky)
     if guarded:
         log.info(
             f"put ' before {counted(guarded, 'cell')} that a spreadsheet would run as a formula; "
             ".xlsx and .jsonl keep such text as it is"
         )
-    if separator == "," and dataset.separator == ";":  # as the user's spreadsheet expects
-        separator = ";"
-    # Excel reads UTF-8 only after a byte-order mark.
-    plain = all(text.isascii() for row in rows for text in row)
-    with path.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
-        csv.writer(file, delimiter=separator).writerows(rows)
 
 
 def _write_json(
-    lines: bool, dataset: Dataset, path: Path, predictions: Sequence[Prediction]
+    lines: bool, dataset: Dataset, path: Path, predictions: Iterable[Prediction]
 ) -> None:
-    records = []
-    for example, new in zip(
-        dataset.examples, _added(dataset, predictions, flat=False), strict=True
-    ):
-        own = example.cells.nested if isinstance(example.cells, Record) else example.cells
-        records.append(json.dumps({**own, **new}, ensure_ascii=False, default=str))
-    text = "\n".join(records) if lines else "[\n" + ",\n".join(records) + "\n]"
-    # Some readers would end a line at these.
-    text = re.sub("[\x85\u2028\u2029\ud800-\udfff]", lambda m: f"\\u{ord(m[0]):04x}", text)
-    path.write_text(text + "\n", encoding="utf-8")
+    _, added = _added(dataset, predictions, flat=False)
+    before, between, after = ("", "\n", "\n") if lines else ("[\n", ",\n", "\n]\n")
+    with path.open("w", encoding="utf-8") as file:
+        for example, new in zip(dataset.examples, added, strict=True):
+            own = example.cells.nested if isinstance(example.cells, Record) else example.cells
+            text = json.dumps({**own, **new}, ensure_ascii=False, default=str)
+            file.write(before + _ENDS_A_LINE.sub(lambda m: f"\\u{ord(m[0]):04x}", text))
+            before = between
+        file.write(after)
 
 
-def _write_excel(dataset: Dataset, path: Path, predictions: Sequence[Prediction]) -> None:
+def _write_excel(dataset: Dataset, path: Path, predictions: Iterable[Prediction]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
@@ -128,7 +134,7 @@ def _is_native(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isfinite(value))
 
 
-FORMATS: dict[str, Callable[[Dataset, Path, Sequence[Prediction]], None]] = {
+FORMATS: dict[str, Callable[[Dataset, Path, Iterable[Prediction]], None]] = {
     ".csv": partial(_write_delimited, ","),
     ".tsv": partial(_write_delimited, "\t"),
     ".jsonl": partial(_write_json, True),

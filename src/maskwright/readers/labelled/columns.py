@@ -23,9 +23,11 @@ _PAIRS = (
     ("question", "sentence"),
     ("question", "candidate"),
     ("query", "passage"),
+    ("anchor", "positive"),
     ("query", "document"),
 )
 _TEXT_NAMES = (*TEXT_NAMES, "message", "review", "comment", "comment_text", "tweet", "utterance")
+PAIR_TASKS = ("ranking", "similarity")
 PASSAGES = ("context", "passage", "paragraph", "article", "story", "document", "text")
 LABEL_NAMES = ("label", "gold_label", "labels")
 _LABEL_WORDS = re.compile(
@@ -65,7 +67,7 @@ def column_for(
 def text_and_pair(table: Table, settings: DataSettings) -> tuple[list[str], list[str]]:
     text = given_or_remembered(table, settings, "text")
     pair = given_or_remembered(table, settings, "text_pair")
-    wants_pair = bool(settings.remembered.get("text_pair")) or settings.task == "ranking"
+    wants_pair = bool(settings.remembered.get("text_pair")) or settings.task in PAIR_TASKS
     if text and (pair or settings.text or not wants_pair):
         return text, pair
     taken = [*pair, *table.named([*settings.label, *filter(None, [settings.group])])]
@@ -139,6 +141,21 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
     raise InputError(
         f"{table.path}: has no label column (found {listed(table.columns)}); name it with --label"
     )
+
+
+def score_column(table: Table, settings: DataSettings, taken: Sequence[str]) -> list[str]:
+    """None where no other column could be a score: the pairs then match."""
+    free = set(table.columns) - {*taken, *table.named(filter(None, [settings.group]))}
+    possible = (
+        _LABEL_WORDS.search(column.lower())
+        or number_of(str(cells[0]).replace(",", ".")) is not None
+        for column in free
+        if (cells := table.cells(column)) and not _IDENTIFIER.fullmatch(column.lower())
+    )
+    if settings.label or any(possible):
+        return label_columns(table, settings, taken)
+    table.note("has no scores, so each pair is taken to match")
+    return []
 
 
 def _is_prose(table: Table, column: str) -> bool:

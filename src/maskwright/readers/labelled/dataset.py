@@ -1,8 +1,10 @@
 """A labelled file or folder as examples, with what was found said aloud."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from maskwright.errors import InputError, require
 from maskwright.readers.labelled import choices, pronouns, questions, tagged
@@ -12,6 +14,7 @@ from maskwright.readers.labelled.glue import GlueTask, as_glue, split_in
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.readers.labelled.table import Table, is_empty
 from maskwright.readers.labelled.texts import read_texts
+from maskwright.readers.records import row_of
 from maskwright.readers.rows import listed
 
 # For the tasks whose rows have a shape of their own: how to tell it, and how to read it.
@@ -21,6 +24,8 @@ _SHAPES: dict[str, tuple[Callable[[Table], bool], Callable[[Table, DataSettings,
     "question-answering": (questions.has_questions, questions.read_questions),
     "tagging": (tagged.has_tags, tagged.read_tagged),
 }
+PART_ROWS = 2000
+COMPARES_ROWS = ("ranking", "pronouns")  # tasks whose rows are each other's rivals
 _ROLES = {"text": "text", "text_pair": "second text", "choices": "options", "label": "label"}
 
 
@@ -39,6 +44,66 @@ def read_dataset(path: Path, settings: DataSettings, labelled: bool = True) -> D
     require(path.exists(), f"{path}: no such file or folder")
     glue, settings = as_glue(path, settings, labelled)
     return dataset_of(read_table(path, settings, labelled), settings, labelled, glue)
+
+
+def read_unlabelled(path: Path, settings: DataSettings) -> Dataset:
+    """Every row is checked now. A large file's examples are not kept, but read again when used."""
+    require(path.exists(), f"{path}: no such file or folder")
+    glue, settings = as_glue(path, settings, False)
+
+    def parts(quiet: bool) -> Iterator[Dataset]:
+        table = read_table(path, settings, False, _part_rows(settings), quiet)
+        return _parts(table, settings, glue)
+
+    reading = parts(quiet=False)
+    first = next(reading)
+    count, columns = len(first.examples), first.all_columns
+    for part in reading:
+        count, columns = count + len(part.examples), part.all_columns
+    if count == len(first.examples):
+        return first
+    examples = _Reread(count, lambda: (one for part in parts(quiet=True) for one in part.examples))
+    return replace(first, examples=examples, all_columns=columns)
+
+
+def datasets_of_rows(
+    rows: Iterable[object], settings: DataSettings, whole: bool = False
+) -> Iterator[Dataset]:
+    """Of texts or records that a program gives."""
+    records = (dict(row) if isinstance(row, Mapping) else row for row in rows)
+    numbered = (row_of(f"record {number}", record) for number, record in enumerate(records, 1))
+    table = Table(Path("data"), quiet=True, part_rows=None if whole else _part_rows(settings))
+    if first := list(islice(numbered, 1)):
+        yield from _parts(table.started("a list", chain(first, numbered)), settings, None)
+
+
+def _part_rows(settings: DataSettings) -> int | None:
+    return None if settings.task in COMPARES_ROWS else PART_ROWS
+
+
+def _parts(table: Table, settings: DataSettings, glue: GlueTask | None) -> Iterator[Dataset]:
+    yield (first := dataset_of(table, settings, False, glue))
+    # Later parts are read by the columns that the first one settled.
+    settled: dict[str, Any] = {
+        flag: first.columns.get(flag, ()) for flag in ("text", "text_pair", "choices")
+    }
+    while later := table.next_part():
+        table = later
+        yield dataset_of(table, replace(settings, **settled), False, glue)
+
+
+class _Reread(Sequence[Example]):
+    def __init__(self, count: int, read: Callable[[], Iterator[Example]]) -> None:
+        self._count, self._read = count, read
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Example]:
+        return self._read()
+
+    def __getitem__(self, index: Any) -> Any:
+        return next(islice(self, range(self._count)[index], None))
 
 
 def dataset_of(

@@ -14,8 +14,14 @@ from maskwright.readers.rows import Fault, Row
 from maskwright.readers.text import NotText, TextFile, open_text
 
 
-def read_table(path: Path, settings: DataSettings, labelled: bool) -> Table:
-    table = Table(path, settings.skip_bad if labelled else None)
+def read_table(
+    path: Path,
+    settings: DataSettings,
+    labelled: bool,
+    part_rows: int | None = None,
+    quiet: bool = False,
+) -> Table:
+    table = Table(path, settings.skip_bad if labelled else None, quiet=quiet, part_rows=part_rows)
     if path.is_dir():
         return _folder(table, settings, labelled)
     require(path.is_file(), f"{path}: is not a regular file; data is read more than once")
@@ -23,7 +29,7 @@ def read_table(path: Path, settings: DataSettings, labelled: bool) -> Table:
         return excel.read_sheet(table, settings)
     require(settings.sheet is None, f"--sheet applies to Excel files, and {path} is not one")
     if records.is_parquet(path):
-        return table.filled("Parquet", records.parquet_rows(path))
+        return table.started("Parquet", records.parquet_rows(path))
     file = open_text(path, settings.encoding)
     if file.guessed:
         table.note(f"not UTF-8, so read as {file.encoding} (a guess; --encoding sets it)")
@@ -34,17 +40,17 @@ def read_table(path: Path, settings: DataSettings, labelled: bool) -> Table:
             return table.filled("SQuAD", squad.squad_rows(content))
         table.filled("JSON", records.json_rows(content))
     elif form == "lines":
-        table.filled("JSON Lines", records.json_lines_rows(file))
+        table.started("JSON Lines", records.json_lines_rows(file))
     elif conll.is_conll(file, settings, labelled):
         return conll.read_sentences(table, file, settings)
     elif _is_plain(file, settings, labelled):
         lines = (
             Row(f"line {n}", {"text": text.rstrip("\n")}) for n, text in enumerate(file.lines(), 1)
         )
-        return table.filled("one text a line", lines)
+        return table.started("one text a line", lines)
     else:
         return _delimited(table, file, settings, labelled)
-    return race.by_question(table) if race.is_race(table) else table
+    return race.by_question(table.filled(table.form, table.rest)) if race.is_race(table) else table
 
 
 def _is_plain(file: TextFile, settings: DataSettings, labelled: bool) -> bool:
@@ -71,7 +77,7 @@ def _delimited(table: Table, file: TextFile, settings: DataSettings, labelled: b
     table.has_header = bool(dialect.header)
     named = zip(dialect.columns, dialect.header, strict=False)
     table.unnamed = [column for column, name in named if not name.strip()]
-    return table.filled(str(dialect), delimited.delimited_rows(file, table.note, dialect))
+    return table.started(str(dialect), delimited.delimited_rows(file, table.note, dialect))
 
 
 def _folder(table: Table, settings: DataSettings, labelled: bool) -> Table:
@@ -92,7 +98,7 @@ def _folder(table: Table, settings: DataSettings, labelled: bool) -> Table:
         "name the data file itself",
     )
     form = "a folder for each class" if labelled else "a text a file"
-    return table.filled(form, _file_rows(table.path, files, settings))
+    return table.started(form, _file_rows(table.path, files, settings))
 
 
 def _file_rows(folder: Path, files: list[Path], settings: DataSettings) -> Iterator[Row | Fault]:

@@ -35,7 +35,7 @@ def read_questions(table: Table, settings: DataSettings, labelled: bool) -> Foun
     may_lack = bool(
         impossible or (given and any(_unanswered(row, given, labelled) for row in table.rows))
     )
-    numbers = {id(row): number for number, row in enumerate(table.rows)}
+    numbers = {id(row): number for number, row in enumerate(table.rows, table.earlier_rows)}
     unsure: list[str] = []
 
     def spans(row: Row, text: str) -> list[Span]:

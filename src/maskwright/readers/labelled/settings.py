@@ -15,6 +15,7 @@ TASKS = (
     "multiple-choice",
     "ranking",
     "pronouns",
+    "similarity",
 )
 _TASK_ALIASES = {
     "multilabel": "multi-label",

@@ -1,8 +1,9 @@
 """A user's rows, whatever file they came from, with an account of those that are left out."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,6 +30,20 @@ class Table:
     separator: str | None = None
     has_header: bool | None = None  # None for a format in which that is never in doubt
     unnamed: Sequence[str] = ()  # columns whose cell in the header is empty
+    quiet: bool = False
+    part_rows: int | None = None  # how many of a streamed format's rows are held at once
+    rest: Iterator[Row | Fault] = field(default_factory=lambda: iter(()))
+    earlier_rows: int = 0
+
+    def started(self, form: str, rows: Iterable[Row | Fault]) -> "Table":
+        self.rest = iter(rows)
+        return self.filled(form, islice(self.rest, self.part_rows))
+
+    def next_part(self) -> "Table | None":
+        if not (rows := list(islice(self.rest, self.part_rows))):
+            return None
+        later = replace(self, rows=[], quiet=True, earlier_rows=self.earlier_rows + len(self.rows))
+        return later.filled(self.form, rows)
 
     def filled(self, form: str, rows: Iterable[Row | Fault]) -> "Table":
         self.form = form
@@ -56,7 +71,8 @@ class Table:
         return f"{self.path}, {row.place}"
 
     def note(self, message: str) -> None:
-        log.info(f"{self.path}: {message}")
+        if not self.quiet:
+            log.info(f"{self.path}: {message}")
 
     def named(self, names: Iterable[str]) -> list[str]:
         """The columns that a user gave, by name or number."""
@@ -73,7 +89,8 @@ class Table:
         return [cell for cell in cells if not is_empty(cell)]
 
     def summary(self, kept: int) -> str:
-        return counted(kept, "example") + f", {self.skipped:,} skipped" * bool(self.skipped)
+        first = "the first " * (kept == self.part_rows)
+        return first + counted(kept, "example") + f", {self.skipped:,} skipped" * bool(self.skipped)
 
     def _refuse(self, place: str, cause: str) -> None:
         if not self.skip_bad:

@@ -51,12 +51,13 @@ def label_reader(
         return _marks_reader(columns) if columns[1:] else _list_reader(table, columns[0], settings)
     require(not columns[1:], f"several --label columns make a multi-label task, and this is {task}")
     (column,) = columns
-    decimal = settings.decimal or (_decimal_mark(table, column) if task == "regression" else "")
+    numeric = task in ("regression", "similarity")
+    decimal = settings.decimal or (_decimal_mark(table, column) if numeric else "")
 
     def single(row: Row) -> str | float:
         if is_empty(cell := row.cells.get(column)):
             raise BadRow(f"has no label in {column!r}")
-        if task != "regression":
+        if not numeric:
             return name_of(cell)
         if (number := number_of(cell, decimal)) is None:
             raise BadRow(f"{column!r} holds {cell!r}, not a number with a decimal {decimal}")

@@ -5,7 +5,13 @@ from collections import Counter
 from maskwright.errors import InputError, require
 from maskwright.notices import counted, log
 from maskwright.readers.labelled.cells import text_of
-from maskwright.readers.labelled.columns import LABEL_NAMES, label_columns, text_and_pair
+from maskwright.readers.labelled.columns import (
+    LABEL_NAMES,
+    PAIR_TASKS,
+    label_columns,
+    score_column,
+    text_and_pair,
+)
 from maskwright.readers.labelled.examples import Found, TextExample
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.readers.labelled.table import Table, is_empty
@@ -15,17 +21,18 @@ from maskwright.readers.rows import Row
 
 def read_texts(table: Table, settings: DataSettings, labelled: bool) -> Found:
     text, pair = text_and_pair(table, settings)
-    columns = label_columns(table, settings, [*text, *pair]) if labelled else []
+    find = score_column if settings.task == "similarity" else label_columns
+    columns = find(table, settings, [*text, *pair]) if labelled else []
     for column in set(columns) & {*text, *pair}:
         raise InputError(f"{table.path}: {column!r} cannot be both the text and the label")
-    if labelled:
+    if columns:
         _require_sure_header(table, columns[0], settings)
     task = settings.task or (task_of(table, columns, settings) if labelled else "classification")
     require(
-        pair or not (task == "ranking" or settings.remembered.get("text_pair")),
+        pair or not (task in PAIR_TASKS or settings.remembered.get("text_pair")),
         f"{table.path}: this task needs pairs of texts; name them with --text and --text-pair",
     )
-    label_of = label_reader(table, columns, task, settings) if labelled else lambda row: None
+    label_of = label_reader(table, columns, task, settings) if columns else lambda row: None
     spill = _spill_columns(table, text, [*pair, *columns])
 
     def example(row: Row) -> TextExample:

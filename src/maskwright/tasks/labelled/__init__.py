@@ -9,6 +9,7 @@ from maskwright.tasks.labelled.pronouns import Pronouns
 from maskwright.tasks.labelled.question_answering import QuestionAnswering
 from maskwright.tasks.labelled.ranking import CandidateRanking
 from maskwright.tasks.labelled.regression import Regression
+from maskwright.tasks.labelled.similarity import Similarity
 from maskwright.tasks.labelled.tagging import Tagging
 from maskwright.tasks.labelled.task import LabelledTask
 
@@ -23,4 +24,5 @@ TASKS: dict[str, type[AnyTask]] = {
     "multiple-choice": MultipleChoice,
     "ranking": CandidateRanking,
     "pronouns": Pronouns,
+    "similarity": Similarity,
 }

@@ -48,6 +48,14 @@ class Lesson:
     weight: float = 1.0  # an update's loss is a weighted sum, divided by the sum of these
 
 
+def joined(lessons: Sequence[Lesson]) -> Lesson:
+    return Lesson(
+        [window for lesson in lessons for window in lesson.windows],
+        [target for lesson in lessons for target in lesson.target],
+        sum(lesson.weight for lesson in lessons),
+    )
+
+
 @dataclass(frozen=True)
 class LossSettings:
     class_weights: bool = False
@@ -103,8 +111,17 @@ class LabelledTask(ABC, Generic[_Example, _Encoded]):
         ]
 
     @property
+    def usable_metrics(self) -> Sequence[str]:
+        return self.metrics
+
+    @property
     def metric(self) -> str:
-        return self.metrics[0]
+        return self.usable_metrics[0]
+
+    @property
+    def joins_batch(self) -> bool:
+        """Whether a batch's examples are each other's negatives. Their targets are then lists."""
+        return False
 
     @property
     def has_threshold(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from maskwright.arrays import Floats, Ints
 from maskwright.corpus.inputs import Frame, Input
 from maskwright.errors import require, require_choice, require_positive
+from maskwright.model.pooling import Pooling
 from maskwright.readers.labelled.examples import Example, TextExample
 from maskwright.tokenizer.core import Tokenizer
 
@@ -86,6 +87,19 @@ class Framing:
             if example.pair is None
             else self._pair(example, first, second)
             for example, first, second in zip(examples, firsts, seconds, strict=True)
+        ]
+
+    def whole(
+        self, texts: Sequence[str], examples: Sequence[Example], pooling: Pooling
+    ) -> list[Windowed]:
+        """Each text alone, read at every token that the pooling needs."""
+        ids = self.ids(list(map(pooling.cased, texts)))
+        singles = [self._single(*one) for one in zip(examples, ids, strict=True)]
+        if list(pooling.modes) == ["first"]:
+            return singles
+        return [
+            replace(text, windows=[Window(w.input, np.arange(len(w))) for w in text.windows])
+            for text in singles
         ]
 
     def parts(self, ids: Ints, room: int) -> list[Ints]:

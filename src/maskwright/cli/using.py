@@ -1,0 +1,122 @@
+"""The commands that put a model to work."""
+
+from typing import Annotated, Any
+
+import typer
+
+import maskwright
+from maskwright.cli import results, scores
+from maskwright.cli.arguments import Data, Json, Model, Out
+from maskwright.cli.flags import with_flags
+from maskwright.notices import counted
+from maskwright.verbs.finetune_options import PredictOptions, TableOptions
+from maskwright.verbs.use_options import (
+    EmbedOptions,
+    FillCommandOptions,
+    ScoreOptions,
+    SearchOptions,
+    ServeOptions,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+@with_flags(PredictOptions)
+def predict(
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="One model, or several to average.")
+    ],
+    data: Data,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl, .json, or .zip for GLUE."),
+    ] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Label each row of a file with a fine-tuned model."""
+    said = maskwright.iter_predictions(models, data, out, **flags)
+    if json or out is None:
+        results.show_each(said, json, scores.prediction)
+    else:
+        print(f"{counted(sum(1 for _ in said), 'prediction')}, in {out}")
+
+
+@app.command()
+@with_flags(FillCommandOptions)
+def fill(
+    model: Model,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="Text with one or more <mask>.")],
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show the likeliest tokens for each <mask> in a text."""
+    results.show(maskwright.fill(model, text, **flags), json, results.candidates, sparse=True)
+
+
+@app.command()
+@with_flags(ScoreOptions)
+def score(model: Model, data: Data, json: Json = False, **flags: Any) -> None:
+    """Give each text its pseudo-log-likelihood under a masked language model."""
+    results.show_each(maskwright.score(model, data, **flags), json, scores.likelihood)
+
+
+@app.command()
+@with_flags(EmbedOptions)
+def embed(
+    model: Model,
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="FILE.npy", help="Gets a row for each text.")],
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Turn each text of a file into a vector."""
+    found = maskwright.embed(model, data, out, **flags)
+    rows, width = found.vectors.shape
+    if json:
+        results.print_json({"vectors": rows, "dimensions": width, "long": found.long, "out": out})
+    else:
+        print(f"{counted(rows, 'vector')} of {width:,} numbers, in {out}")
+
+
+@app.command()
+@with_flags(SearchOptions)
+def search(
+    model: Model,
+    data: Data,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="What to look for.")],
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Find the texts of a file that are nearest in meaning to a query."""
+    results.show_each(maskwright.search(model, data, query, **flags), json, scores.hit)
+
+
+@app.command()
+@with_flags(TableOptions)
+def export(
+    model: Model,
+    out: Out,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Smaller and faster, nearly as good.")
+    ] = False,
+    sample: Annotated[
+        str | None, typer.Option(metavar="DATA", help="Real texts to check the result on.")
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Keep all of it in int8, however little it agrees.")
+    ] = False,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Write a model as ONNX, to run without PyTorch."""
+    exported = maskwright.export(model, out, int8=int8, sample=sample, force=force, **flags)
+    results.show(exported, json, results.exported)
+
+
+@app.command()
+@with_flags(ServeOptions)
+def serve(model: Model, **flags: Any) -> None:
+    """Serve a model over HTTP, with a page to try it on."""
+    maskwright.serve(model, **flags)

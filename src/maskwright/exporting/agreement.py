@@ -1,0 +1,97 @@
+"""What an exported model is asked, and how its answers are compared with the original's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from maskwright.arrays import Floats
+from maskwright.inference.engine import STATES, VOCABULARY, Readout, readout_of
+from maskwright.model.pooling import Pooling, unit_length
+from maskwright.readers.labelled.examples import Example
+from maskwright.scoring.amounts import pearson
+from maskwright.tasks.labelled import AnyTask
+from maskwright.tasks.labelled.task import softmax
+from maskwright.tasks.labelled.windows import Framing, Window
+
+LEAST = {"labels": 0.98, "cosine": 0.99, "correlation": 0.99}
+
+
+@dataclass(frozen=True)
+class Trial:
+    readout: Readout
+    windows: list[Window]
+    measure: str
+    answers: Callable[[list[Floats]], Any]  # from the windows' outputs
+    compare: Callable[[Any, Any], float]
+
+    def agreement(self, ours: list[Floats], theirs: list[Floats]) -> float:
+        return self.compare(self.answers(ours), self.answers(theirs))
+
+
+def task_trial(task: AnyTask, examples: Sequence[Example]) -> Trial:
+    encoded = task.encode(examples)
+    windows = [window for one in encoded for window in one.windows]
+    if task.spec.task in ("regression", "ranking"):
+        return Trial(readout_of(task), windows, "correlation", np.concatenate, _correlation)
+
+    def decisions(outputs: list[Floats]) -> list[object]:
+        rest = iter(outputs)
+        beliefs = [task.belief(one, [next(rest) for _ in one.windows]) for one in encoded]
+        said = task.predictions(examples, beliefs)
+        if task.spec.task == "tagging":
+            return [tag for one in said for tag in one.tags or ()]
+        return [(one.label, one.start, one.end) for one in said]
+
+    return Trial(readout_of(task), windows, "labels", decisions, _share_equal)
+
+
+def vector_trial(framing: Framing, pooling: Pooling, examples: Sequence[Example]) -> Trial:
+    texts = framing.whole([one.text for one in examples], examples, pooling)
+    windows = [window for text in texts for window in text.windows]
+    return Trial(STATES, windows, "cosine", lambda rows: list(map(pooling.pooled, rows)), _cosine)
+
+
+def masked_trial(framing: Framing, examples: Sequence[Example]) -> Trial:
+    """One token of each input is hidden. The cosine is between the probabilities given there."""
+    windows = []
+    for text in framing.whole([one.text for one in examples], examples, Pooling()):
+        for window in text.windows:
+            window.input.ids[middle := len(window) // 2] = framing.tokenizer.special.mask
+            windows.append(Window(window.input, np.array([middle])))
+    return Trial(VOCABULARY, windows, "cosine", lambda rows: softmax(np.concatenate(rows)), _cosine)
+
+
+def of_every_shape(framing: Framing, trial: Trial) -> list[Window]:
+    """The trial's own tokens as texts and pairs, from the shortest input to the longest."""
+    frame, special = framing.frame, framing.tokenizer.is_special
+    tokens = np.concatenate([window.input.ids for window in trial.windows])
+    tokens = np.resize(np.append(tokens[~special[tokens]], special.argmin()), frame.room)
+    inputs = [frame.single(tokens[:size]) for size in (0, 1, 6, 31, frame.room - 1, frame.room)]
+    inputs.append(frame.pair(tokens[:2], tokens[2 : min(frame.pair_room, 40)]))
+    at_first = trial.readout != STATES and all(w.reads.tolist() == [0] for w in trial.windows)
+    every = 64 if trial.readout == VOCABULARY else 1
+    return [
+        Window(one) if at_first else Window(one, np.arange(0, len(one), every)) for one in inputs
+    ]
+
+
+def largest_difference(ours: Sequence[Floats], theirs: Sequence[Floats]) -> float:
+    return max(float(np.abs(a - b).max(initial=0)) for a, b in zip(ours, theirs, strict=True))
+
+
+def _share_equal(ours: list[object], theirs: list[object]) -> float:
+    """Words that both leave outside any entity would flatter it."""
+    same = [a == b for a, b in zip(ours, theirs, strict=True) if (a, b) != ("O", "O")]
+    return sum(same) / len(same) if same else 1.0
+
+
+def _cosine(ours: Any, theirs: Any) -> float:
+    return float((unit_length(np.array(ours)) * unit_length(np.array(theirs))).sum(1).mean())
+
+
+def _correlation(ours: Floats, theirs: Floats) -> float:
+    if np.allclose(ours, theirs, 1e-4, 1e-4):  # even where there is no spread to correlate
+        return 1.0
+    return pearson(ours[:, 0].astype(float), theirs[:, 0].astype(float), np.ones(len(ours)))

@@ -1,0 +1,67 @@
+"""Writing an ONNX graph as ordinary calls."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+from maskwright.model.description import GRAPH_DATA
+
+FLOAT, INTEGER = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+RUNTIME_DOMAIN = "com.microsoft"
+_OPSET, _IR_VERSION = 20, 9
+_MOST_BYTES_INSIDE = 1.9e9  # a protocol buffer ends at 2 GB
+
+Shape = Sequence[int | str]
+
+
+class Builder:
+    """`builder.Add(x, 1.0)` adds that node, and gives the name of its result.
+
+    An operand is such a name, or else a constant. Python's floats become fp32.
+    """
+
+    def __init__(self) -> None:
+        self._model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="maskwright")
+        self._graph = self._model.graph
+        self._graph.name = "encoder"
+        self._bytes = 0
+
+    def __getattr__(self, kind: str) -> Callable[..., str]:
+        def add(*operands: Any, domain: str = "", **attributes: Any) -> str:
+            names = [one if isinstance(one, str) else self.constant(one) for one in operands]
+            result = f"{kind}_{len(self._graph.node)}"
+            node = helper.make_node(kind, names, [result], result, domain=domain, **attributes)
+            self._graph.node.append(node)
+            return result
+
+        return add
+
+    def constant(self, value: Any, name: str | None = None) -> str:
+        array = value.detach().numpy() if isinstance(value, Tensor) else np.asarray(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        name = name or f"constant_{len(self._graph.initializer)}"
+        self._graph.initializer.append(numpy_helper.from_array(array, name))
+        self._bytes += array.nbytes
+        return name
+
+    def input(self, name: str, default: int | None = None) -> str:
+        """A whole number for each token. With a default, a caller may leave it out."""
+        shape = ["batch", "tokens"] if default is None else [None, None]
+        self._graph.input.append(helper.make_tensor_value_info(name, INTEGER, shape))
+        return name if default is None else self.constant([[default]], name)
+
+    def output(self, name: str, value: str, shape: Shape) -> None:
+        self._graph.node.append(helper.make_node("Identity", [value], [name], name))
+        self._graph.output.append(helper.make_tensor_value_info(name, FLOAT, shape))
+
+    def save(self, path: Path) -> None:
+        self._model.opset_import.append(helper.make_opsetid("", _OPSET))
+        if any(node.domain for node in self._graph.node):
+            self._model.opset_import.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
+        outside = self._bytes > _MOST_BYTES_INSIDE
+        onnx.save(self._model, path, save_as_external_data=outside, location=GRAPH_DATA)

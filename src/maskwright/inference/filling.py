@@ -1,0 +1,178 @@
+"""Filling in masks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from maskwright.arrays import Floats, Ints
+from maskwright.errors import InputError, require
+from maskwright.inference.engine import VOCABULARY, Engine, log_shares, run_all
+from maskwright.readers.labelled.examples import Example
+from maskwright.tasks.labelled.windows import Framing, Window
+from maskwright.tokenizer.markers import encode_with_masks, split_at_masks
+
+MOST_MASKS = 64
+
+
+@dataclass(frozen=True)
+class Candidate:
+    id: int  # of a target's first piece
+    token: str  # with the space before it, where the token has one
+    score: float  # a probability over the whole vocabulary; for several pieces, their product
+    log_score: float
+    pieces: int
+    text: str  # with this candidate here, and each other mask's best
+    long: str | None = None
+
+
+@dataclass(frozen=True)
+class _Choice:
+    ids: Sequence[int]
+    token: str
+    log_score: float = 0.0
+
+
+class _Gaps:
+    """One text, whose masks are settled in turn."""
+
+    def __init__(self, example: Example, framing: Framing, targets: Sequence[str]) -> None:
+        self.framing, tokenizer = framing, framing.tokenizer
+        self.parts = split_at_masks(example.text, tokenizer)
+        require(len(self.parts) <= MOST_MASKS + 1, f"has more than the limit of {MOST_MASKS} masks")
+        ids = np.array(encode_with_masks(example.text, tokenizer))
+        masks = np.flatnonzero(ids == tokenizer.special.mask)
+        self.targets = [[self._target(one, gap) for one in targets] for gap in range(len(masks))]
+        extra = sum(max((len(one.ids) for one in own), default=1) - 1 for own in self.targets)
+        self.long = framing.policy(
+            replace(example, place="it"), len(ids) + extra, framing.frame.room
+        )
+        if self.long == "truncate":
+            ids = ids[: max(framing.frame.room - extra, 0)]
+            require(masks[-1] < len(ids), "a mask lies past the cut; --long window reaches it")
+        # Text and masks alternate.
+        self.pieces: list[Ints] = np.split(ids, np.stack([masks, masks + 1], 1).ravel())
+        self.ranked: dict[int, list[_Choice]] = {}
+
+    @property
+    def open(self) -> list[int]:
+        return [gap for gap in range(len(self.targets)) if gap not in self.ranked]
+
+    def window(self, gap: int, pieces: int) -> Window:
+        """With so many masks in that gap, and the most context around them."""
+        frame, masks = self.framing.frame, np.full(pieces, self.framing.tokenizer.special.mask)
+        before = np.concatenate(self.pieces[: 2 * gap + 1])
+        ids = np.concatenate([before, masks, *self.pieces[2 * gap + 2 :]])
+        start = np.clip(
+            len(before) - (frame.room - pieces + 1) // 2, 0, max(len(ids) - frame.room, 0)
+        )
+        reads = len(before) - start + 1 + np.arange(pieces)
+        return Window(frame.single(ids[start : start + frame.room]), reads)
+
+    def settle(self, gap: int, choices: list[_Choice]) -> None:
+        self.ranked[gap] = choices
+        self.pieces[2 * gap + 1] = np.array(self.best(choices).ids)
+
+    def best(self, choices: list[_Choice]) -> _Choice:
+        special = self.framing.tokenizer.is_special
+        return next((one for one in choices if not special[one.ids[0]]), choices[0])
+
+    def candidates(self, top_k: int) -> list[list[Candidate]]:
+        lists = [self.ranked[gap] for gap in range(len(self.ranked))]
+        words = [self._word(self.best(choices)) for choices in lists]
+
+        def candidate(gap: int, one: _Choice) -> Candidate:
+            filled = [*words[:gap], self._word(one), *words[gap + 1 :], ""]
+            text = "".join(part + word for part, word in zip(self.parts, filled, strict=True))
+            score = math.exp(one.log_score)
+            return Candidate(
+                one.ids[0], one.token, score, one.log_score, len(one.ids), text, self.long
+            )
+
+        return [[candidate(gap, one) for one in own[:top_k]] for gap, own in enumerate(lists)]
+
+    def _word(self, choice: _Choice) -> str:
+        tokenizer = self.framing.tokenizer
+        word = choice.token.removeprefix("##" if tokenizer.kind == "wordpiece" else " ")
+        return "" if tokenizer.is_special[choice.ids[0]] else word
+
+    def _target(self, target: str, gap: int) -> _Choice:
+        tokenizer, before, word = self.framing.tokenizer, self.parts[gap], target.strip()
+        if tokenizer.kind == "byte":
+            word = " " * before.endswith(" ") + word
+        joined = before[-1:].strip() if before else gap > 0
+        ids = tokenizer.encode_continuation(word) if joined else tokenizer.encode(word)
+        require(
+            target.strip() and ids and tokenizer.special.unk not in ids,
+            f"the target {target!r} cannot be spelt in this model's vocabulary",
+        )
+        require(len(ids) <= self.framing.frame.room, "a target is longer than the model's inputs")
+        return _Choice(ids, word)
+
+
+def fill_all(
+    engine: Engine,
+    framing: Framing,
+    examples: Sequence[Example],
+    top_k: int,
+    targets: Sequence[str],
+    joint: bool,
+) -> list[list[list[Candidate]]]:
+    """Jointly, the surest mask is filled first, and the rest are asked again in its light."""
+    texts = [_gaps_of(example, framing, targets) for example in examples]
+    while waiting := [text for text in texts if text.open]:
+        found = _ranked(engine, framing, waiting, top_k)
+        for text, by_gap in zip(waiting, found, strict=True):
+            surest = max(by_gap, key=lambda gap: text.best(by_gap[gap]).log_score)
+            for gap in [surest] if joint else by_gap:
+                text.settle(gap, by_gap[gap])
+    return [text.candidates(max(top_k, len(targets))) for text in texts]
+
+
+def _gaps_of(example: Example, framing: Framing, targets: Sequence[str]) -> _Gaps:
+    try:
+        return _Gaps(example, framing, targets)
+    except InputError as error:
+        raise InputError(f"{example.place}: {str(error).removeprefix('it: ')}") from None
+
+
+def _ranked(
+    engine: Engine, framing: Framing, texts: list[_Gaps], top_k: int
+) -> list[dict[int, list[_Choice]]]:
+    """For each text, each open gap's choices from the best down."""
+    tokenizer = framing.tokenizer
+    depth = min(top_k + int(tokenizer.is_special.sum()), tokenizer.size)  # past any special tokens
+    found: list[dict[int, list[_Choice]]] = [{gap: [] for gap in text.open} for text in texts]
+    # Gaps that would see the same input share one pass.
+    askers: dict[bytes, list[tuple[int, int, Window]]] = {}
+    for number, text in enumerate(texts):
+        for gap in text.open:
+            for pieces in sorted({len(one.ids) for one in text.targets[gap]} or {1}):
+                window = text.window(gap, pieces)
+                askers.setdefault(window.input.ids.tobytes(), []).append((number, gap, window))
+
+    def note(window: Window, logits: Floats) -> None:
+        shares = log_shares(logits)[:, : tokenizer.size]
+        for number, gap, own in askers[window.input.ids.tobytes()]:
+            rows, targets = (
+                shares[np.searchsorted(window.reads, own.reads)],
+                texts[number].targets[gap],
+            )
+            found[number][gap] += [
+                replace(one, log_score=float(rows[range(len(rows)), one.ids].sum()))
+                for one in targets
+                if len(one.ids) == len(rows)
+            ] or [
+                _Choice([index], tokenizer.decode([index]), float(rows[0, index]))
+                for index in np.argpartition(-rows[0], depth - 1)[:depth].tolist()
+            ]
+
+    windows = [
+        Window(group[0][2].input, np.unique(np.concatenate([own.reads for *_, own in group])))
+        for group in askers.values()
+    ]
+    run_all(engine, VOCABULARY, windows, note)
+    for choices in (choices for by_gap in found for choices in by_gap.values()):
+        choices.sort(key=lambda one: -one.log_score)
+    return found

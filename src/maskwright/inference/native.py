@@ -1,0 +1,41 @@
+"""Running a model folder's weights in PyTorch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskwright.arrays import Floats
+from maskwright.errors import require
+from maskwright.inference.engine import TASK, VOCABULARY, Readout
+from maskwright.model.description import Description
+from maskwright.model.folder import StoredModel
+from maskwright.tasks.labelled.windows import Window
+from maskwright.tasks.outputs import outputs_of, packed, rows_read
+from maskwright.training.devices import choose_device
+
+
+class NativeEngine:
+    def __init__(self, stored: Description, heads: Sequence[str], device: str = "auto") -> None:
+        where = choose_device(device)
+        self.heads = heads
+        self.model = StoredModel(stored.location).load(heads).to(where)
+        self.batch_tokens = 1024 if where.type == "cpu" else 16_384
+        finite = all(weight.detach().sum().isfinite() for weight in self.model.parameters())
+        require(finite, f"{stored.location}: some of its weights are not finite")
+
+    @torch.inference_mode()
+    def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
+        ends = np.cumsum([len(window.reads) for window in windows[:-1]], dtype=int)
+        return np.split(self.outputs(readout, windows).cpu().numpy(), ends)
+
+    def outputs(self, readout: Readout, windows: Sequence[Window]) -> Tensor:
+        model, batch = self.model, packed(windows)
+        if readout == TASK:
+            outputs = outputs_of(model, self.heads, windows, batch)
+        elif readout.layers:
+            outputs = model.encoder.mean_of(readout.layers, batch, rows_read(windows, batch))
+        else:
+            outputs = model.encoder(batch, rows_read(windows, batch))
+        return model.token_logits(outputs) if readout == VOCABULARY else outputs

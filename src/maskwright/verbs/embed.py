@@ -1,0 +1,145 @@
+"""A file's texts as vectors, and searching among them."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, Unpack
+
+import numpy as np
+
+from maskwright.allocator import keeping_freed_memory
+from maskwright.arrays import Floats
+from maskwright.errors import require, require_positive
+from maskwright.grouping import in_batches
+from maskwright.inference.embedding import Embedded, Embedder
+from maskwright.model.description import Description
+from maskwright.model.pooling import unit_length
+from maskwright.notices import log
+from maskwright.readers.labelled.dataset import read_unlabelled
+from maskwright.readers.labelled.examples import Example
+from maskwright.readers.labelled.settings import DataSettings
+from maskwright.storage import PathLike
+from maskwright.tasks.labelled.windows import Framing
+from maskwright.verbs.arguments import as_path, checked, settings_from
+from maskwright.verbs.labelled import announce_long
+from maskwright.verbs.loaded import Loaded, embedder_for, examples_of, load
+from maskwright.verbs.use_options import EmbedOptions, SearchOptions
+from maskwright.writers.vectors import VectorFile
+
+Texts: TypeAlias = PathLike | Sequence[str]
+_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    vectors: Floats  # mapped from the file, where there is one
+    long: dict[int, str]  # the policy, by the index of each text that was past the limit
+    starts: list[int] | None  # with a vector a token: each text's first row, then the end
+
+
+@dataclass(frozen=True)
+class Hit:
+    index: int
+    text: str
+    score: float  # the cosine
+    long: str | None = None
+
+
+def embed(
+    model: PathLike, data: Texts, out: PathLike | None = None, **options: Unpack[EmbedOptions]
+) -> Embeddings:
+    """A row for each text of a file, a folder or a list, streamed to `out`, a .npy file."""
+    given, stored = checked(options, EmbedOptions), Description(model)
+    embedder, file = embedder_for(stored, given), out and VectorFile(as_path(out), "--out")
+    examples = texts_in(data, given, embedder.framing)
+    with keeping_freed_memory():
+        loaded = load(model, device=given.get("device", "auto"))
+        return _embeddings(loaded, examples, given, file or None)
+
+
+def search(model: PathLike, data: Texts, query: str, **options: Unpack[SearchOptions]) -> list[Hit]:
+    """The texts nearest to the query by cosine, from the nearest on."""
+    given, stored = checked(options, SearchOptions), Description(model)
+    embedder, top_k = embedder_for(stored, given), given.get("top_k", 5)
+    require_positive(top_k=top_k)
+    require(embedder.pooling.modes, "--pooling none gives no one vector to compare")
+    require(query.strip(), "the query is empty")
+    file = VectorFile(as_path(given["vectors"]), "--vectors") if "vectors" in given else None
+    examples = texts_in(data, given, embedder.framing)
+    if not stored.task or stored.task.task != "similarity":
+        log.info(f"{stored.location}: was not tuned for similarity, so its ranking may be poor")
+    with keeping_freed_memory():
+        loaded = load(model, device=given.get("device", "auto"))
+        (asked,) = loaded.embedded(examples_of(query), given)
+        announce_long([asked.long], embedder.framing)
+        if file and file.path.exists():
+            found = Embeddings(*file.read(_origin(stored, embedder, examples)))
+        else:
+            found = _embeddings(loaded, examples, given, file)
+    parts = (found.vectors[at : at + _AT_ONCE] for at in range(0, len(found.vectors), _AT_ONCE))
+    scores = np.concatenate(
+        [unit_length(part) @ unit_length(asked.vector) for part in parts] or [[]]
+    )
+    best = dict.fromkeys(np.argsort(-scores, kind="stable")[:top_k].tolist(), "")
+    best |= {index: one.text for index, one in enumerate(examples) if index in best}
+    return [Hit(i, text, float(scores[i]), found.long.get(i)) for i, text in best.items()]
+
+
+def texts_in(data: Texts, given: Mapping[str, Any], framing: Framing) -> Sequence[Example]:
+    """Whatever is wrong with any of them is found here, before the model is loaded."""
+    examples: Sequence[Example]
+    if isinstance(data, str | os.PathLike):
+        dataset = read_unlabelled(
+            as_path(data), settings_from({**given, "task": "classification"}, DataSettings)
+        )
+        require(
+            "text_pair" not in dataset.columns,
+            f"{data}: holds pairs of texts; name one of the two columns with --text",
+        )
+        examples = dataset.examples
+    else:
+        examples = list(examples_of(data))
+    for part in in_batches(examples, _AT_ONCE) if framing.long == "error" else ():
+        for one, ids in zip(part, framing.ids([one.text for one in part]), strict=True):
+            framing.policy(one, len(ids), framing.frame.room)
+    return examples
+
+
+def _embeddings(
+    loaded: Loaded, examples: Sequence[Example], given: Mapping[str, Any], file: VectorFile | None
+) -> Embeddings:
+    embedder = embedder_for(loaded.stored, given)
+    width = loaded.stored.config.width * max(len(embedder.pooling.modes), 1)
+    long: dict[int, str] = {}
+    starts = None if embedder.pooling.modes else [0]
+
+    def rows(results: Iterable[Embedded]) -> Iterator[Floats]:
+        for index, one in enumerate(results):
+            if one.long:
+                long[index] = one.long
+            if starts:
+                starts.append(starts[-1] + len(one.vector))
+            yield one.vector.reshape(-1, width)
+
+    made = rows(loaded.embedded(examples, given))
+    if file:
+        vectors = file.write(made, width, _origin(loaded.stored, embedder, examples), long, starts)
+    else:
+        vectors = np.concatenate([np.zeros((0, width), np.float32), *made])
+    announce_long(long.values(), embedder.framing)
+    return Embeddings(vectors, long, starts)
+
+
+def _origin(stored: Description, embedder: Embedder, examples: Iterable[Example]) -> dict[str, Any]:
+    texts = hashlib.sha256()
+    for example in examples:
+        texts.update(hashlib.sha256(example.text.encode()).digest())
+    return {
+        "model": f"{stored.digest} {stored.tokenizer.fingerprint}",
+        "texts": texts.hexdigest(),
+        "pooling": list(embedder.pooling.modes),
+        "layer": list(embedder.layers),
+        "max_length": embedder.framing.max_length,
+        "long": embedder.framing.long,
+    }

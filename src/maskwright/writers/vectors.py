@@ -1,0 +1,63 @@
+"""Vectors in NumPy's format, with a file beside them that says what they are the vectors of."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from maskwright.arrays import Floats
+from maskwright.errors import require
+from maskwright.storage import digest_of, read_versioned, replacing, require_writable, write_json
+
+FORMAT_VERSION = 1
+
+
+class VectorFile:
+    def __init__(self, path: Path, option: str) -> None:
+        require(path.suffix == ".npy", f"{option} {path}: its name must end in .npy")
+        if option == "--out" or not path.exists():
+            require_writable(path, option)
+        self.path, self._about = path, path.with_name(path.name + ".json")
+
+    def write(
+        self,
+        rows: Iterable[Floats],
+        width: int,
+        origin: Mapping[str, Any],
+        long: Mapping[int, str],
+        starts: list[int] | None,
+    ) -> Floats:
+        """`long` and `starts` are read once the rows have run out."""
+        header = {"descr": "<f4", "fortran_order": False}
+        with replacing(self.path) as partial, partial.open("wb") as file:
+            npy.write_array_header_1_0(file, header | {"shape": (0, width)})
+            size = sum(file.write(part.astype("<f4").tobytes()) for part in rows)
+            file.seek(0)  # the header leaves room for its first number to grow
+            npy.write_array_header_1_0(file, header | {"shape": (size // 4 // width, width)})
+        about = {"origin": origin, "digest": digest_of([self.path]), "long": long, "starts": starts}
+        write_json(self._about, {"format_version": FORMAT_VERSION, **about})
+        return self._mapped()
+
+    def read(self, origin: Mapping[str, Any]) -> tuple[Floats, dict[int, str], None]:
+        advice = "delete it, or name another file"
+        require(
+            self._about.is_file(), f"{self.path}: has no {self._about.name} beside it; {advice}"
+        )
+        about = read_versioned(self._about, FORMAT_VERSION)
+        changed = [
+            name for name, value in origin.items() if about.get("origin", {}).get(name) != value
+        ]
+        require(
+            not changed,
+            f"{self.path}: differs from this search in its {', '.join(changed)}; {advice}",
+        )
+        require(
+            about["digest"] == digest_of([self.path]), f"{self.path}: has been changed; {advice}"
+        )
+        return self._mapped(), {int(index): policy for index, policy in about["long"].items()}, None
+
+    def _mapped(self) -> Floats:
+        vectors: Floats = np.load(self.path, mmap_mode="r")
+        return vectors
