@@ -1,0 +1,104 @@
+"""The routes."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib import metadata, resources
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from maskwright.inference.filling import Candidate
+from maskwright.serving.answers import Answers
+from maskwright.serving.batcher import Batcher
+from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
+from maskwright.serving.gate import Gate, error_response
+from maskwright.serving.metrics import Metrics
+from maskwright.serving.settings import Refusal, ServerSettings
+from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.verbs.loaded import Loaded
+
+_PAGE = {
+    "/": ("page.html", "text/html"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/page.css": ("page.css", "text/css"),
+}
+_POLICY = {"Content-Security-Policy": "default-src 'self'; img-src data:"}
+_REFUSALS = {
+    400: {"description": "Malformed; `error.message` names the item and the cause."},
+    404: {"description": "This model lacks the verb."},
+    413: {"description": "Past a limit, which `error.message` names."},
+    429: {"description": "The queue is full."},
+}
+
+
+def make_app(loaded: Loaded, settings: ServerSettings, lengths: dict[str, Any]) -> FastAPI:
+    metrics = Metrics()
+    batcher, gate = Batcher(loaded.engine, metrics.batch_tokens.observe), Gate(settings, metrics)
+    answers = Answers(loaded, batcher, settings, lengths)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        gate.close()
+        batcher.close()
+
+    # FastAPI's own documentation pages would load their scripts from other hosts.
+    app = FastAPI(
+        title="Maskwright",
+        version=metadata.version("maskwright"),
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+    )
+    keyed = [Depends(HTTPBearer(auto_error=False))] if settings.api_key else []  # for OpenAPI
+
+    def add(route: str, kind: type[Body], answer: Callable[[Any], object], result: Any) -> None:
+        async def respond(request: Request) -> Response:
+            return await gate.respond(request, route, kind, answer)
+
+        content = {"application/json": {"schema": kind.model_json_schema()}}
+        app.post(
+            route,
+            name=answer.__name__,
+            dependencies=keyed,
+            responses={200: {"model": result}, **_REFUSALS},
+            openapi_extra={"requestBody": {"required": True, "content": content}},
+        )(respond)
+
+    filled = list[list[Candidate]]
+    add("/v1/embeddings", EmbeddingsBody, answers.embeddings, dict[str, Any])
+    add("/predict", PredictBody, answers.predict, list[Prediction])
+    add("/fill", FillBody, answers.fill, filled | list[filled])
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/info", dependencies=keyed)
+    async def info(request: Request) -> dict[str, Any]:
+        gate.require_key(request)
+        return answers.info()
+
+    @app.get("/metrics", dependencies=keyed, response_class=Response, name="metrics")
+    async def report(request: Request) -> Response:
+        gate.require_key(request)
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.exception_handler(Refusal)
+    @app.exception_handler(HTTPException)
+    async def refuse(_: Request, error: Refusal | HTTPException) -> Response:
+        if isinstance(error, Refusal):
+            return error_response(error.status, str(error))
+        return error_response(error.status_code, f"{error.detail}; see /openapi.json")
+
+    for route, (name, media_type) in _PAGE.items():
+        app.add_route(route, _file(name, media_type), include_in_schema=False)
+    return app
+
+
+def _file(name: str, media_type: str) -> Callable[[Request], Response]:
+    content = (resources.files(__package__) / name).read_bytes()
+    return lambda _: Response(content, headers=_POLICY, media_type=media_type)

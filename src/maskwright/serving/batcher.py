@@ -1,0 +1,84 @@
+"""Joining the windows of concurrent requests into batches."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import islice
+from threading import Lock
+
+from maskwright.arrays import Floats
+from maskwright.inference.engine import Engine, Readout
+from maskwright.serving.settings import Refusal
+from maskwright.tasks.labelled.windows import Window
+
+
+@dataclass(eq=False)
+class _Job:
+    readout: Readout
+    windows: Sequence[Window]
+    tokens: int
+    result: Future[list[Floats]] = field(default_factory=Future)
+
+
+class Batcher:
+    """An engine for many threads. It waits for nobody: a batch is what came during the last one.
+
+    A large request comes a batch at a time, so small ones get in between.
+    """
+
+    def __init__(self, engine: Engine, on_batch: Callable[[int], None]) -> None:
+        self._engine, self._on_batch = engine, on_batch
+        self.batch_tokens = engine.batch_tokens
+        self._waiting: list[_Job] = []
+        self._lock, self._worker = Lock(), ThreadPoolExecutor(1, "model")
+
+    def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
+        job = _Job(readout, windows, sum(map(len, windows)))
+        with self._lock:
+            self._waiting.append(job)
+        self._worker.submit(self._run_next)
+        return job.result.result()
+
+    def close(self) -> None:
+        self._worker.shutdown()
+
+    def _run_next(self) -> None:
+        jobs: list[_Job] = []
+        room = self.batch_tokens
+        with self._lock:
+            for job in self._waiting:
+                if not jobs or (job.readout == jobs[0].readout and job.tokens <= room):
+                    jobs.append(job)
+                    room -= job.tokens
+            self._waiting = [job for job in self._waiting if job not in jobs]
+        if jobs:
+            self._run_together(jobs)
+
+    def _run_together(self, jobs: list[_Job]) -> None:
+        try:
+            windows = [window for job in jobs for window in job.windows]
+            outputs = iter(self._engine.run(jobs[0].readout, windows))
+        except Exception as error:
+            if len(jobs) == 1:
+                jobs[0].result.set_exception(error)
+            else:  # only the one at fault may fail
+                for job in jobs:
+                    self._run_together([job])
+            return
+        self._on_batch(sum(job.tokens for job in jobs))
+        for job in jobs:
+            job.result.set_result(list(islice(outputs, len(job.windows))))
+
+
+class Allowance:
+    """One request's use of an engine. Masks, targets and options multiply what a text costs."""
+
+    def __init__(self, engine: Engine, tokens: int) -> None:
+        self._engine, self._limit, self._used = engine, tokens, 0
+        self.batch_tokens = engine.batch_tokens
+
+    def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
+        self._used += sum(map(len, windows))
+        if self._used > self._limit:
+            raise Refusal(413, f"the request takes more than the limit of {self._limit:,} tokens")
+        return self._engine.run(readout, windows)

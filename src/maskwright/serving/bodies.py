@@ -1,0 +1,71 @@
+"""What requests hold."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
+
+from maskwright.errors import InputError
+
+_ITEMS = AliasChoices("input", "inputs", "text", "texts")
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+    item_kinds: ClassVar[tuple[type, ...]] = (str,)
+
+    input: Any
+    long: Literal["window", "truncate", "error"] | None = None
+
+    @classmethod
+    def parsed(cls, content: bytes) -> Self:
+        try:
+            body = cls.model_validate_json(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))[:100] or "the body"
+            raise InputError(f"{place}: {first['msg']}") from None
+        if not body.items:
+            raise InputError("input: the list is empty")
+        for number, item in enumerate(body.items, 1):
+            if not isinstance(item, cls.item_kinds):
+                wanted = "a text or a record" if dict in cls.item_kinds else "a text"
+                hint = "; token ids are not accepted" * isinstance(item, int | list)
+                raise InputError(f"item {number}: must be {wanted}{hint}")
+        return body
+
+    @property
+    def items(self) -> list[Any]:
+        return self.input if isinstance(self.input, list) else [self.input]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"input"}, exclude_none=True)
+
+
+def _items(*kinds: str) -> Any:
+    """Checked by `parsed`, whose errors name the item where a union's would name every type."""
+    one = [{"type": kind} for kind in kinds]
+    schema: Any = {"anyOf": [*one, {"type": "array", "items": {"anyOf": one}}]}
+    return Field(validation_alias=_ITEMS, json_schema_extra=schema)
+
+
+class PredictBody(Body):
+    item_kinds = (str, dict)
+
+    input: Any = _items("string", "object")
+    threshold: float | None = None
+
+
+class FillBody(Body):
+    input: Any = _items("string")
+    top_k: Annotated[int, Field(ge=1, le=100)] | None = None
+    targets: Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=100)] = []
+    joint: bool | None = None
+
+
+class EmbeddingsBody(Body):
+    input: Any = _items("string")
+    model: Annotated[str | None, Field(description="Not read: a server has one model.")] = None
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: Annotated[int | None, Field(description="Only the model's own.")] = None
+    user: str | None = None

@@ -1,0 +1,58 @@
+"""Starting the server."""
+
+import ipaddress
+import os
+import socket
+from contextlib import suppress
+from typing import Unpack
+
+from maskwright.allocator import keeping_freed_memory
+from maskwright.errors import InputError, import_extra, require
+from maskwright.model.description import Description
+from maskwright.notices import log
+from maskwright.serving.settings import ServerSettings
+from maskwright.storage import PathLike
+from maskwright.verbs.arguments import checked, declared, settings_from
+from maskwright.verbs.loaded import framing_for, load
+from maskwright.verbs.use_options import LengthOptions, ServeOptions
+
+
+def serve(model: PathLike, **options: Unpack[ServeOptions]) -> None:
+    """Answers requests until it is interrupted, and then finishes those in hand."""
+    given = checked(options, ServeOptions)
+    settings = settings_from(
+        {"api_key": os.environ.get("MASKWRIGHT_API_KEY")} | given, ServerSettings
+    )
+    uvicorn, *_ = (import_extra(one, "serve") for one in ("uvicorn", "fastapi", "prometheus_client"))
+    from maskwright.serving.app import make_app
+
+    lengths = {name: given[name] for name in declared(LengthOptions) if name in given}
+    longest = framing_for(Description(model), lengths).max_length
+    require(
+        settings.max_tokens >= longest,
+        f"--max-tokens {settings.max_tokens} is less than one input of {longest} tokens",
+    )
+    with _listening(settings) as listener, keeping_freed_memory(), suppress(KeyboardInterrupt):
+        app = make_app(load(model, device=given.get("device", "auto")), settings, lengths)
+        host, port = listener.getsockname()[:2]
+        if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
+            log.warning(f"anyone who can reach {host} can use this model; --api-key prevents that")
+        log.info(f"serving {model} at http://{f'[{host}]' if ':' in host else host}:{port}")
+        config = uvicorn.Config(app, log_level="error", access_log=False, ws="none")
+        uvicorn.Server(config).run([listener])
+
+
+def _listening(settings: ServerSettings) -> socket.socket:
+    """Before the model is loaded, so that a port in use is said at once."""
+    try:
+        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, *_, address = found[0]
+        listener = socket.create_server((str(address[0]), settings.port), family=family)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        raise InputError(
+            f"cannot listen on {settings.host}, port {settings.port}: {cause.partition(' (')[0]}"
+        ) from None
+    # Connections inherit this. Without it, each answer would wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
