@@ -2,8 +2,8 @@
 
     python benchmarks/inference.py DATA [sst-2] [bbc] [embedding]
 
-DATA holds glue/SST-2 and corpora/bbc. The rivals take turns on the same part of the texts, each in a
-process of its own, and all cut a text at the model's limit. The ONNX Runtime peers run PyTorch's
+DATA holds glue/SST-2 and corpora/bbc. The rivals take turns on the same texts, each in a process
+of its own, and all cut a text at the model's limit. The ONNX Runtime peers run PyTorch's
 export of the transformers model, with ONNX Runtime's own fusions and dynamic quantisation.
 """
 

@@ -87,7 +87,7 @@ def tuned(untrained, tmp_path_factory):
     def run(task):
         folder = tmp_path_factory.mktemp(task)
         data = write_rows(folder / "data.jsonl", toy_rows(task))
-        own = {"task": task} if task == "ranking" else {}
+        own = {"task": task} if task in ("ranking", "similarity") else {}
         return maskwright.finetune(
             untrained, data, folder / "run", valid_share=0.25, epochs=14, **QUICK, **own
         )

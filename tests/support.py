@@ -152,6 +152,19 @@ def run_process(*arguments, largest_file=None):
     return Finished(done.returncode, done.stdout, done.stderr)
 
 
+def peak_bytes(*arguments):
+    """Of the command's own process; `ru_maxrss` would start from that of the tests."""
+    if not Path("/proc/self/status").exists():
+        pytest.skip("memory is read from /proc")
+    report = run_python(f"{as_code(*arguments)}\nprint(open('/proc/self/status').read())")
+    return 1024 * int(report.partition("VmHWM:")[2].split()[0])
+
+
+def as_code(*arguments):
+    run = f"from maskwright.cli import main\ntry: main({list(map(str, arguments))})"
+    return f"{run}\nexcept SystemExit as ending: assert not ending.code"
+
+
 def run_python(code):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -2,17 +2,20 @@ import ast
 import re
 
 import pytest
-from support import ROOT, SMALL, run_python
+from support import ROOT, SMALL, as_code, run_python
 
 import maskwright
 from maskwright.verbs.arguments import declared
 from maskwright.verbs.finetune_options import FinetuneOptions, PredictOptions
 from maskwright.verbs.options import PretrainOptions
+from maskwright.verbs.use_options import FillOptions, SearchOptions, ServeOptions
 
 SOURCE = ROOT / "src" / "maskwright"
 LAYERS = [
-    "cli",
+    "cli serving",
     "verbs",
+    "exporting",
+    "inference",
     "reports writers",
     "tasks",
     "scoring",
@@ -67,8 +70,7 @@ def test_heavy_libraries_load_only_where_they_are_used(code, unwanted):
 
 def test_training_imports_nothing_that_gpu_images_lack(prepared, tmp_path):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in SMALL.items()]
-    arguments = ["pretrain", str(prepared), f"--out={tmp_path}", "--steps=2", *flags]
-    code = f"from maskwright.cli import main\ntry: main({arguments})\nexcept SystemExit: pass"
+    code = as_code("pretrain", prepared, f"--out={tmp_path}", "--steps=2", *flags)
     assert not loaded_after(code) & {"pydantic", "datasets", "transformers"}
     assert (tmp_path / "model").is_dir()
 
@@ -77,7 +79,10 @@ def test_every_public_name_resolves():
     assert [getattr(maskwright, name).__name__ for name in maskwright.__all__] == maskwright.__all__
 
 
-@pytest.mark.parametrize("options", [PretrainOptions, FinetuneOptions, PredictOptions])
+@pytest.mark.parametrize(
+    "options",
+    [PretrainOptions, FinetuneOptions, PredictOptions, FillOptions, SearchOptions, ServeOptions],
+)
 def test_the_manual_names_every_flag(options):
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     flags = {"--" + name.rstrip("_").replace("_", "-") for name in declared(options)}

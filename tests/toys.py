@@ -72,6 +72,12 @@ def pronouns(rng, number):
     ]
 
 
+def similarity(rng, number):
+    first, second = KEYS[number % 3], KEYS[number // 3 % 3]
+    score = 5 - 2.5 * abs(KEYS.index(first) - KEYS.index(second))
+    return [{"sentence1": around(rng, first), "sentence2": around(rng, second), "score": score}]
+
+
 MAKERS = {
     "classification": classification,
     "multi-label": multi_label,
@@ -81,6 +87,7 @@ MAKERS = {
     "multiple-choice": multiple_choice,
     "ranking": ranking,
     "pronouns": pronouns,
+    "similarity": similarity,
 }
 
 

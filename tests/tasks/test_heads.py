@@ -145,7 +145,7 @@ THEIR_LOSSES = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", sorted(set(TASKS) - {"similarity"}))  # which has its own file
 def test_loss_and_gradients_equal_transformers(name, family, tokenizer, wordpiece, tmp_path):
     case = Case(tmp_path, tokenizer if "roberta" in family else wordpiece, name, family)
     if name == "regression":  # at a size where fp32 can be compared

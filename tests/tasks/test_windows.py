@@ -52,13 +52,16 @@ def row_of(task, text):
         "question-answering": {"question": "a", "context": text},
         "multiple-choice": {"question": "", "article": text, "options": ["a", "a"]},
         "ranking": {"question": "a", "sentence": text},
+        "similarity": {"text": "a", "text_pair": text},
     }.get(task, {"text": text})
 
 
+@pytest.mark.parametrize("exported", [False, True])
 @pytest.mark.parametrize("task", sorted(set(TASKS) - {"pronouns"}))
-def test_inputs_at_and_past_the_limit(task, tokenizer, tmp_path):
-    model = save_random(tmp_path, tokenizer, task, TAGS[:2], positive="B-X")
-    fits = 64 - (5 if len(row_of(task, "")) > 1 else 2)
+def test_inputs_at_and_past_the_limit(task, exported, tokenizer, tmp_path):
+    model = save_random(tmp_path / "model", tokenizer, task, TAGS[:2], positive="B-X")
+    model = maskwright.export(model, tmp_path / "onnx").model if exported else model
+    fits = 64 - (5 if len(row_of(task, "")) > 1 and task != "similarity" else 2)
     rows = [row_of(task, the(fits + extra)) for extra in (-1, 0, 1, 2)]
     for long in ("window", "truncate"):
         said = maskwright.predict(model, rows, long=long)

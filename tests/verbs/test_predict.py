@@ -4,6 +4,7 @@ import random
 import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
+from support import peak_bytes
 from toys import save_random, toy_rows, write_rows
 
 import maskwright
@@ -35,7 +36,43 @@ def test_the_command_gives_one_result_a_row(task, tuned, cli):
 @pytest.mark.parametrize("task", TASKS)
 def test_an_ensemble_of_one_model_twice_is_that_model(task, tuned):
     model, data = tuned(task).model, data_of(tuned(task))
-    assert maskwright.predict([model, model], data) == maskwright.predict(model, data)
+    twice, once = maskwright.predict([model, model], data), maskwright.predict(model, data)
+    if task == "similarity":
+        twice, once = [one.score for one in twice], pytest.approx([one.score for one in once])
+    assert twice == once
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_loaded_model_says_what_the_command_says(task, tuned):
+    loaded, rows = maskwright.load(tuned(task).model), toy_rows(task)
+    assert loaded.predict(iter(rows)) == maskwright.predict(tuned(task).model, data_of(tuned(task)))
+
+
+def test_a_loaded_model_takes_one_text_and_names_a_verb_that_it_lacks(tuned):
+    loaded = maskwright.load(tuned("classification").model)
+    assert loaded.verbs == ("predict", "embed") and loaded.predict([]) == []
+    assert loaded.predict("the function is").label == "FUNCTION"
+    with pytest.raises(maskwright.InputError, match="cannot fill"):
+        loaded.fill("<mask>")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_a_file_ten_times_larger_takes_no_more_memory(suffix, tokenizer, tmp_path):
+    model = save_random(tmp_path / "model", tokenizer, "classification", "ab")
+    model, peaks = maskwright.export(model, tmp_path / "onnx").model, []
+    for count in (5000, 50_000):
+        rows = [{"id": n, "text": f"the {n}", "note": f"{n:0300}"} for n in range(count)]
+        data, out = write_rows(tmp_path / f"a{suffix}", rows), tmp_path / f"{count}{suffix}"
+        peaks.append(peak_bytes("predict", model, data, "--out", out))
+        lines = out.read_text().splitlines()
+        assert len(lines) == count + (suffix == ".csv") and f"the {count - 1}" in lines[-1]
+    assert peaks[1] - peaks[0] < 8e6  # the rows' text alone is 14 MB more
+
+
+def test_a_bad_row_late_in_a_large_file_is_found_before_any_output(tokenizer, tmp_path, cli):
+    model = save_random(tmp_path / "model", tokenizer, "classification", "ab")
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n' * 4500 + "{oops\n")
+    cli("predict", model, tmp_path / "a.jsonl").assert_refused("a.jsonl, line 4501")
 
 
 def test_an_ensemble_averages_probabilities_by_label_name(tokenizer, wordpiece, tmp_path):

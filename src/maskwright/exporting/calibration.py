@@ -63,7 +63,7 @@ def by_harm(
 
     generator = torch.Generator().manual_seed(0)
     below_all = engine.model.encoder.embeddings.norm.bias
-    with _watching(schemes, note_harm), torch.enable_grad():  # type: ignore[no-untyped-call]
+    with _watching(schemes, note_harm), torch.enable_grad():
         for batch in by_budget(windows, engine.batch_tokens):
             outputs = engine.outputs(readout, batch)
             direction = torch.randn(outputs.shape, generator=generator)

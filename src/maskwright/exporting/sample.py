@@ -19,7 +19,8 @@ def drawn_from(examples: Sequence[Example], tokenizer: Tokenizer) -> list[Exampl
     order = generator(0, Purpose.HELD_OUT).permutation(len(examples))[:_MOST_EXAMPLES].tolist()
     wanted = set(order)
     found = {index: example for index, example in enumerate(examples) if index in wanted}
-    drawn, tokens = [], 0
+    drawn: list[Example] = []
+    tokens = 0
     while len(drawn) < len(order) and tokens < _MOST_TOKENS:
         drawn.append(example := found[order[len(drawn)]])
         tokens += len(tokenizer.encode(example.shown)) * len(getattr(example, "options", "1"))

@@ -28,7 +28,7 @@ def score_all(engine: Engine, framing: Framing, examples: Sequence[Example]) -> 
     places = [np.flatnonzero(~framing.tokenizer.is_special[ids]) for ids in texts]
     # Made as they are needed: a text of n tokens is n inputs.
     windows = (
-        _hiding(ids, at, framing) for ids, own in zip(texts, places, strict=True) for at in own
+        _hiding(ids, int(at), framing) for ids, own in zip(texts, places, strict=True) for at in own
     )
     shares = (
         hidden_log_shares(window, logits).item()

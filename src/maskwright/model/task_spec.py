@@ -74,7 +74,8 @@ def read_task_spec(theirs: Mapping[str, Any], ours: Mapping[str, Any] | None) ->
         stated["labels"] = labels if ours["task"] in _OUTPUT_FOR_EACH_LABEL else trained
         if stated.get("positive") in trained and len(trained) == len(stated["labels"]):
             stated["positive"] = stated["labels"][trained.index(stated["positive"])]
-        return TaskSpec(**stated | {"pooling": Pooling(**stated.get("pooling", {}))})
+        stated["pooling"] = Pooling(**stated.get("pooling", {}))
+        return TaskSpec(**stated)
     architecture = str((theirs.get("architectures") or [""])[0])
     task = next((task for task, form in _FORMS.items() if architecture.endswith(form[1])), None)
     if task == "classification":

@@ -22,7 +22,12 @@ class Answers:
     def __init__(
         self, loaded: Loaded, engine: Engine, settings: ServerSettings, lengths: dict[str, Any]
     ) -> None:
-        self._loaded, self._engine, self._settings, self._lengths = loaded, engine, settings, lengths
+        self._loaded, self._engine, self._settings, self._lengths = (
+            loaded,
+            engine,
+            settings,
+            lengths,
+        )
         location = loaded.stored.location
         self.name = Path(location.name).resolve().name if location.folder else location.name
         self._counting = Lock()  # a long text takes a hundred times its size to tokenize

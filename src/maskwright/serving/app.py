@@ -26,7 +26,7 @@ _PAGE = {
     "/page.css": ("page.css", "text/css"),
 }
 _POLICY = {"Content-Security-Policy": "default-src 'self'; img-src data:"}
-_REFUSALS = {
+_REFUSALS: dict[int | str, dict[str, Any]] = {
     400: {"description": "Malformed; `error.message` names the item and the cause."},
     404: {"description": "This model lacks the verb."},
     413: {"description": "Past a limit, which `error.message` names."},

@@ -23,7 +23,9 @@ def serve(model: PathLike, **options: Unpack[ServeOptions]) -> None:
     settings = settings_from(
         {"api_key": os.environ.get("MASKWRIGHT_API_KEY")} | given, ServerSettings
     )
-    uvicorn, *_ = (import_extra(one, "serve") for one in ("uvicorn", "fastapi", "prometheus_client"))
+    uvicorn, *_ = (
+        import_extra(one, "serve") for one in ("uvicorn", "fastapi", "prometheus_client")
+    )
     from maskwright.serving.app import make_app
 
     lengths = {name: given[name] for name in declared(LengthOptions) if name in given}

@@ -19,7 +19,8 @@ class ServerSettings:
         require(self.host, "--host is empty; 0.0.0.0 is every address")
         require(0 <= self.port < 65_536, f"--port must be 0 to 65535, not {self.port}")
         require(
-            self.api_key is None or (self.api_key.isascii() and self.api_key.split() == [self.api_key]),
+            self.api_key is None
+            or (self.api_key.isascii() and self.api_key.split() == [self.api_key]),
             "the API key must be ASCII, without spaces, and not empty",
         )
         require_positive(**self.limits)

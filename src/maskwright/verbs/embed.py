@@ -79,7 +79,7 @@ def search(model: PathLike, data: Texts, query: str, **options: Unpack[SearchOpt
             found = _embeddings(loaded, examples, given, file)
     parts = (found.vectors[at : at + _AT_ONCE] for at in range(0, len(found.vectors), _AT_ONCE))
     scores = np.concatenate(
-        [unit_length(part) @ unit_length(asked.vector) for part in parts] or [[]]
+        [unit_length(part) @ unit_length(asked.vector) for part in parts] or [np.zeros(0)]
     )
     best = dict.fromkeys(np.argsort(-scores, kind="stable")[:top_k].tolist(), "")
     best |= {index: one.text for index, one in enumerate(examples) if index in best}

@@ -112,7 +112,7 @@ class Similarity(LabelledTask[TextExample, TwoTexts]):
         vectors = vectors / vectors.square().sum(1, keepdim=True).sqrt().clamp(min=1e-12)
         firsts, seconds = vectors[::2], vectors[1::2]
         if not self.spec.matching:
-            scores = floats_beside(outputs, [pair.score for pair in pairs])
+            scores = floats_beside(outputs, np.array([pair.score for pair in pairs]))
             return ((firsts * seconds).sum(1) - scores).square().sum()
         barred = floats_beside(outputs, _IMPOSSIBLE * _also_true([pair.words for pair in pairs]))
         return class_losses(_SHARPNESS * firsts @ seconds.T + barred, range(len(pairs))).sum()

@@ -1,0 +1,77 @@
+"""What needs a model that can be held still."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from threading import Event
+
+import pytest
+from fastapi.testclient import TestClient
+from servers import metric
+from toys import save_random
+
+import maskwright
+from maskwright.serving.app import make_app
+from maskwright.serving.settings import ServerSettings
+
+
+class Held:
+    """Waits to be let go, and fails on any input of 13 tokens."""
+
+    batch_tokens = 40
+
+    def __init__(self, engine):
+        self.engine, self.free, self.batches = engine, Event(), []
+
+    def run(self, readout, windows):
+        self.batches.append(list(map(len, windows)))
+        assert self.free.wait(30)
+        if 13 in map(len, windows):
+            raise maskwright.InputError("unlucky")
+        return self.engine.run(readout, windows)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.fixture
+def crowd(tokenizer, tmp_path):
+    """Fills the queue with texts of those lengths. Gives the batches, and everyone's answers."""
+
+    def run(*lengths):
+        loaded = maskwright.load(save_random(tmp_path, tokenizer, "classification", "ab"))
+        held = Held(loaded.engine)
+        app = make_app(replace(loaded, engine=held), ServerSettings(max_queue=len(lengths)), {})
+        with TestClient(app) as client, ThreadPoolExecutor(len(lengths)) as threads:
+
+            def ask(tokens):
+                return client.post("/predict", json={"input": " the" * (tokens - 2)})
+
+            answers = [threads.submit(ask, lengths[0])]
+            wait_until(lambda: held.batches)
+            answers += [threads.submit(ask, length) for length in lengths[1:]]
+            wait_until(lambda: metric(client, "maskwright_queue_requests") == len(lengths))
+            refused = ask(5)
+            time.sleep(0.5)  # for each to be tokenized
+            held.free.set()
+            return held.batches, [*(answer.result() for answer in answers), refused, ask(5)]
+
+    return run
+
+
+def test_waiting_requests_are_batched_by_tokens_and_a_full_queue_answers_429(crowd):
+    batches, (*served, refused, later) = crowd(5, *[10] * 6)
+    assert batches == [[5], [10] * 4, [10] * 2, [5]]
+    assert {one.status_code for one in (*served, later)} == {200}
+    assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+    assert "limit of 7 requests" in refused.text
+
+
+def test_a_request_that_fails_in_the_model_does_not_fail_its_batch_mates(crowd):
+    batches, answers = crowd(5, 10, 13, 11)
+    assert sorted(batches[1]) == [10, 11, 13]
+    assert [one.status_code for one in answers] == [200, 200, 400, 200, 429, 200]

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import losses
+from support import prose
+from toys import QUICK, save_random, toy_rows, write_rows
+
+import maskwright
+from maskwright.model.folder import StoredModel
+from maskwright.model.pooling import Pooling
+from maskwright.readers.labelled.examples import TextExample
+from maskwright.tasks.labelled.task import joined
+from maskwright.tasks.outputs import outputs_of, packed
+from maskwright.verbs.labelled import task_for
+
+FIRSTS, SECONDS = (
+    [text[at : at + 30 + 5 * n] for n, text in enumerate(prose()[:5])] for at in (0, 60)
+)
+
+
+def our_loss(folder, pairs, scores):
+    stored = StoredModel(folder)
+    task, model = task_for(stored, stored.task, {}), stored.load(stored.task.heads)
+    examples = [
+        TextExample(place="", cells={}, text=first, pair=second, label=score)
+        for (first, second), score in zip(pairs, scores, strict=True)
+    ]
+    lesson = joined([one for (one,) in task.lessons(examples, task.encode(examples))])
+    outputs = outputs_of(model, task.spec.heads, lesson.windows, packed(lesson.windows))
+    return task.loss(outputs, [lesson]) / lesson.weight, model
+
+
+@pytest.mark.parametrize("mode", ["mean", "first"])
+@pytest.mark.parametrize("matching", [False, True])
+def test_loss_and_gradients_equal_sentence_transformers(matching, mode, tokenizer, tmp_path):
+    save_random(tmp_path, tokenizer, "similarity", matching=matching)
+    Pooling([mode]).save(tmp_path, 32, 64)
+    scores = [None] * 5 if matching else [0.0, 0.3, 1.0, 0.5, 0.9]
+    ours, model = our_loss(tmp_path, zip(FIRSTS, SECONDS, strict=True), scores)
+
+    theirs = SentenceTransformer(str(tmp_path), device="cpu")
+    kind = losses.MultipleNegativesRankingLoss if matching else losses.CosineSimilarityLoss
+    features = [theirs.preprocess(texts) for texts in (FIRSTS, SECONDS)]
+    expected = kind(theirs)(features, None if matching else torch.tensor(scores))
+    assert ours.item() == pytest.approx(expected.item(), abs=1e-5)
+    (ours + expected).backward()
+    torch.testing.assert_close(
+        model.encoder.embeddings.positions.weight.grad,
+        theirs[0].auto_model.embeddings.position_embeddings.weight.grad,
+        atol=1e-5,
+        rtol=1e-3,
+    )
+
+
+def test_a_pair_that_shares_a_text_is_no_negative(tokenizer, tmp_path):
+    save_random(tmp_path, tokenizer, "similarity", matching=True)
+    assert our_loss(tmp_path, [("a", "the"), ("of", "the")], [None] * 2)[0].item() == 0
+    assert our_loss(tmp_path, [("a", "the"), ("of", "is")], [None] * 2)[0].item() > 0.1
+
+
+def test_sentence_transformers_loads_the_result_and_gives_its_score(tuned):
+    model, rows = tuned("similarity").model, toy_rows("similarity")
+    theirs = SentenceTransformer(str(model), device="cpu")
+    firsts, seconds = ([row[key] for row in rows] for key in ("sentence1", "sentence2"))
+    np.testing.assert_allclose(
+        maskwright.load(model).embed(firsts), theirs.encode(firsts), atol=1e-5
+    )
+    cosines = theirs.similarity_pairwise(theirs.encode(firsts), theirs.encode(seconds))
+    scores, gold = (
+        maskwright.evaluate(model, model.parents[1] / "data.jsonl"),
+        [r["score"] for r in rows],
+    )
+    assert scores.spearman == pytest.approx(stats.spearmanr(cosines, gold).statistic, abs=1e-3)
+    assert scores.pearson == pytest.approx(stats.pearsonr(cosines, gold).statistic, abs=1e-5)
+
+
+def test_pairs_without_scores_are_learned_against_the_rest_of_the_batch(untrained, tmp_path):
+    rows = [{"query": text[:25], "passage": text[40:90]} for text in prose()[:200:5]]
+    data = write_rows(tmp_path / "a.csv", rows)
+    options = QUICK | {"task": "similarity", "valid": data, "steps": 90}
+    result = maskwright.finetune(untrained, data, tmp_path / "run", **options)
+    assert result.metric == "accuracy" and result.accuracy > 0.8 > 0.1 > result.baseline["accuracy"]
+    (hit,) = maskwright.search(
+        result.model, [r["passage"] for r in rows], rows[7]["query"], top_k=1
+    )
+    assert hit.index == 7
