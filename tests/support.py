@@ -37,6 +37,11 @@ def prose():
     return list(dict.fromkeys(b for b in blocks if len(b) > 150 and b.endswith(".")))
 
 
+def of_tokens(count):
+    """A text of so many tokens, for the tokenizers of these tests."""
+    return " ".join(["a"] * count)
+
+
 def write_jsonl(path, documents):
     path.write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
     return path

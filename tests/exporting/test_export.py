@@ -26,11 +26,11 @@ CLASSES = {
 
 
 def plain_run(folder, *texts, side="right"):
-    """As the manual says. Returns the outputs by name, and the inputs as transformers wants them."""
+    """The outputs by name, and the inputs."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side=side)
     inputs = tokenizer(*texts, padding=True, return_tensors="pt")
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    feed = {name: inputs[name].numpy() for name in ("input_ids", "attention_mask")}
+    feed = {name: ids.numpy() for name, ids in inputs.items()}
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, feed), strict=True)), inputs
 
@@ -50,7 +50,11 @@ def test_plain_onnx_runtime_equals_transformers_on_padded_pairs(
     model = save_random(tmp_path / "model", own, task, "abc", family)
     folder = maskwright.export(model, tmp_path / "onnx").model
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
-    outputs, inputs = plain_run(folder, TEXTS, ["is it", "a", "the", "of the"])
+    pairs = TEXTS, ["is it", "a", "the", "of the"]
+    outputs, _ = plain_run(folder, *pairs)
+    inputs = transformers.AutoTokenizer.from_pretrained(model)(
+        *pairs, padding=True, return_tensors="pt"
+    )
     assert ("token_type_ids" in inputs) == (family == "bert")
     expected = CLASSES[task].from_pretrained(model)(**inputs).logits.detach().numpy()
     real = inputs["attention_mask"].numpy() > 0 if task == "tagging" else ...

@@ -8,6 +8,7 @@ from threading import Event
 import pytest
 from fastapi.testclient import TestClient
 from servers import metric
+from support import of_tokens
 from toys import save_random
 
 import maskwright
@@ -49,7 +50,7 @@ def crowd(tokenizer, tmp_path):
         with TestClient(app) as client, ThreadPoolExecutor(len(lengths)) as threads:
 
             def ask(tokens):
-                return client.post("/predict", json={"input": " the" * (tokens - 2)})
+                return client.post("/predict", json={"input": of_tokens(tokens - 2)})
 
             answers = [threads.submit(ask, lengths[0])]
             wait_until(lambda: held.batches)

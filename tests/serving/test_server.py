@@ -110,7 +110,7 @@ def test_a_bad_request_is_told_its_item_and_limit(client, route, body, status, c
 
 
 def test_work_that_masks_multiply_is_bounded_too(client):
-    answer = client.post("/fill", json={"input": ["<mask>" * 60] * 2})
+    answer = client.post("/fill", json={"input": ["<mask>" * 60, "<mask>" * 59]})
     assert answer.status_code == 413 and "4,000 tokens" in answer.text
 
 

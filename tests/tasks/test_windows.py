@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import prose
+from support import of_tokens, prose
 from toys import save_random, write_rows
 
 import maskwright
@@ -22,14 +22,9 @@ def task_of(name, tokenizer, length=32, labels=(), **framing):
     return TASKS[name](TaskSpec(name, labels), Framing(tokenizer, length, **framing))
 
 
-def the(count):
-    """So many tokens."""
-    return " ".join(["a"] * count)
-
-
 @given(st.integers(0, 90), st.integers(0, 90))
 def test_windows_of_a_pair_fit_and_lose_no_token(tokenizer, first, second):
-    example = TextExample(**ROW, text=the(first), pair=" ".join(["the"] * second))
+    example = TextExample(**ROW, text=of_tokens(first), pair=" ".join(["the"] * second))
     (found,) = Framing(tokenizer, 24).texts([example])
     assert max(map(len, found.windows)) <= 24 and found.shares.sum() == pytest.approx(1)
     seen = np.concatenate([window.input.ids for window in found.windows])
@@ -40,7 +35,7 @@ def test_windows_of_a_pair_fit_and_lose_no_token(tokenizer, first, second):
 
 @given(st.integers(1, 40), st.integers(1, 40))
 def test_truncation_shortens_the_longer_text_as_tokenizers_does(wordpiece, first, second):
-    example = TextExample(**ROW, text=the(first), pair=" ".join(["the"] * second))
+    example = TextExample(**ROW, text=of_tokens(first), pair=" ".join(["the"] * second))
     (found,) = Framing(wordpiece, 24, "truncate").texts([example])
     theirs = type(wordpiece.backend).from_str(wordpiece.backend.to_str())
     theirs.enable_truncation(24)
@@ -62,7 +57,7 @@ def test_inputs_at_and_past_the_limit(task, exported, tokenizer, tmp_path):
     model = save_random(tmp_path / "model", tokenizer, task, TAGS[:2], positive="B-X")
     model = maskwright.export(model, tmp_path / "onnx").model if exported else model
     fits = 64 - (5 if len(row_of(task, "")) > 1 and task != "similarity" else 2)
-    rows = [row_of(task, the(fits + extra)) for extra in (-1, 0, 1, 2)]
+    rows = [row_of(task, of_tokens(fits + extra)) for extra in (-1, 0, 1, 2)]
     for long in ("window", "truncate"):
         said = maskwright.predict(model, rows, long=long)
         assert [one.long for one in said] == [None, None, long, long]
@@ -76,7 +71,7 @@ def test_inputs_at_and_past_the_limit(task, exported, tokenizer, tmp_path):
 
 def test_a_change_at_token_3000_changes_the_result_unless_the_text_is_cut(tokenizer, tmp_path):
     model = save_random(tmp_path, tokenizer, "classification", "ab")
-    texts = [the(3000) + " class", the(3000) + " object"]
+    texts = [of_tokens(3000) + " class", of_tokens(3000) + " object"]
     windowed, cut = (maskwright.predict(model, texts, long=long) for long in ("window", "truncate"))
     assert abs(windowed[0].score - windowed[1].score) > 1e-6
     assert cut[0].score == pytest.approx(cut[1].score, abs=1e-7)
@@ -84,14 +79,14 @@ def test_a_change_at_token_3000_changes_the_result_unless_the_text_is_cut(tokeni
 
 def test_windows_are_averaged_by_their_tokens(wordpiece, tmp_path):
     model = save_random(tmp_path, wordpiece, "regression", family="bert")
-    parts = [the(5), "the the the the"]
+    parts = [of_tokens(5), "the the the the"]
     whole, first, second = maskwright.predict(model, [" ".join(parts), *parts], max_length=8)
     assert whole.label == pytest.approx((5 * first.label + 4 * second.label) / 9, abs=1e-5)
 
 
 def test_a_long_text_trains_with_the_weight_of_one(tokenizer):
     task = task_of("classification", tokenizer, labels=("x", "y"))
-    examples = [TextExample(**ROW, text=the(n), label="x") for n in (3, 100)]
+    examples = [TextExample(**ROW, text=of_tokens(n), label="x") for n in (3, 100)]
     lessons = task.lessons(examples, task.encode(examples))
     assert [len(parts) for parts in lessons] == [1, 4]
     assert [sum(part.weight for part in parts) for parts in lessons] == pytest.approx([1, 1])
@@ -159,7 +154,7 @@ def question(text, answer):
 @pytest.mark.parametrize("before", range(0, 40, 3))
 def test_an_answer_comes_back_from_its_targets_wherever_it_lies(kind, before, request):
     task = task_of("question-answering", request.getfixturevalue(kind), stride=5)
-    example = question(f"  🙂 e\u0301 東 {the(before)}  né 🙂 京 {the(20)}", "né 🙂 京")
+    example = question(f"  🙂 e\u0301 東 {of_tokens(before)}  né 🙂 京 {of_tokens(20)}", "né 🙂 京")
     (encoded,) = task.encode([example])
     outputs = []
     for lesson in task.lessons([example], [encoded])[0]:
@@ -172,7 +167,10 @@ def test_an_answer_comes_back_from_its_targets_wherever_it_lies(kind, before, re
 
 
 def test_an_answer_that_no_window_holds_is_counted_aloud(tokenizer, capsys):
-    task, examples = task_of("question-answering", tokenizer), [question(the(80), the(40))]
+    task, examples = (
+        task_of("question-answering", tokenizer),
+        [question(of_tokens(80), of_tokens(40))],
+    )
     assert {one.target for one in task.lessons(examples, task.encode(examples))[0]} == {(0, 0)}
     assert (
         "no window holds the whole answer of 1 question, such as row 1" in capsys.readouterr().err

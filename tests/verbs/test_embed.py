@@ -6,7 +6,7 @@ import torch
 import transformers
 from sentence_transformers import SentenceTransformer
 from sklearn.metrics.pairwise import cosine_similarity
-from support import prose, random_model
+from support import of_tokens, prose, random_model
 from toys import save_random, write_rows
 
 import maskwright
@@ -15,7 +15,7 @@ from maskwright.model.folder import Bundle
 from maskwright.model.pooling import MODES, Pooling
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-TEXTS = ["A Class", "", "the value of an object is", "naïve 🙂 東京", prose()[0][:90], "a"]
+TEXTS = ["A Class", "", "the value of an object is", "naïve 🙂 東京", prose()[0][:90].strip(), "a"]
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def model(tokenizer, tmp_path):
 
 @pytest.fixture
 def data(tmp_path):
-    return write_rows(tmp_path / "a.csv", [{"text": text[:80]} for text in prose()[:20]])
+    return write_rows(tmp_path / "a.csv", [{"text": text[:80] + " "} for text in prose()[:20]])
 
 
 @torch.no_grad()
@@ -99,10 +99,11 @@ def test_a_vector_is_the_same_alone_and_among_others(model):
 
 
 def test_a_long_text_is_the_mean_of_its_windows_and_says_so(model):
-    parts = [" the" * 50, " class" * 50]
-    found = maskwright.embed(model, [*parts, "".join(parts)])
-    np.testing.assert_allclose(found.vectors[2], found.vectors[:2].mean(0), atol=1e-5)
-    assert found.long == {2: "window"}
+    parts = [of_tokens(50), " class" * 50]
+    found = maskwright.embed(model, ["a", "".join(parts)])
+    expected = np.mean([their_states(model, part)[-1].mean(0) for part in parts], 0)
+    np.testing.assert_allclose(found.vectors[1], expected, atol=1e-5)
+    assert found.long == {1: "window"}
     with pytest.raises(maskwright.InputError, match="text 2: takes 102 tokens"):
         maskwright.embed(model, ["a", "".join(parts)], long="error")
 
@@ -110,14 +111,14 @@ def test_a_long_text_is_the_mean_of_its_windows_and_says_so(model):
 @pytest.mark.parametrize("tokens", [0, 62, 63, 200])
 def test_every_token_gets_one_vector(model, tokens):
     loaded = maskwright.load(model)
-    assert loaded.embed(" the" * tokens, pooling="none").shape == (tokens + 2, 32)
-    assert len(loaded.embed(" the" * tokens, pooling="none", long="truncate")) == min(
+    assert loaded.embed(of_tokens(tokens), pooling="none").shape == (tokens + 2, 32)
+    assert len(loaded.embed(of_tokens(tokens), pooling="none", long="truncate")) == min(
         tokens + 2, 64
     )
 
 
 def test_the_command_writes_a_file_that_numpy_reads(model, data, tmp_path, cli):
-    out, texts = tmp_path / "a.npy", [text[:80] for text in prose()[:20]]
+    out, texts = tmp_path / "a.npy", [text[:80].strip() for text in prose()[:20]]
     assert cli("embed", model, data, "--out", out, "--layer", "1,2", "--json").json["vectors"] == 20
     loaded = maskwright.load(model)
     np.testing.assert_allclose(np.load(out), loaded.embed(texts, layer=[1, 2]), atol=1e-6)
@@ -128,7 +129,7 @@ def test_the_command_writes_a_file_that_numpy_reads(model, data, tmp_path, cli):
 
 
 def test_search_ranks_by_cosine(model, data, cli):
-    loaded, texts = maskwright.load(model), [text[:80] for text in prose()[:20]]
+    loaded, texts = maskwright.load(model), [text[:80].strip() for text in prose()[:20]]
     cosines = cosine_similarity(loaded.embed(["a class"]), loaded.embed(texts))[0]
     expected = [
         {"index": at, "text": texts[at], "score": pytest.approx(cosines[at], abs=1e-5)}

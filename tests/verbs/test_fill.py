@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from support import random_model
+from support import of_tokens, random_model
 from transformers import AutoModelForMaskedLM, AutoTokenizer, pipeline
 
 import maskwright
@@ -86,7 +86,9 @@ def test_every_piece_of_a_target_is_scored(model, tokenizer, cli):
         masks, special = [tokenizer.special.mask] * len(pieces), tokenizer.special
         ids = [special.cls, *before, *masks, *tokenizer.encode("."), special.sep]
         rows = log_shares(model, ids)[len(before) + 1 :]
-        assert one["log_score"] == pytest.approx(rows[range(len(pieces)), pieces].sum(), abs=1e-4)
+        assert one["log_score"] == pytest.approx(
+            rows[range(len(pieces)), pieces].sum().item(), abs=1e-4
+        )
         assert (one["pieces"], one["text"]) == (len(pieces), f"it is  a{one['token']}.")
 
 
@@ -135,6 +137,6 @@ def test_the_pseudo_log_likelihood_masks_each_token_in_turn(model, tokenizer, tm
 
 def test_every_token_of_a_long_text_is_scored_unless_it_is_cut(model):
     loaded = maskwright.load(model)
-    whole, cut = (loaded.score(" the" * 150, long=long) for long in ("window", "truncate"))
+    whole, cut = (loaded.score(of_tokens(150), long=long) for long in ("window", "truncate"))
     assert (whole.tokens, whole.long, cut.tokens, cut.long) == (150, "window", 62, "truncate")
     assert loaded.score("").log_likelihood == 0

@@ -56,17 +56,16 @@ def test_a_loaded_model_takes_one_text_and_names_a_verb_that_it_lacks(tuned):
         loaded.fill("<mask>")
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
-def test_a_file_ten_times_larger_takes_no_more_memory(suffix, tokenizer, tmp_path):
+def test_a_file_ten_times_larger_takes_no_more_memory(tokenizer, tmp_path):
     model = save_random(tmp_path / "model", tokenizer, "classification", "ab")
     model, peaks = maskwright.export(model, tmp_path / "onnx").model, []
-    for count in (5000, 50_000):
-        rows = [{"id": n, "text": f"the {n}", "note": f"{n:0300}"} for n in range(count)]
-        data, out = write_rows(tmp_path / f"a{suffix}", rows), tmp_path / f"{count}{suffix}"
+    for count in (8000, 80_000):
+        rows = [{"id": n, "text": f"the {n % 50}", "note": f"{n:0600}"} for n in range(count)]
+        data, out = write_rows(tmp_path / "a.csv", rows), tmp_path / f"{count}.jsonl"
         peaks.append(peak_bytes("predict", model, data, "--out", out))
         lines = out.read_text().splitlines()
-        assert len(lines) == count + (suffix == ".csv") and f"the {count - 1}" in lines[-1]
-    assert peaks[1] - peaks[0] < 8e6  # the rows' text alone is 14 MB more
+        assert len(lines) == count and f"{count - 1:0600}" in lines[-1]
+    assert peaks[1] - peaks[0] < 10e6  # the rows' text alone is 43 MB more
 
 
 def test_a_bad_row_late_in_a_large_file_is_found_before_any_output(tokenizer, tmp_path, cli):

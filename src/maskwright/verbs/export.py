@@ -133,7 +133,7 @@ def _trial(
 
 def _describe(stored: Description, folder: Path, heads: Sequence[str], int8: bool) -> None:
     shutil.copyfile(stored.location.get("config.json"), folder / "config.json")
-    stored.tokenizer.save(folder, stored.config.max_positions)
+    stored.tokenizer.save(folder, stored.config.max_positions)  # which gives no token types
     ours = {
         **stored.ours,
         "format_version": FORMAT_VERSION,

@@ -91,7 +91,7 @@ class Loaded:
         framing = framing_for(self.stored, given, self.stored.trained_length)
         results = [
             one
-            for part in in_batches(examples_of(texts), _TEXTS_IN_HAND)
+            for part in in_batches(examples_of(texts, strip=False), _TEXTS_IN_HAND)
             for one in fill_all(
                 self.engine, framing, part, top_k, targets, given.get("joint", True)
             )
@@ -136,13 +136,14 @@ def load(model: PathLike, *, device: str = "auto") -> Loaded:
     return Loaded(stored, open_engine(stored, heads, device), tuple(v for v in verbs if verbs[v]))
 
 
-def examples_of(texts: str | Iterable[str]) -> Iterator[Example]:
+def examples_of(texts: str | Iterable[str], strip: bool = True) -> Iterator[Example]:
+    """Outer spaces go, as they do from a file's texts in training and in use."""
     for number, text in enumerate([texts] if isinstance(texts, str) else texts, 1):
         place = "the text" if isinstance(texts, str) else f"text {number}"
         if not isinstance(text, str):
             raise InputError(f"{place}: is {type(text).__name__}, not text")
         require(not UNDECODABLE.search(text), f"{place}: holds a byte that is not valid UTF-8")
-        yield Example(place=place, cells={}, text=text)
+        yield Example(place=place, cells={}, text=text.strip() if strip else text)
 
 
 def framing_for(stored: Description, given: Mapping[str, Any], usual: int | None = None) -> Framing:
