@@ -129,7 +129,7 @@ def race(title, makers, parts, folder):
     print(f"\n{title}")
     for name, timing in timings.items():
         rate = sum(map(len, parts)) / timing.seconds.sum()
-        print(f"  {name:28}{rate:8.1f} texts/s, {timing.peak_bytes / 1e9:.2f} GB")
+        print(f"  {name:28}{rate:8.1f} texts/s")
     seconds = {name: timing.seconds for name, timing in timings.items()}
     return seconds, {name: np.load(file) for name, file in files.items()}
 
@@ -183,14 +183,14 @@ def main(data, works, folder):
         maskwright.export(CLASSIFIER, folder / "fp32")
         maskwright.export(CLASSIFIER, folder / "int8", int8=True, sample=sample)
     if "sst-2" in works:
-        classify("SST-2 dev", [texts] * 3, (8, BATCH), folder, gold)
+        classify("SST-2 dev", [texts] * 5, (8, BATCH), folder, gold)
     if "bbc" in works:
         classify("32 BBC articles", [articles(data, 32)] * 3, (1, 8), folder)
     if "embedding" in works:
         maskwright.export(EMBEDDER, folder / "vectors-fp32")
         maskwright.export(EMBEDDER, folder / "vectors-int8", int8=True, sample=sample)
-        embed("Embedding SST-2 dev", [texts] * 5, folder)
-        embed("Embedding 96 BBC articles", [articles(data, 96)] * 5, folder)
+        embed("Embedding SST-2 dev", [texts] * 9, folder)
+        embed("Embedding 96 BBC articles", [articles(data, 96)] * 9, folder)
 
 
 if __name__ == "__main__":

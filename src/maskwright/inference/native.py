@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from maskwright.arrays import Floats
 from maskwright.errors import require
@@ -24,6 +24,9 @@ class NativeEngine:
         self.batch_tokens = 1024 if where.type == "cpu" else 16_384
         finite = all(weight.detach().sum().isfinite() for weight in self.model.parameters())
         require(finite, f"{stored.location}: some of its weights are not finite")
+        for part in self.model.encoder.modules() if where.type == "cpu" else ():
+            if isinstance(part, nn.Linear):  # MKL is up to half as fast again this way on AMD
+                part.weight.data = part.weight.data.T.contiguous().T
 
     @torch.inference_mode()
     def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
