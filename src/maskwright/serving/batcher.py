@@ -1,15 +1,19 @@
 """Joining the windows of concurrent requests into batches."""
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
-from threading import Lock
+from threading import Condition
 
 from maskwright.arrays import Floats
 from maskwright.inference.engine import Engine, Readout
 from maskwright.serving.settings import Refusal
 from maskwright.tasks.labelled.windows import Window
+
+_LULL = 0.01  # seconds without a new request
+_PATIENCE = 0.25  # as a share of the last batch's time
 
 
 @dataclass(eq=False)
@@ -21,7 +25,7 @@ class _Job:
 
 
 class Batcher:
-    """An engine for many threads. It waits for nobody: a batch is what came during the last one.
+    """An engine for many threads. A batch is what came during the last one, or just after it.
 
     A large request comes a batch at a time, so small ones get in between.
     """
@@ -30,12 +34,14 @@ class Batcher:
         self._engine, self._on_batch = engine, on_batch
         self.batch_tokens = engine.batch_tokens
         self._waiting: list[_Job] = []
-        self._lock, self._worker = Lock(), ThreadPoolExecutor(1, "model")
+        self._changed, self._worker = Condition(), ThreadPoolExecutor(1, "model")
+        self._expected, self._expected_until = 0, 0.0
 
     def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
         job = _Job(readout, windows, sum(map(len, windows)))
-        with self._lock:
+        with self._changed:
             self._waiting.append(job)
+            self._changed.notify()
         self._worker.submit(self._run_next)
         return job.result.result()
 
@@ -45,14 +51,27 @@ class Batcher:
     def _run_next(self) -> None:
         jobs: list[_Job] = []
         room = self.batch_tokens
-        with self._lock:
+        with self._changed:
+            self._await_returns()
             for job in self._waiting:
                 if not jobs or (job.readout == jobs[0].readout and job.tokens <= room):
                     jobs.append(job)
                     room -= job.tokens
             self._waiting = [job for job in self._waiting if job not in jobs]
         if jobs:
+            started = time.monotonic()
             self._run_together(jobs)
+            now, self._expected = time.monotonic(), len(self._waiting) + len(jobs)
+            self._expected_until = now + _PATIENCE * (now - started)
+
+    def _await_returns(self) -> None:
+        """Clients that were just answered tend to ask again at once, and would fill the batch."""
+        while (
+            0 < len(self._waiting) < self._expected
+            and sum(job.tokens for job in self._waiting) < self.batch_tokens
+            and self._changed.wait(min(_LULL, self._expected_until - time.monotonic()))
+        ):
+            pass
 
     def _run_together(self, jobs: list[_Job]) -> None:
         try:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -101,6 +102,7 @@ class Table:
             self.note(f"skipped {place}: {cause}")
 
 
+@lru_cache(1024)
 def _plain(name: str) -> str:
     return re.sub(r"[\s_]", "", name.lower())
 
