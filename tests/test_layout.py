@@ -13,6 +13,7 @@ from maskwright.verbs.use_options import FillOptions, SearchOptions, ServeOption
 SOURCE = ROOT / "src" / "maskwright"
 LAYERS = [
     "cli serving",
+    "studies",
     "verbs",
     "exporting",
     "inference",
@@ -61,6 +62,7 @@ def loaded_after(code):
     [
         ("import maskwright.cli", {"numpy", "torch", "tokenizers", "maskwright.allocator"}),
         ("from maskwright import masks, prepare, train_tokenizer", {"torch"}),
+        ("from maskwright import compare, fit_scaling", {"torch"}),
         ("import maskwright.tasks.labelled, maskwright.writers", {"torch", "scipy", "openpyxl"}),
     ],
 )

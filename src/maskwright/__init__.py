@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from maskwright.inference.filling import Candidate
     from maskwright.inference.likelihood import Scored
     from maskwright.serving.server import serve
+    from maskwright.studies.compare import compare
+    from maskwright.studies.comparisons import Comparison
+    from maskwright.studies.findings import Findings
+    from maskwright.studies.rehearsal import PlannedRun
+    from maskwright.studies.scaling import ScalingFit, fit_scaling
+    from maskwright.studies.study import StudyEstimate, report, study
     from maskwright.tasks.labelled.prediction import Entity, Prediction
     from maskwright.verbs.demo import Demo, demo
     from maskwright.verbs.embed import Embeddings, Hit, embed, search
@@ -32,6 +38,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Candidate",
+    "Comparison",
     "Demo",
     "Embeddings",
     "Entity",
@@ -39,6 +46,7 @@ __all__ = [
     "Evaluation",
     "Exported",
     "Extended",
+    "Findings",
     "Finetuned",
     "Hit",
     "InputError",
@@ -46,12 +54,16 @@ __all__ = [
     "Loaded",
     "MaskedExample",
     "MaskwrightError",
+    "PlannedRun",
     "Prediction",
     "Prepared",
     "Pretrained",
     "RunError",
+    "ScalingFit",
     "Scored",
+    "StudyEstimate",
     "TrainedTokenizer",
+    "compare",
     "demo",
     "embed",
     "evaluate",
@@ -59,19 +71,28 @@ __all__ = [
     "extend_tokenizer",
     "fill",
     "finetune",
+    "fit_scaling",
     "iter_predictions",
     "load",
     "masks",
     "predict",
     "prepare",
     "pretrain",
+    "report",
     "score",
     "search",
     "serve",
+    "study",
     "train_tokenizer",
 ]
 
 _HOMES = {
+    "studies.compare": ("compare",),
+    "studies.comparisons": ("Comparison",),
+    "studies.findings": ("Findings",),
+    "studies.rehearsal": ("PlannedRun",),
+    "studies.scaling": ("ScalingFit", "fit_scaling"),
+    "studies.study": ("StudyEstimate", "report", "study"),
     "tasks.labelled.prediction": ("Entity", "Prediction"),
     "verbs.demo": ("Demo", "demo"),
     "verbs.estimate": ("Estimate",),

@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class _StandardError(logging.Handler):
@@ -32,6 +34,16 @@ METRIC_TITLES = {
     "mean_error": "mean absolute error",
     "loss": "loss",
 }
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def counted(number: int, noun: str) -> str:

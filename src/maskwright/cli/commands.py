@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import maskwright
-from maskwright.cli import results, scores, using
+from maskwright.cli import results, scores, studying, using
 from maskwright.cli.arguments import Config, Corpus, Json, Model, Out, Seed, Tokenizer
 from maskwright.cli.flags import with_flags
 from maskwright.errors import InputError
@@ -21,6 +21,7 @@ from maskwright.verbs.options import (
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 tokenizer_app = typer.Typer(help="Train a tokenizer, or add a domain's words to a model's.")
 app.add_typer(using.app)
+app.add_typer(studying.app)
 app.add_typer(tokenizer_app, name="tokenizer")
 
 _RUN_FOLDER = "The run's folder. The same command run again resumes the run."
@@ -83,11 +84,14 @@ def finetune(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A labelled file or folder.")],
     out: Annotated[str, typer.Option(metavar="DIR", help=_RUN_FOLDER)],
     config: Config = None,
+    seeds: Annotated[
+        int | None, typer.Option(metavar="N", help="Train so many times, and give the median.")
+    ] = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
     """Train a model on labelled data. The format, the columns and the task are found."""
-    tuned = maskwright.finetune(model, data, out, config=config, **flags)
+    tuned = maskwright.finetune(model, data, out, config=config, seeds=seeds, **flags)
     results.show(tuned, json, scores.finetuned, sparse=True)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeAlias
 import typer
 
 from maskwright.errors import InputError, flag
+from maskwright.studies import options as study_options
 from maskwright.verbs import finetune_options, use_options
 from maskwright.verbs import options as corpus_options
 from maskwright.verbs.arguments import Option, declared
@@ -65,7 +66,7 @@ def _number(name: str, text: str) -> float:
 def _panels(options: type) -> dict[str, str | None]:
     """An option is listed under the docstring of the first of the command's groups that has it."""
     panels: dict[str, str | None] = {}
-    modules = corpus_options, use_options, finetune_options
+    modules = corpus_options, use_options, finetune_options, study_options
     for group in (group for module in modules for group in vars(module).values()):
         is_group = isinstance(group, type) and issubclass(group, dict)
         if is_group and group.__annotations__.items() <= options.__annotations__.items():

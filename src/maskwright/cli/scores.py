@@ -20,7 +20,7 @@ def evaluation(result: maskwright.Evaluation) -> Iterator[str]:
         classes, heading = sorted(classes, key=lambda one: one[1]["f1"])[:5], "weakest classes"
     if classes:
         rows = {
-            f" {_printable(name)}": f"{row['f1']:.3f}  {row['precision']:9.3f}  "
+            f" {printable(name)}": f"{row['f1']:.3f}  {row['precision']:9.3f}  "
             f"{row['recall']:6.3f}  {row['examples']:8,}"
             for name, row in classes
         }
@@ -29,6 +29,13 @@ def evaluation(result: maskwright.Evaluation) -> Iterator[str]:
 
 
 def finetuned(result: maskwright.Finetuned) -> Iterator[str]:
+    if spread := result.seeds:
+        deviation = "" if spread.deviation is None else f", deviation {spread.deviation:.4f}"
+        yield (
+            f"{METRIC_TITLES[result.metric]} over {counted(len(spread.scores), 'seed')}: median "
+            f"{spread.median:.4f}, from {spread.lowest:.4f} to {spread.highest:.4f}{deviation}\n"
+            "The median run:\n"
+        )
     yield from evaluation(result)
     yield ""
     yield from table(
@@ -50,7 +57,7 @@ def prediction(one: maskwright.Prediction) -> str:
         label = "; ".join(one.label) if isinstance(one.label, list) else one.label
         parts = [str(part) or "(none)" for part in (label, one.answer) if part is not None]
         line = f"{one.score:7.2%}  {': '.join(parts)}"
-    return _printable(line or "(none)") + _long(one.long)
+    return printable(line or "(none)") + _long(one.long)
 
 
 def likelihood(one: maskwright.Scored) -> str:
@@ -59,7 +66,7 @@ def likelihood(one: maskwright.Scored) -> str:
 
 
 def hit(one: maskwright.Hit) -> str:
-    text = _printable(one.text[:_CHARACTERS_SHOWN]) + "..." * (len(one.text) > _CHARACTERS_SHOWN)
+    text = printable(one.text[:_CHARACTERS_SHOWN]) + "..." * (len(one.text) > _CHARACTERS_SHOWN)
     return f"{one.score:6.3f}  {one.index:6}  {text}{_long(one.long)}"
 
 
@@ -67,7 +74,7 @@ def _long(policy: str | None) -> str:
     return f"  [{policy}]" if policy else ""
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(one if one.isprintable() else repr(one)[1:-1] for one in text)
 
 
@@ -93,7 +100,7 @@ def _labelled(result: maskwright.Evaluation) -> dict[str, object]:
         rows[METRIC_TITLES[name]] = line.rstrip()
     for subset, scores in (result.subsets or {}).items():
         figures = (f"{METRIC_TITLES[key]} {scores[key]:.4f}" for key in scores if key != "examples")
-        rows[f"subset {_printable(subset)}"] = f"{', '.join(figures)}, on {scores['examples']:,}"
+        rows[f"subset {printable(subset)}"] = f"{', '.join(figures)}, on {scores['examples']:,}"
     if result.threshold is not None:
         tuned = ", tuned on these same examples" * bool(result.threshold_tuned)
         rows["threshold"] = f"{result.threshold:.4g}{tuned}"

@@ -60,11 +60,15 @@ class EncoderConfig:
     @property
     def parameters(self) -> int:
         """Of the encoder and its masked-LM head."""
-        width, ffn = self.width, self.ffn_width
+        width = self.width
         rows = self.vocab_size + self.first_position + self.max_positions + self.segments
-        layer = 4 * width * width + 2 * width * ffn + 9 * width + ffn
         head = width * width + 3 * width + self.vocab_size
-        return rows * width + 2 * width + self.layers * layer + head
+        return rows * width + 2 * width + self.layer_parameters + head
+
+    @property
+    def layer_parameters(self) -> int:
+        width, ffn = self.width, self.ffn_width
+        return self.layers * (4 * width * width + 2 * width * ffn + 9 * width + ffn)
 
     def training_flops(self, length: float, read_share: float, vocabulary: bool = True) -> float:
         """For one token, where a share of the rows is read: only the work that is really done."""

@@ -16,7 +16,7 @@ Points = Sequence[tuple[float, float]]
 @dataclass(frozen=True)
 class Line:
     name: str
-    kind: str  # train, valid or baseline
+    kind: str  # its classes in the page
     points: Points
 
 
@@ -30,6 +30,27 @@ class Chart:
     best: float | None  # where the delivered weights stand
 
 
+@dataclass(frozen=True)
+class Axis:
+    """From values to places in a drawing."""
+
+    values: Sequence[float]  # round ones, which enclose the data
+    start: float
+    end: float
+
+    @classmethod
+    def around(cls, low: float, high: float, start: float, end: float) -> "Axis":
+        return cls(_ticks(low, high), start, end)
+
+    def at(self, value: float) -> float:
+        ends = self.values[0], self.values[-1]
+        return round(float(np.interp(value, ends, [self.start, self.end])), 1)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        return [(self.at(value), _short(value)) for value in self.values]
+
+
 def smoothed(points: Points) -> Points:
     """Means of consecutive points, since one batch's loss says little."""
     if len(points) <= _MOST_POINTS:
@@ -40,20 +61,17 @@ def smoothed(points: Points) -> Points:
 def chart(title: str, x_title: str, lines: Sequence[Line], best: float | None = None) -> Chart:
     lines = [line for line in lines if line.points]
     xs, ys = np.concatenate([line.points for line in lines]).T
-    across, up = _ticks(0, xs.max()), _ticks(ys.min(), ys.max())
+    across, up = _ticks(0, xs.max()), Axis.around(ys.min(), ys.max(), BOTTOM, TOP)
 
     def left(x: float) -> float:
         return round(float(np.interp(x, [0, xs.max() or 1], [LEFT, RIGHT])), 1)
 
-    def down(y: float) -> float:
-        return round(float(np.interp(y, [up[0], up[-1]], [BOTTOM, TOP])), 1)
-
     return Chart(
         title,
         x_title,
-        [Line(one.name, one.kind, [(left(x), down(y)) for x, y in one.points]) for one in lines],
+        [Line(one.name, one.kind, [(left(x), up.at(y)) for x, y in one.points]) for one in lines],
         [(left(x), _short(x)) for x in across if x <= xs.max() * (1 + 1e-9)],
-        [(down(y), _short(y)) for y in up],
+        up.ticks,
         None if best is None else left(best),
     )
 

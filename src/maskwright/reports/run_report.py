@@ -1,16 +1,14 @@
 """report.html, made from what a run folder holds."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-
 from maskwright.locations import RUN_FILE
-from maskwright.notices import METRIC_TITLES, duration
+from maskwright.notices import METRIC_TITLES
 from maskwright.reports import charts
 from maskwright.reports.charts import Chart, Line, chart, smoothed
-from maskwright.storage import read_json, replacing
+from maskwright.reports.pages import write_page
+from maskwright.storage import read_json
 from maskwright.training.run_folder import RunFolder
 
 _LARGEST_MATRIX = 24
@@ -27,7 +25,9 @@ def write_report(
 ) -> None:
     started, result = read_json(run.path / RUN_FILE), read_json(run.result)
     pretraining = started["command"] == "pretrain"
-    page = _template().render(
+    write_page(
+        run.report,
+        "run_report.html",
         name=run.path.resolve().name,
         pretraining=pretraining,
         started=started,
@@ -39,21 +39,6 @@ def write_report(
         confusion=confusion and _confusion(confusion),
         mistakes=mistakes,
     )
-    with replacing(run.report) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
-
-
-@cache
-def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader("maskwright.reports", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals |= {"frame": charts, "titles": METRIC_TITLES, "duration": duration}
-    return environment.get_template("run_report.html")
 
 
 def _points(log: _Log, x: str, y: str) -> charts.Points:

@@ -73,14 +73,21 @@ def require_seed(seed: int) -> None:
     require(seed >= 0, f"--seed must be 0 or more, not {seed}")
 
 
-def read_config(config: PathLike, options: type) -> dict[str, Any]:
+def read_toml(config: PathLike) -> dict[str, Any]:
     try:
-        content = tomllib.loads(Path(config).expanduser().read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(config).expanduser().read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{config}: cannot be read: {error.strerror}") from None
     except ValueError as error:
         raise InputError(f"{config}: is not valid TOML: {first_line(error)}") from None
-    named = {"from_" if key == "from" else key.replace("-", "_"): v for key, v in content.items()}
+
+
+def option_names(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {"from_" if key == "from" else key.replace("-", "_"): v for key, v in keys.items()}
+
+
+def read_config(config: PathLike, options: type) -> dict[str, Any]:
+    named = option_names(read_toml(config))
     try:
         return checked(named, options)
     except InputError as error:

@@ -1,8 +1,9 @@
-"""What a pretraining run would cost, found without running it."""
+"""What a run would cost, found without running it."""
 
 import math
 import time
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.start import start_usual
 from maskwright.model.tuning import Tuning
 from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes, seeded, tuning_for
+from maskwright.training.settings import TrainSettings
+from maskwright.verbs.finetune_plan import FinetunePlan
 from maskwright.verbs.plan import Plan
 
 _PROCESS_BYTES = 400_000_000
@@ -41,7 +44,9 @@ def estimate(plan: Plan) -> Estimate:
     share = plan.masks.rate_at(0.5)
     flops_a_token = plan.config.training_flops(length, share)
     batch_tokens = train.batch_size * length
-    flops_a_second, seconds_a_parameter = _measured_speed(plan, share)
+    require_memory(replace(plan, config=_shallow(plan.config)))
+    speed = _speed(plan.config, train, length, share, _micro_batch_tokens(plan))
+    flops_a_second, seconds_a_parameter = speed
     step_seconds = (
         batch_tokens * flops_a_token / flops_a_second + plan.config.parameters * seconds_a_parameter
     )
@@ -63,6 +68,33 @@ def estimate(plan: Plan) -> Estimate:
         tokens_per_second=batch_tokens / step_seconds,
         seconds=steps * step_seconds,
     )
+
+
+def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
+    """Tokens, FLOPs and seconds, if no stage stops early."""
+    config, masking, lessons = plan.config, plan.masking, plan.course.lessons
+    windows = [window for parts in lessons for part in parts for window in part.windows]
+    an_epoch, steps_an_epoch = sum(map(len, windows)), len(lessons) / plan.train.batch_size
+    length, reads = an_epoch / len(windows), sum(len(one.reads) for one in windows) / an_epoch
+    clean = config.training_flops(length, reads, "mlm" in plan.course.task.spec.heads)
+    stages = [(plan.train, [clean])]  # each with its passes over the text
+    if masking:
+        passes = [config.training_flops(length, masking.settings.rate_at(0.5))]
+        passes += [clean] * (masking.when == "beside")
+        stages = (
+            [*stages, (masking.first_stage, passes)]
+            if masking.first_stage
+            else [(plan.train, passes)]
+        )
+    tokens = flops = steps = 0.0
+    for stage, passes in stages:
+        epochs = stage.epochs or (stage.steps or 0) / steps_an_epoch
+        tokens += epochs * an_epoch * len(passes)
+        flops += epochs * an_epoch * sum(passes)
+        steps += epochs * steps_an_epoch
+    batch_tokens = min(int(an_epoch / steps_an_epoch), plan.train.micro_batch_tokens or an_epoch)
+    rate, a_parameter = _speed(config, plan.train, round(length), 0.15, batch_tokens)
+    return round(tokens), flops, flops / rate + steps * config.parameters * a_parameter
 
 
 def require_memory(plan: Plan) -> None:
@@ -100,22 +132,26 @@ def _corpus_tokens(plan: Plan) -> float:
     )
 
 
-def _measured_speed(plan: Plan, share: float) -> tuple[float, float]:
+def _shallow(config: EncoderConfig) -> EncoderConfig:
+    return replace(config, layers=min(config.layers, _PROBE_LAYERS))
+
+
+def _speed(
+    whole: EncoderConfig, train: TrainSettings, length: int, share: float, tokens: int
+) -> tuple[float, float]:
     """FLOP/s of the passes, and the optimizer's seconds a parameter, on a shallow copy."""
-    config = replace(plan.config, layers=min(plan.config.layers, _PROBE_LAYERS))
-    length, device = plan.inputs.max_length, torch.device(plan.train.device)
+    config, device = _shallow(whole), torch.device(train.device)
     flops_a_token = config.training_flops(length, share)
-    tokens = _micro_batch_tokens(plan)
     if device.type == "cpu":
         tokens = min(tokens, int(_PROBE_FLOPS / flops_a_token))
-    require_memory(replace(plan, config=config))
     sequences = max(1, tokens // length)
     with seeded(0, device):
-        tuning = tuning_for(replace(plan.train, compile=False))
+        tuning = tuning_for(replace(train, compile=False))
         passes, update = _timed_step(config, device, tuning, sequences, length, share)
     return sequences * length * flops_a_token / passes, update / config.parameters
 
 
+@cache
 def _timed_step(
     config: EncoderConfig,
     device: torch.device,

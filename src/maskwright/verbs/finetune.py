@@ -1,11 +1,12 @@
 """Fine-tuning a model on labelled data."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 from maskwright.allocator import keeping_freed_memory
-from maskwright.errors import require
+from maskwright.errors import require, require_positive
 from maskwright.model.folder import Bundle, StoredModel
 from maskwright.model.heads import Model
 from maskwright.model.task_spec import TaskSpec
@@ -29,6 +30,7 @@ from maskwright.verbs.finetune_plan import (
     make_finetune_plan,
     same_labels,
 )
+from maskwright.verbs.seeded import over_seeds, require_usable_for_seeds
 
 
 def finetune(
@@ -37,20 +39,35 @@ def finetune(
     out: PathLike,
     *,
     config: PathLike | None = None,
+    seeds: int | None = None,
     **options: Unpack[FinetuneOptions],
 ) -> Finetuned:
     """Trains in the run folder `out`, or goes on with the same run there.
 
     `options` are the flags of `maskwright finetune`, and win over the TOML file `config`.
+    With `seeds`, `out` holds a run for each of so many, and the median one is returned.
     """
-    run = RunFolder(as_path(out))
+    folder = as_path(out)
+    require_positive(seeds=seeds)
     with joined_ranks() as ranks:
-        ranks.led(run.require_usable)
+        ranks.led(
+            partial(require_usable_for_seeds, folder) if seeds else RunFolder(folder).require_usable
+        )
         plan = make_finetune_plan(model, data, options, config)
-        with keeping_freed_memory(), run.claimed(_identity(plan, run.path), ranks) as finished:
-            if finished:
-                return Finetuned(**ranks.led(run.stored_result))
-            return _train(plan, run, ranks)
+
+        def train(seed: int, path: Path) -> Finetuned:
+            own, run = plan.with_seed(seed), RunFolder(path)
+            with keeping_freed_memory(), run.claimed(_identity(own, path), ranks) as finished:
+                return (
+                    Finetuned(**ranks.led(run.stored_result))
+                    if finished
+                    else _train(own, run, ranks)
+                )
+
+        first = plan.train.seed
+        if seeds:
+            return over_seeds(range(first, first + seeds), folder, ranks, train)
+        return train(first, folder)
 
 
 def _train(plan: FinetunePlan, run: RunFolder, ranks: Ranks) -> Finetuned:

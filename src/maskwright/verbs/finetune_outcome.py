@@ -30,6 +30,18 @@ _PIPELINES = {
 }
 
 
+@dataclass(frozen=True)
+class SeedSpread:
+    """Of the score that chose each run's model."""
+
+    median: float
+    mean: float
+    deviation: float | None
+    lowest: float
+    highest: float
+    scores: dict[int, float]  # by seed
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finetuned(Evaluation):
     """The scores are those of the delivered model on the validation examples."""
@@ -41,6 +53,7 @@ class Finetuned(Evaluation):
     resumed_from_step: int
     minutes: float
     model: Path
+    seeds: SeedSpread | None = None  # where this is the median run of several
 
 
 def deliver(plan: FinetunePlan, trainer: Trainer[Drill], supervised: Supervised) -> Finetuned:

@@ -52,6 +52,12 @@ class FinetunePlan:
     masking: MaskingPlan | None
     tune_threshold: bool
 
+    def with_seed(self, seed: int) -> "FinetunePlan":
+        masking = self.masking
+        if masking and masking.first_stage:
+            masking = replace(masking, first_stage=replace(masking.first_stage, seed=seed))
+        return replace(self, train=replace(self.train, seed=seed), masking=masking)
+
     def settings(self) -> dict[str, Any]:
         """By the options' names, as JSON would give them back."""
         task, masking = self.course.task, self.masking
@@ -84,9 +90,7 @@ def make_finetune_plan(
 ) -> FinetunePlan:
     given = checked(options, FinetuneOptions)
     if config is not None:
-        file = read_config(config, FinetuneOptions)
-        budgets = {"steps", "epochs"} if given.keys() & {"steps", "epochs"} else set()
-        given = {key: value for key, value in file.items() if key not in budgets} | given
+        given = laid_over(given, read_config(config, FinetuneOptions))
     require_positive(**{key: given.get(key) for key in ("batch_size", "mask_epochs", "mask_lr")})
     splits = read_splits(data, given)
     stored = StoredModel(model)
@@ -107,6 +111,11 @@ def make_finetune_plan(
     return FinetunePlan(
         stored, shape, splits, course, train, masking, given.get("tune_threshold", False)
     )
+
+
+def laid_over(flags: Mapping[str, Any], file: Mapping[str, Any]) -> dict[str, Any]:
+    budgets = {"steps", "epochs"} if flags.keys() & {"steps", "epochs"} else set()
+    return {key: value for key, value in file.items() if key not in budgets} | dict(flags)
 
 
 def default_rate(recipe: Recipe, shape: EncoderConfig, batch_size: int) -> float:

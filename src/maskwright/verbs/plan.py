@@ -82,7 +82,7 @@ class Plan:
 def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | None) -> Plan:
     given = checked(options, PretrainOptions)
     if config is not None:
-        given = _over_file(given, read_config(config, PretrainOptions))
+        given = laid_over(given, read_config(config, PretrainOptions))
     require_positive(**{name: given.get(name) for name in ("max_length", "batch_size", "width")})
     sources = Sources(
         corpus,
@@ -125,7 +125,8 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
     return Plan(sources, name, stored, start, source, shape, inputs, masks, train)
 
 
-def _over_file(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
+def laid_over(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
+    file = dict(file)
     if flags.keys() & BUDGET_UNITS and file.get("steps") and "warmup_steps" in file:
         file["warmup"] = file.pop("warmup_steps") / file["steps"]
     displaced = {key for name in flags for key in _DISPLACES.get(name, ())}

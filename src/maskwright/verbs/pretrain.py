@@ -1,9 +1,11 @@
 """Pretraining a masked language model, from nothing or from another."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal, Unpack, overload
 
 import numpy as np
+from filelock import FileLock
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.arrays import Ints
@@ -18,7 +20,7 @@ from maskwright.model.start import add_neighbour_start, start_usual
 from maskwright.notices import counted, log
 from maskwright.reports.run_report import write_report
 from maskwright.seeds import Purpose, derived_seed
-from maskwright.storage import PathLike, digest_of, staged
+from maskwright.storage import LOCK, PathLike, digest_of, staged
 from maskwright.tasks.held_out import HeldOut
 from maskwright.tasks.masked_batch import MaskedInput
 from maskwright.tasks.masked_lm import MaskedLm
@@ -78,21 +80,26 @@ def pretrain(
             return estimate(plan)
         if out is None:
             raise InputError("--out is missing: name a folder for the run")
-        run = RunFolder(as_path(out))
-        ranks.led(run.require_usable)
-        require_memory(plan)
-        with run.claimed(_identity(plan, run.path), ranks) as finished:
-            if finished:
-                return Pretrained(**ranks.led(run.stored_result))
-            return _train(plan, run, ranks)
+        return carry_out(plan, RunFolder(as_path(out)), ranks)
 
 
-def _train(plan: Plan, run: RunFolder, ranks: Ranks) -> Pretrained:
+def carry_out(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None = None) -> Pretrained:
+    """With a `shared` folder, runs that would prepare the same text prepare it once, there."""
+    ranks.led(run.require_usable)
+    require_memory(plan)
+    with run.claimed(identity := _identity(plan, run.path), ranks) as finished:
+        if finished:
+            return Pretrained(**ranks.led(run.stored_result))
+        return _train(plan, run, ranks, shared and shared / identity.preparation[:12])
+
+
+def _train(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None) -> Pretrained:
     heads = ["mlm", "nsp"] if plan.inputs.nsp else ["mlm"]
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
     # First, so that a broken model is found before the corpus is prepared.
     model = plan.stored.load(heads, plan.config, new_head_seed=seed) if plan.stored else None
-    task = ranks.leader_first(lambda: _task(plan, run.prepared))
+    with FileLock(shared.with_suffix(LOCK)) if shared else nullcontext():
+        task = ranks.leader_first(lambda: _task(plan, shared or run.prepared))
     tokenizer = task.strategy.tokenizer
     if model is None:
         model = Model(plan.config_for(tokenizer), heads)

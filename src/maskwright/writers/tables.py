@@ -5,7 +5,7 @@ import datetime
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from maskwright.notices import counted, log
 from maskwright.readers.labelled.dataset import Dataset
 from maskwright.readers.records import Record
 from maskwright.readers.text import UNDECODABLE
+from maskwright.storage import replacing
 from maskwright.tasks.labelled.prediction import Prediction
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -69,6 +70,18 @@ def _text(cell: object) -> str:
     return "" if cell is None else UNDECODABLE.sub("\ufffd", str(cell))
 
 
+def _guarded(text: str) -> str:
+    return "'" * bool(_FORMULA.match(text) and not _NUMBER.fullmatch(text)) + text
+
+
+def write_records(path: Path, records: Sequence[Mapping[str, object]]) -> None:
+    """As CSV."""
+    rows = [[_guarded(_text(cell)) for cell in record.values()] for record in records]
+    encoding = "utf-8" if all(cell.isascii() for row in rows for cell in row) else "utf-8-sig"
+    with replacing(path) as staged, staged.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([list(records[0]), *rows])
+
+
 def _write_delimited(
     separator: str, dataset: Dataset, path: Path, predictions: Iterable[Prediction]
 ) -> None:
@@ -81,9 +94,8 @@ def _write_delimited(
         writer = csv.writer(file, delimiter=separator)
         for row in _grid(dataset, predictions):
             texts = list(map(_text, row))
-            risky = [bool(_FORMULA.match(text) and not _NUMBER.fullmatch(text)) for text in texts]
-            writer.writerow("'" * risk + text for risk, text in zip(risky, texts, strict=True))
-            guarded += sum(risky)
+            writer.writerow(safe := list(map(_guarded, texts)))
+            guarded += sum(map(str.__ne__, safe, texts))
     if guarded:
         log.info(
             f"put ' before {counted(guarded, 'cell')} that a spreadsheet would run as a formula; "

@@ -1,0 +1,96 @@
+"""The commands that say whether a choice helped."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+import typer
+
+import maskwright
+from maskwright.cli import results
+from maskwright.cli.arguments import Json
+from maskwright.cli.flags import with_flags
+from maskwright.cli.scores import printable
+from maskwright.errors import RunError, require
+from maskwright.notices import counted, duration
+from maskwright.studies.options import CompareOptions, StudyOptions, VerdictOptions
+from maskwright.studies.wording import tables_of
+
+app = typer.Typer()
+
+
+@app.command()
+@with_flags(StudyOptions)
+def study(
+    file: Annotated[str, typer.Argument(metavar="FILE.toml", help="The arms, tasks and seeds.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The study's folder. Only new runs are run.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs and their cost; train nothing.")
+    ] = False,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Run several arms over several seeds, and say which differences are real."""
+    if dry_run:
+        results.show(maskwright.study(file, out, dry_run=True, **flags), json, _estimate)
+        return
+    require(out is not None, "--out is missing: name a folder for the study")
+    found = maskwright.study(file, str(out), **flags)
+    results.show(found, json, _findings)
+    if found.failed:
+        raise RunError(f"{counted(len(found.failed), 'run')} failed; the same command tries again")
+
+
+@app.command()
+@with_flags(CompareOptions)
+def compare(
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="RESULTS.csv...", help="With the columns arm, seed and score."),
+    ],
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="A folder for a report.")] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Say which differences are real, among results that were made elsewhere."""
+    results.show(maskwright.compare(files, out, **flags), json, _findings)
+
+
+@app.command()
+@with_flags(VerdictOptions)
+def report(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A study's folder.")],
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Write a study's report again, from the runs that have ended so far."""
+    results.show(maskwright.report(folder, **flags), json, _findings)
+
+
+def _findings(found: "maskwright.Findings") -> Iterator[str]:
+    for number, table in enumerate(tables_of(found)):
+        yield "\n" * bool(number) + table.title
+        yield from _columns([table.header, *table.rows])
+    if found.report:
+        yield f"\nreport  {found.report}"
+
+
+def _estimate(cost: "maskwright.StudyEstimate") -> Iterator[str]:
+    def figures(one: "maskwright.PlannedRun | maskwright.StudyEstimate") -> list[str]:
+        if one.seconds is None:
+            return ["unknown", "", ""]
+        return [f"{one.tokens:,}", f"{one.flops:.3g}", duration(one.seconds)]
+
+    rows = [[one.label, *(["done", "", ""] if one.done else figures(one))] for one in cost.runs]
+    left = [one for one in cost.runs if not one.done]
+    unknown = sum(one.seconds is None for one in left)
+    total = f"{counted(len(left), 'run')} to do" + f", less {unknown:,} unknown" * bool(unknown)
+    yield from _columns([["run", "tokens", "FLOPs", "time"], *rows, [total, *figures(cost)]])
+    yield from (f"absent: {printable(path)}" for path in cost.absent)
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    shown = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in shown)

@@ -1,0 +1,29 @@
+"""Self-contained pages, from the templates beside this file."""
+
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from maskwright.notices import METRIC_TITLES, duration
+from maskwright.reports import charts
+from maskwright.storage import replacing
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    page = _environment().get_template(template).render(values)
+    with replacing(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("maskwright.reports", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"frame": charts, "titles": METRIC_TITLES, "duration": duration}
+    return environment

@@ -1,0 +1,171 @@
+"""From a design to its runs. A run is known by all that decides its result, so none is repeated."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from maskwright.corpus.shards import is_prepared
+from maskwright.errors import InputError, require, suggestion
+from maskwright.locations import RUN_FILE
+from maskwright.storage import digest_of
+from maskwright.studies.comparisons import EVERY_TASK
+from maskwright.studies.design import STAGES, Design, Settings
+from maskwright.studies.outline import LOSS_TASK, Cell, Outline
+from maskwright.verbs import finetune_plan, plan
+
+FILES = ("corpus", "data", "valid", "test")
+_MODELS = ("model", "from_", "tokenizer")
+_NOT_FOR_THE_RUN = ("score", "after", "submit", "wnli")
+_WITHOUT_EFFECT = ("save_every", "save_minutes", "keep_checkpoints", "checkpoint_activations")
+
+
+@dataclass(frozen=True)
+class Run:
+    key: str
+    command: str  # pretrain or finetune
+    options: Mapping[str, Any]  # the command's, with its arguments
+    parent: str | None  # the run whose model it starts from
+    label: str  # of the first cell that needed it
+
+
+class Chains:
+    """The runs are in an order that finishes seed by seed, each after its parent."""
+
+    def __init__(self, design: Design, root: Path) -> None:
+        self.runs: dict[str, Run] = {}
+        self.cells: list[Cell] = []
+        self._design, self._root, self._digests = design, root, dict[str, str]()
+        for seed, model, arm in product(design.seeds, design.models, design.arms):
+            try:
+                self._add_arm(arm, model, seed)
+            except InputError as error:
+                raise InputError(f"{design.path}: {_joined(arm, model)}: {error}") from None
+        tasks = {cell.task for cell in self.cells}
+        for name in design.margins.keys() - {*tasks, EVERY_TASK}:
+            raise InputError(
+                f"{design.path}: margin: {name!r} is no task" + suggestion(name, tasks)
+            )
+
+    def outline(self) -> Outline:
+        design = self._design
+        return Outline(
+            *(design.title, design.baselines, design.margins, design.ensemble, design.scaling),
+            cells=self.cells,
+            parents={key: run.parent for key, run in self.runs.items()},
+            labels={key: run.label for key, run in self.runs.items()},
+        )
+
+    def _add_arm(self, arm: str, model: str, seed: int) -> None:
+        design, count = self._design, len(self.cells)
+        layers = [design.shared, *design.models[model], *design.arms[arm]]
+        start = next((one.model for one in reversed(layers) if one.model), None)
+        parent: str | None = None
+        for stage in STAGES:
+            if (options := _stage(layers, stage)) is None:
+                continue
+            require("corpus" in options, f"`{stage}` has no corpus")
+            if "from_" in options:
+                require(not parent, f"`{stage}` goes on from `pretrain`, so it takes no `from`")
+            elif start and not parent:
+                options["from_"] = start
+            require(stage == "pretrain" or parent or "from_" in options, "`adapt` needs a `model`")
+            parent = self._add("pretrain", options, parent, seed, arm, model, stage)
+        if parent:
+            self.cells.append(Cell(arm, model, LOSS_TASK, "", seed, parent, "loss"))
+        for point, searched in design.search.items():
+            tasks, keys = _tasks([*layers, *searched]), dict[str, str]()
+            for task, options in tasks.items():
+                require("data" in options, f"the task {task!r} has no data")
+                require(parent or start, "has no `model`, and no `pretrain` to make one")
+                after = options.get("after")
+                require(
+                    after in (None, *keys),
+                    f"{task!r} is after {after!r}, which is no task above it",
+                )
+                own = {name: one for name, one in options.items() if name not in _NOT_FOR_THE_RUN}
+                source = keys[after] if after else parent
+                own |= {} if source else {"model": start}
+                keys[task] = self._add("finetune", own, source, seed, arm, model, task, point)
+                submit = list(map(self._path, options.get("submit", ())))
+                require(design.ensemble or not submit, "`submit` needs `ensemble`")
+                wnli = self._path(options["wnli"]) if "wnli" in options else None
+                cell = Cell(
+                    arm, model, task, point, seed, keys[task], options.get("score"), submit, wnli
+                )
+                self.cells.append(cell)
+        require(
+            len(self.cells) > count, "has nothing to run; give it `pretrain`, `adapt` or a task"
+        )
+
+    def _add(
+        self, command: str, given: Mapping[str, Any], parent: str | None, seed: int, *names: str
+    ) -> str:
+        options = {"seed": seed, **given}
+        known = {name: one for name, one in options.items() if name not in _WITHOUT_EFFECT}
+        for name in options.keys() & {*FILES, *_MODELS}:
+            many = isinstance(options[name], list)
+            paths = [self._path(one, name in _MODELS) for one in listed_paths(options[name])]
+            options[name], known[name] = paths if many else paths[0], list(map(self._digest, paths))
+        key = f"{command}-{digest_of([], json.dumps([parent, known], sort_keys=True))[:12]}"
+        label = _joined(*names, f"seed {options['seed']}")
+        self.runs.setdefault(key, Run(key, command, options, parent, label))
+        return key
+
+    def _path(self, name: str, or_hub: bool = False) -> str:
+        require(name, "a path is empty")
+        given = Path(name).expanduser()
+        found = next((path for path in (self._root / given, given) if path.exists()), None)
+        return str(found.absolute()) if found else name if or_hub else str(self._root / given)
+
+    def _digest(self, name: str) -> str:
+        """Of the content, so that data may move, and an edit is noticed. A hub's name stands."""
+        if name not in self._digests:
+            path = Path(name)
+            path = path / "model" if (path / RUN_FILE).is_file() else path
+            files = (
+                [path / "corpus.json"] if is_prepared(path) else [path, *sorted(path.rglob("*"))]
+            )
+            shown = {
+                file: parts
+                for file in files
+                for parts in [file.relative_to(path).parts]
+                if file.is_file() and not any(part.startswith(".") for part in parts)
+            }
+            self._digests[name] = digest_of(shown, repr([*shown.values()])) if shown else name
+        return self._digests[name]
+
+
+def listed_paths(value: str | list[str]) -> list[str]:
+    return value if isinstance(value, list) else [value]
+
+
+def _joined(*names: str) -> str:
+    return ", ".join(filter(None, names))
+
+
+def _stage(layers: list[Settings], name: str) -> dict[str, Any] | None:
+    options: dict[str, Any] | None = None
+    for own in (one.stages[name] for one in layers if name in one.stages):
+        options = None if own is False else plan.laid_over(dict(own), options or {})
+    return options
+
+
+def _tasks(layers: list[Settings]) -> dict[str, dict[str, Any]]:
+    """Where no task is named, `finetune` with its own data is one."""
+    names = {name: own is not False for one in layers for name, own in one.tasks.items()}
+    tasks = {name: _task(layers, name) for name, wanted in names.items() if wanted}
+    if not names and (alone := _task(layers, "")):
+        require("data" in alone, "`finetune` has no data, and there are no tasks")
+        tasks[Path(alone["data"]).stem] = alone
+    return tasks
+
+
+def _task(layers: list[Settings], name: str) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for one in layers:
+        for own in (one.finetune, one.tasks.get(name) or {}):
+            options = finetune_plan.laid_over(own, options)
+    return options

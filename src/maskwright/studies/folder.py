@@ -1,0 +1,78 @@
+"""A study's folder: what it is to run, and a record of each run that has ended."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from maskwright.storage import LOCK, PARTIAL, read_versioned, require_vacant, write_json
+from maskwright.studies.outline import Cell, Outline, Record
+from maskwright.training.run_folder import RunFolder
+
+FORMAT_VERSION = 1
+STUDY_FILE = "study.json"
+_DISCARDED = ".discarded"
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.file, self.prepared = path, path / STUDY_FILE, path / "prepared"
+
+    def require_usable(self) -> None:
+        if self.file.exists():
+            self.outline()
+        else:
+            require_vacant(self.path, ignoring=(LOCK, STUDY_FILE + PARTIAL))
+
+    def outline(self) -> Outline:
+        stored = read_versioned(self.file, FORMAT_VERSION)
+        del stored["format_version"]
+        stored["cells"] = [Cell(**cell) for cell in stored["cells"]]
+        return Outline(**stored)
+
+    def store_outline(self, outline: Outline) -> None:
+        write_json(self.file, {"format_version": FORMAT_VERSION, **asdict(outline)})
+
+    def run(self, key: str) -> RunFolder:
+        return RunFolder(self.path / "runs" / key)
+
+    def log(self, key: str) -> Path:
+        return self.run(key).path.with_suffix(".log")
+
+    def record(self, key: str) -> Record | None:
+        if not (path := self.run(key).path.with_suffix(".json")).exists():
+            return None
+        stored = read_versioned(path, FORMAT_VERSION)
+        del stored["format_version"]
+        return Record(**stored)
+
+    def records(self, outline: Outline) -> dict[str, Record]:
+        return {key: record for key in outline.parents if (record := self.record(key))}
+
+    def is_done(self, key: str) -> bool:
+        return bool((record := self.record(key)) and not record.error)
+
+    def store_record(self, key: str, record: Record) -> None:
+        path = self.run(key).path.with_suffix(".json")
+        write_json(path, {"format_version": FORMAT_VERSION, **asdict(record)})
+
+    def trim(self, key: str, keep_model: bool) -> None:
+        run = self.run(key)
+        for folder in (run.checkpoints.folder, run.first_stage, *[run.model] * (not keep_model)):
+            _discard(folder)
+
+    def clear_if_trimmed(self, key: str) -> None:
+        """So that a run whose weights are wanted again starts over."""
+        run = self.run(key)
+        if run.result.exists() and not run.has_results:
+            _discard(run.path)
+
+    def discard_prepared(self) -> None:
+        _discard(self.prepared)
+
+
+def _discard(folder: Path) -> None:
+    """By a rename first, so that a kill never leaves half a model under its name."""
+    aside = folder.with_name(folder.name + _DISCARDED)
+    shutil.rmtree(aside, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder.rename(aside))

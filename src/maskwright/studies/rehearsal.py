@@ -1,0 +1,159 @@
+"""Checking every run's settings and data before the first one starts, and what each would cost.
+
+A model that an earlier run will make is stood in for by a folder with all but its weights.
+"""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from maskwright.errors import InputError, require_choice
+from maskwright.model.description import FORMAT_VERSION, OUR_FILE
+from maskwright.model.families import FAMILIES
+from maskwright.notices import hushed
+from maskwright.readers.labelled.dataset import read_dataset
+from maskwright.readers.labelled.labels import matched
+from maskwright.readers.python_prose import python_prose
+from maskwright.storage import write_json
+from maskwright.studies.chains import FILES, Chains, Run, listed_paths
+from maskwright.studies.worker import command_options, file_for_test, options_for_test
+from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.train import learn_tokenizer
+from maskwright.verbs.estimate import estimate, require_memory, tuning_cost
+from maskwright.verbs.finetune_plan import FinetunePlan, make_finetune_plan
+from maskwright.verbs.labelled import data_settings
+from maskwright.verbs.plan import Plan, make_plan
+
+_SAMPLE_CHARACTERS = 2_000_000
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """The costs are None where they depend on data that is absent."""
+
+    run: str
+    label: str
+    done: bool
+    tokens: int | None = None
+    flops: float | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class _Rehearsed:
+    model: str  # like the one that it will deliver
+    cost: tuple[int, float, float] | tuple[()] = ()
+
+
+def absent_files(chains: Chains) -> list[str]:
+    named = [path for run in chains.runs.values() for path in _files(run.options)]
+    named += [path for cell in chains.cells for path in (*cell.submit, cell.wnli) if path]
+    return [path for path in dict.fromkeys(named) if not Path(path).exists()]
+
+
+def rehearse(
+    chains: Chains, done: set[str], device: str, source: Path, costs: bool
+) -> list[PlannedRun]:
+    planned = []
+    with tempfile.TemporaryDirectory() as scratch, hushed():
+        stage = _Rehearsal(chains, Path(scratch), device, costs)
+        for key, run in chains.runs.items():
+            try:
+                cost = stage.of(run).cost if costs or key not in done else ()
+            except InputError as error:
+                raise InputError(
+                    f"{source}: {run.label.rpartition(', seed')[0]}: {error}"
+                ) from None
+            planned.append(PlannedRun(key, run.label, key in done, *cost))
+    return planned
+
+
+class _Rehearsal:
+    def __init__(self, chains: Chains, scratch: Path, device: str, costs: bool) -> None:
+        self._chains, self._scratch, self._device, self._costs = chains, scratch, device, costs
+        self._scores: dict[str, set[str]] = defaultdict(set)
+        for cell in chains.cells:
+            self._scores[cell.run].add(cell.score or "")
+        self._known: dict[str, _Rehearsed] = {}
+        self._tokenizers: dict[str, Tokenizer] = {}
+
+    def of(self, run: Run) -> _Rehearsed:
+        """Runs that differ in their seed alone are rehearsed once."""
+        parent = self.of(self._chains.runs[run.parent]) if run.parent else None
+        given = {**run.options, "seed": 0, "device": self._device}
+        if parent:
+            given["from_" if run.command == "pretrain" else "model"] = parent.model
+        scores = sorted(self._scores[run.key])
+        if (key := json.dumps([given, scores], sort_keys=True)) not in self._known:
+            pretrains = run.command == "pretrain"
+            self._known[key] = self._pretrain(given) if pretrains else self._finetune(given, scores)
+        return self._known[key]
+
+    def _pretrain(self, given: dict[str, Any]) -> _Rehearsed:
+        if absent := _lacks_data(given):
+            given["corpus"] = [self._prose(number) for number in range(len(given["corpus"]))]
+            given.pop("valid", None)
+        plan = make_plan(given["corpus"], command_options(given), None)
+        if not self._costs:
+            require_memory(plan)
+        if not self._costs or (absent and plan.train.epochs):
+            return _Rehearsed(self._stand_in(plan))
+        cost = estimate(plan)
+        return _Rehearsed(self._stand_in(plan), (cost.tokens, cost.flops, cost.seconds))
+
+    def _finetune(self, given: dict[str, Any], scores: Iterable[str]) -> _Rehearsed:
+        if _lacks_data(given):
+            return _Rehearsed(given["model"])
+        plan = make_finetune_plan(given["model"], given["data"], command_options(given), None)
+        for score in filter(None, scores):
+            require_choice("score", score, plan.course.task.usable_metrics)
+        if "test" in given:
+            _require_testable(plan, given)
+        return _Rehearsed(given["model"], tuning_cost(plan) if self._costs else ())
+
+    def _prose(self, number: int) -> str:
+        path = self._scratch / f"prose-{number}.jsonl"
+        path.write_text("".join(json.dumps({"text": text}) + "\n" for text in python_prose()))
+        return str(path)
+
+    def _stand_in(self, plan: Plan) -> str:
+        tokenizer, folder = plan.tokenizer, Path(tempfile.mkdtemp(dir=self._scratch))
+        if not isinstance(tokenizer, Tokenizer):
+            if (key := repr([tokenizer, plan.sources.paths])) not in self._tokenizers:
+                self._tokenizers[key] = learn_tokenizer(
+                    _sample(plan.sources.documents()), tokenizer
+                )
+            tokenizer = self._tokenizers[key]
+        config = plan.config_for(tokenizer)
+        config = replace(config, vocab_size=max(config.vocab_size, plan.config.vocab_size))
+        write_json(folder / "config.json", FAMILIES[config.family].write_config(config, "Model"))
+        tokenizer.save(folder, config.max_positions)
+        lengths = {"max_length": plan.inputs.max_length, "trained_length": plan.trained_length}
+        write_json(folder / OUR_FILE, {"format_version": FORMAT_VERSION, **lengths})
+        return str(folder)
+
+
+def _require_testable(plan: FinetunePlan, given: Mapping[str, Any]) -> None:
+    spec, path = plan.course.task.spec, file_for_test(given)
+    examples = read_dataset(path, data_settings(options_for_test(given), spec)).examples
+    matched(examples, spec.labels, given["data"])
+
+
+def _files(options: Mapping[str, Any]) -> list[str]:
+    return [path for name in FILES for path in listed_paths(options.get(name, []))]
+
+
+def _lacks_data(options: Mapping[str, Any]) -> bool:
+    return not all(Path(path).exists() for path in _files(options))
+
+
+def _sample(documents: Iterable[str]) -> Iterator[str]:
+    room = _SAMPLE_CHARACTERS
+    for text in documents:
+        yield text[:room]
+        if (room := room - len(text)) <= 0:
+            return

@@ -1,0 +1,83 @@
+"""The table that every comparison starts from: a score for each arm and seed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from maskwright.errors import InputError, require, suggestion
+from maskwright.readers.labelled.cells import BadRow, name_of, number_of
+from maskwright.readers.labelled.formats import read_table
+from maskwright.readers.labelled.settings import DataSettings
+from maskwright.readers.labelled.table import Table, is_empty
+from maskwright.readers.rows import Row, listed
+
+_NEEDED, _OPTIONAL = ("arm", "seed", "score"), ("task", "model", "metric", "better", "basis")
+_GAPS = {"nan", "na", "n/a", "#n/a", "none", "null", "failed", "-"}
+_LARGEST = 1e100
+
+
+@dataclass(frozen=True)
+class Score:
+    arm: str
+    seed: str
+    score: float | None  # None where the run failed, or has not run
+    task: str = ""
+    model: str = ""
+    metric: str = ""
+    better: str = "higher"
+    basis: str = ""  # scores with different bases do not compare
+    run: str = ""
+
+
+def read_scores(paths: Sequence[Path], better: str) -> list[Score]:
+    places: dict[tuple[str, ...], str] = {}
+    scores = []
+    for path in paths:
+        require(path.exists(), f"{path}: no such file")
+        require(not path.is_dir(), f"{path}: is a folder; `report` reads a study's folder")
+        table = read_table(path, DataSettings(header=True), labelled=True)
+        table.skip_bad = None
+        for place, one in _scores_in(table, better):
+            if (key := (one.arm, one.seed, one.task, one.model)) in places:
+                raise InputError(
+                    f"{place}: arm {one.arm!r} has seed {one.seed} already, at {places[key]}; "
+                    "a column `task` or `model` tells such rows apart"
+                )
+            places[key] = place
+            scores.append(one)
+    return scores
+
+
+def _scores_in(table: Table, better: str) -> list[tuple[str, Score]]:
+    columns = {name: found for name in (*_NEEDED, *_OPTIONAL) if (found := table.first_of(name))}
+    for name in _NEEDED:
+        require(
+            name in columns,
+            f"{table.path}: has no column {name!r}, only {listed(table.columns)}"
+            + suggestion(name, set(table.columns) - set(columns.values())),
+        )
+    written = [cell for cell in table.cells(columns["score"]) if isinstance(cell, str)]
+    commas, points = (sum(mark in cell for cell in written) for mark in ",.")
+    mark = "comma" if commas > points else "point"
+
+    def score(row: Row) -> tuple[str, Score]:
+        cells = {name: row.cells.get(column) for name, column in columns.items()}
+        value = _number(cells.pop("score"), mark)
+        names = {name: name_of(cell) for name, cell in cells.items() if not is_empty(cell)}
+        for name in {"arm", "seed"} - names.keys():
+            raise BadRow(f"has no {name}")
+        if names.setdefault("better", better) not in ("higher", "lower"):
+            raise BadRow(f"`better` must be higher or lower, not {names['better']!r}")
+        return table.where(row), Score(score=value, **names)
+
+    return table.parsed(score)
+
+
+def _number(cell: object, mark: str) -> float | None:
+    if is_empty(cell) or str(cell).strip().lower() in _GAPS:
+        return None
+    # Read as thousands, 0,851 would become 851.
+    value = None if mark == "point" and "," in str(cell) else number_of(cell, mark)
+    if value is None or abs(value) > _LARGEST:
+        raise BadRow(f"its score {cell!r} is not a number with a decimal {mark}")
+    return value / 100 if str(cell).strip().endswith("%") else value

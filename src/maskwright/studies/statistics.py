@@ -1,0 +1,106 @@
+"""Tests on paired differences. docs/comparing.md says how they come to a verdict."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import optimize, stats
+
+from maskwright.arrays import Floats
+
+ALPHA, POWER = 0.05, 0.8
+MOST_SEEDS = 1000
+_MOST_ENUMERATED, _SAMPLED_PATTERNS = 20, 100_000
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Two or more differences that are not all the same."""
+
+    count: int
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, differences: Floats) -> "Paired":
+        return cls(len(differences), float(differences.mean()), float(differences.std(ddof=1)))
+
+    @property
+    def error(self) -> float:
+        return self.deviation / math.sqrt(self.count)
+
+    @property
+    def p_value(self) -> float:
+        return float(2 * stats.t.sf(abs(self.mean) / self.error, self.count - 1))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        reach = float(stats.t.isf(ALPHA / 2, self.count - 1)) * self.error
+        return self.mean - reach, self.mean + reach
+
+    @property
+    def detectable(self) -> float:
+        """The smallest true effect that the t test would find four times in five."""
+        return _detectable(self.count) * self.deviation
+
+    def p_equivalence(self, margin: float) -> float:
+        """Of two one-sided tests: the one at the nearer edge has the larger p."""
+        return float(stats.t.sf((margin - abs(self.mean)) / self.error, self.count - 1))
+
+    def seeds_to_differ(self, alpha: float) -> int | None:
+        """If the mean and the deviation are as they seem."""
+        size = abs(self.mean) / self.deviation
+        return _fewest(self.count + 1, lambda count: _power(size, count, alpha))
+
+    def seeds_to_agree(self, margin: float) -> int | None:
+        def power(count: int) -> float:
+            critical, scale = stats.t.isf(ALPHA, count - 1), math.sqrt(count) / self.deviation
+            edges = (margin - self.mean) * scale, (margin + self.mean) * scale
+            return sum(_past(critical, count, edge) for edge in edges) - 1
+
+        return _fewest(self.count + 1, power) if abs(self.mean) < margin else None
+
+
+def sign_flip(differences: Floats) -> float:
+    """The share of all ways to flip the signs that give a sum at least as far from 0."""
+    least = abs(differences.sum()) - _ROUNDING * np.abs(differences).sum()
+    sampled, rng = len(differences) > _MOST_ENUMERATED, np.random.default_rng(0)
+    sums = np.zeros(_SAMPLED_PATTERNS if sampled else 1)
+    for one in differences:
+        if sampled:
+            sums += rng.choice([one, -one], len(sums))
+        else:
+            sums = np.concatenate([sums + one, sums - one])
+    return float((sampled + (np.abs(sums) >= least).sum()) / (sampled + len(sums)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values, kind="stable")
+    rising = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    return list(map(float, np.minimum(rising, 1)[np.argsort(order)]))
+
+
+def _past(critical: float, count: int, shift: float) -> float:
+    """SciPy gives NaN far out in a tail, where the answer is plain."""
+    chance = float(stats.nct.sf(critical, count - 1, shift))
+    return float(shift > critical) if math.isnan(chance) else chance
+
+
+def _power(size: float, count: int, alpha: float = ALPHA) -> float:
+    critical, shift = stats.t.isf(alpha / 2, count - 1), size * math.sqrt(count)
+    return _past(critical, count, shift) + _past(critical, count, -shift)
+
+
+@cache
+def _detectable(count: int) -> float:
+    return float(optimize.brentq(lambda size: _power(size, count) - POWER, 0, 15))
+
+
+def _fewest(least: int, power: Callable[[int], float]) -> int | None:
+    counts = range(least, MOST_SEEDS + 1)
+    at = bisect_left(counts, POWER, key=power)
+    return counts[at] if at < len(counts) else None

@@ -1,0 +1,131 @@
+"""Running a study, and reporting on one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Unpack, overload
+
+from maskwright.errors import InputError, require, require_positive
+from maskwright.launch import current_launch
+from maskwright.locations import RUN_FILE
+from maskwright.notices import counted, log
+from maskwright.storage import PathLike, locked
+from maskwright.studies.chains import Chains
+from maskwright.studies.comparisons import EVERY_TASK, require_arms
+from maskwright.studies.design import Design, read_design
+from maskwright.studies.findings import Findings, findings_of_study
+from maskwright.studies.folder import STUDY_FILE, StudyFolder
+from maskwright.studies.options import StudyOptions, VerdictOptions
+from maskwright.studies.outline import Outline
+from maskwright.studies.plots import curves_of, scaling_chart
+from maskwright.studies.pool import workers_for
+from maskwright.studies.publishing import published
+from maskwright.studies.rehearsal import PlannedRun, absent_files, rehearse
+from maskwright.studies.schedule import Schedule
+from maskwright.studies.submission import submit
+from maskwright.training.run_folder import RunFolder
+from maskwright.verbs.arguments import as_path, checked
+
+
+@dataclass(frozen=True)
+class StudyEstimate:
+    """The totals are of the runs still to do, where their cost is known, with no early stop."""
+
+    runs: list[PlannedRun]
+    tokens: int
+    flops: float
+    seconds: float  # one after another, on the first device
+    absent: list[str]
+
+
+@overload
+def study(
+    file: PathLike,
+    out: PathLike,
+    *,
+    dry_run: Literal[False] = False,
+    **options: Unpack[StudyOptions],
+) -> Findings: ...
+@overload
+def study(
+    file: PathLike,
+    out: PathLike | None = None,
+    *,
+    dry_run: Literal[True],
+    **options: Unpack[StudyOptions],
+) -> StudyEstimate: ...
+def study(
+    file: PathLike,
+    out: PathLike | None = None,
+    *,
+    dry_run: bool = False,
+    **options: Unpack[StudyOptions],
+) -> Findings | StudyEstimate:
+    """Does those runs of the TOML file that `out` lacks, and compares the arms.
+
+    A run that fails is listed in the result, and raises nothing.
+    """
+    given = checked(options, StudyOptions)
+    require_positive(**{name: given.get(name) for name in ("seeds", "workers", "margin")})
+    require(out is not None or dry_run, "--out is missing: name a folder for the study")
+    require(current_launch().size == 1, "a study spreads its own runs; start it without torchrun")
+    design = _design(file, given)
+    folder = None if out is None else StudyFolder(as_path(out))
+    if folder:
+        folder.require_usable()
+    root = as_path(given["data"]) if "data" in given else design.path.parent
+    require(root.is_dir(), f"--data {root}: no such folder")
+    chains, workers = (
+        Chains(design, root),
+        workers_for(given.get("device", ()), given.get("workers", 1)),
+    )
+    absent = absent_files(chains)
+    if absent and not dry_run:
+        raise InputError(f"{design.path}: {absent[0]}: no such file or folder; see --data")
+    done = set(filter(folder.is_done, chains.runs)) if folder else set()
+    runs = rehearse(chains, done, workers[0].device, design.path, costs=dry_run)
+    if dry_run or not folder:
+        left = [one for one in runs if not one.done]
+        totals = (
+            sum(getattr(one, name) or 0 for one in left) for name in ("tokens", "flops", "seconds")
+        )
+        return StudyEstimate(runs, next(totals), next(totals), next(totals), absent)
+
+    places = ", ".join(worker.device for worker in workers)
+    log.info(f"{design.title}: {counted(len(runs), 'run')}, {len(done):,} done; on {places}")
+    with locked(folder.path):
+        folder.store_outline(outline := chains.outline())
+        Schedule(folder, outline, chains.runs, given.get("keep_weights", False)).complete(workers)
+        findings = _reported(folder, outline)
+        submit(folder, outline, chains, workers[0].device)
+    return findings
+
+
+def report(folder: PathLike, **options: Unpack[VerdictOptions]) -> Findings:
+    """Writes a study's report and tables again, from the runs that have ended so far."""
+    given, path = checked(options, VerdictOptions), as_path(folder)
+    require_positive(margin=given.get("margin"))
+    if (path / RUN_FILE).is_file():
+        run = RunFolder(path)
+        require(run.report.exists(), f"{path}: this run has not finished; run its command again")
+        return Findings(path.resolve().name, report=run.report)
+    require((path / STUDY_FILE).is_file(), f"{path}: is not the folder of a study or of a run")
+    outline = StudyFolder(path).outline()
+    return _reported(StudyFolder(path), replace(outline, **_verdict_changes(given)))
+
+
+def _verdict_changes(given: Mapping[str, Any]) -> dict[str, Any]:
+    changes = {"baselines": given["baseline"]} if "baseline" in given else {}
+    return changes | ({"margins": {EVERY_TASK: given["margin"]}} if "margin" in given else {})
+
+
+def _design(file: PathLike, given: Mapping[str, Any]) -> Design:
+    design = replace(read_design(file), **_verdict_changes(given))
+    require_arms(design.baselines, list(design.arms))
+    return replace(design, seeds=list(range(given["seeds"]))) if "seeds" in given else design
+
+
+def _reported(folder: StudyFolder, outline: Outline) -> Findings:
+    records = folder.records(outline)
+    findings = findings_of_study(outline, records)
+    fitted = scaling_chart(findings.scaling, outline.cells, records) if findings.scaling else None
+    return published(findings, folder.path, curves_of(findings, records), fitted)

@@ -1,0 +1,150 @@
+"""A process that does a study's runs on one device, so that a crash costs one run.
+
+It reads a job from each line of its input, and answers each with a line.
+"""
+
+import json
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+from maskwright.allocator import keeping_freed_memory
+from maskwright.errors import MaskwrightError, first_line
+from maskwright.model.description import Description
+from maskwright.notices import METRIC_TITLES, log
+from maskwright.readers.labelled.dataset import split_of
+from maskwright.storage import digest_of
+from maskwright.studies.folder import StudyFolder
+from maskwright.studies.outline import Record
+from maskwright.training.ranks import ALONE
+from maskwright.training.run_folder import RunFolder
+from maskwright.verbs.arguments import declared
+from maskwright.verbs.evaluate import evaluate
+from maskwright.verbs.evaluation import Evaluation
+from maskwright.verbs.finetune import finetune
+from maskwright.verbs.finetune_options import EvaluateOptions
+from maskwright.verbs.plan import make_plan
+from maskwright.verbs.pretrain import carry_out
+
+_ARGUMENTS = ("corpus", "model", "data", "test")
+
+
+def command_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if name not in _ARGUMENTS}
+
+
+def options_for_test(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A threshold that was tuned is the model's by then."""
+    names = declared(EvaluateOptions).keys() - {"tune_threshold", "task"}
+    return {name: value for name, value in given.items() if name in names}
+
+
+def file_for_test(given: Mapping[str, Any]) -> Path:
+    return split_of(Path(given["test"]), "test") or Path(given["test"])
+
+
+def _pretrained(study: StudyFolder, run: RunFolder, given: Mapping[str, Any]) -> Record:
+    plan = make_plan(given["corpus"], command_options(given), None)
+    with keeping_freed_memory():
+        result = carry_out(plan, run, ALONE, study.prepared)
+    sources, model = plan.sources, Description(run.model)
+    held_out: object = [corpus.digest for corpus in sources.valid] or [
+        [corpus.digest for corpus in sources.training],
+        sources.weights,
+    ]
+    basis = repr([model.tokenizer.fingerprint, plan.inputs.max_length, held_out])
+    scores = {"loss": result.valid_loss, "loss_per_byte": result.loss_per_byte}
+    return Record(valid=scores, basis=digest_of([], basis)[:12])
+
+
+def _finetuned(run: RunFolder, given: Mapping[str, Any]) -> Record:
+    result = finetune(given["model"], given["data"], run.path, **command_options(given))
+    tested = (
+        evaluate(run.model, file_for_test(given), **options_for_test(given))
+        if "test" in given
+        else None
+    )
+    return Record(
+        metric=result.metric, valid=_scores(result), test=_scores(tested) if tested else None
+    )
+
+
+def _scores(result: Evaluation) -> dict[str, float]:
+    return {name: one for name in METRIC_TITLES if (one := getattr(result, name)) is not None}
+
+
+def _with_costs(record: Record, run: RunFolder) -> Record:
+    tokens, flops, seconds, curve = 0, 0.0, 0.0, list[Mapping[str, float]]()
+    for stage in [RunFolder(run.first_stage)] * run.first_stage.exists() + [run]:
+        curve = [
+            {name: line[f"valid_{name}"] for name in METRIC_TITLES if f"valid_{name}" in line}
+            | {"tokens": tokens + line["tokens"], "seconds": seconds + line["seconds"]}
+            for line in stage.log()
+            if f"valid_{record.metric}" in line
+        ]
+        spent = stage.checkpoints.at(max(stage.checkpoints.steps())).progress()
+        tokens, flops, seconds = (
+            tokens + spent.tokens,
+            flops + spent.flops,
+            seconds + 60 * spent.minutes,
+        )
+    size = Description(run.model).config.layer_parameters
+    return replace(
+        record, parameters=size, tokens=tokens, flops=flops, seconds=seconds, curve=curve
+    )
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.said: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.said.append(record.getMessage())
+
+
+def _do(study: StudyFolder, key: str, command: str, given: Mapping[str, Any]) -> str | None:
+    """Returns why it failed, if it did."""
+    run, warnings = study.run(key), _Warnings()
+    log.addHandler(warnings)
+    try:
+        record = _pretrained(study, run, given) if command == "pretrain" else _finetuned(run, given)
+        if not study.is_done(key):  # one that was repeated for its weights keeps its figures
+            study.store_record(key, replace(_with_costs(record, run), warnings=warnings.said))
+    except MaskwrightError as error:
+        return str(error)
+    except Exception as error:
+        traceback.print_exc()
+        return f"{type(error).__name__}: {first_line(error)}"
+    finally:
+        log.removeHandler(warnings)
+    return None
+
+
+def _listen(jobs: SimpleQueue[str]) -> None:
+    for line in sys.stdin:
+        jobs.put(line)
+    os._exit(0)  # the study has ended or been killed, and must find no run still locked
+
+
+def main() -> None:
+    jobs: SimpleQueue[str] = SimpleQueue()
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    Thread(target=_listen, args=[jobs], daemon=True).start()
+    while True:
+        folder, key, command, given = json.loads(jobs.get())
+        study = StudyFolder(Path(folder))
+        with study.log(key).open("a") as file:
+            for descriptor in (1, 2):
+                os.dup2(file.fileno(), descriptor)
+        try:
+            print(json.dumps(_do(study, key, command, given)), file=answers)
+        except KeyboardInterrupt:
+            os._exit(1)

@@ -1,0 +1,43 @@
+"""One fine-tuning run for each of several seeds."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean, median, stdev
+
+from maskwright.notices import log
+from maskwright.storage import require_vacant
+from maskwright.training.ranks import Ranks
+from maskwright.verbs.finetune_outcome import Finetuned, SeedSpread
+from maskwright.writers.tables import write_records
+
+_RESULTS = "results.csv"
+_OWN = re.compile(r"seed-\d+|results\.csv(\.partial)?")
+
+
+def require_usable_for_seeds(out: Path) -> None:
+    require_vacant(out, tuple(one.name for one in out.glob("*") if _OWN.fullmatch(one.name)))
+
+
+def over_seeds(
+    seeds: range, out: Path, ranks: Ranks, train: Callable[[int, Path], Finetuned]
+) -> Finetuned:
+    """The run with the median score, or the lower of the two in the middle."""
+    runs = {}
+    for number, seed in enumerate(seeds, 1):
+        log.info(f"seed {seed}, run {number} of {len(seeds)}")
+        runs[seed] = train(seed, out / f"seed-{seed}")
+    metric = runs[seeds[0]].metric
+    scores = {seed: getattr(run, metric) for seed, run in runs.items()}
+    kind = {"metric": metric, "better": "lower" if metric == "loss" else "higher"}
+    arm = out.resolve().name
+    rows = [{"arm": arm, "seed": seed, "score": score, **kind} for seed, score in scores.items()]
+    ranks.led(lambda: write_records(out / _RESULTS, rows))
+    values = list(scores.values())
+    spread = SeedSpread(
+        *(median(values), fmean(values), stdev(values) if values[1:] else None),
+        *(min(values), max(values), scores),
+    )
+    middle = sorted(scores, key=scores.__getitem__)[(len(scores) - 1) // 2]
+    return replace(runs[middle], seeds=spread)
