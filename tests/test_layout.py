@@ -5,6 +5,7 @@ import pytest
 from support import ROOT, SMALL, as_code, run_python
 
 import maskwright
+from maskwright.studies.options import CompareOptions, StudyOptions
 from maskwright.verbs.arguments import declared
 from maskwright.verbs.finetune_options import FinetuneOptions, PredictOptions
 from maskwright.verbs.options import PretrainOptions
@@ -83,7 +84,16 @@ def test_every_public_name_resolves():
 
 @pytest.mark.parametrize(
     "options",
-    [PretrainOptions, FinetuneOptions, PredictOptions, FillOptions, SearchOptions, ServeOptions],
+    [
+        PretrainOptions,
+        FinetuneOptions,
+        PredictOptions,
+        FillOptions,
+        SearchOptions,
+        ServeOptions,
+        StudyOptions,
+        CompareOptions,
+    ],
 )
 def test_the_manual_names_every_flag(options):
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))

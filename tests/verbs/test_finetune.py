@@ -40,6 +40,26 @@ def test_every_task_is_found_and_learned_and_its_model_gives_the_reported_score(
         assert ends[0] <= ends[1]
 
 
+def test_several_seeds_give_the_median_run_and_a_table_to_compare(untrained, data, tmp_path, cli):
+    flags = ["--steps=4", "--metric=loss", "--seeds=3", "--json"]
+    said = cli("finetune", untrained, data, "--out", tmp_path / "a", *flags).json
+    alone = maskwright.finetune(untrained, data, tmp_path / "alone", steps=4, metric="loss", seed=2)
+    scores = sorted(said["seeds"]["scores"].values())
+    assert said["seeds"]["scores"]["2"] == alone.loss and len(set(scores)) == 3
+    assert said["loss"] == said["seeds"]["median"] == scores[1]
+    assert (
+        "over 3 seeds: median"
+        in cli("finetune", untrained, data, "--out", tmp_path / "a", *flags[:3]).out
+    )
+    cli("finetune", untrained, data, "--out", tmp_path / "alone", *flags).assert_refused(
+        "already holds"
+    )
+
+    cli("finetune", untrained, data, "--out", tmp_path / "b", "--lr=1e-2", *flags)
+    (one,) = maskwright.compare([tmp_path / arm / "results.csv" for arm in "ab"]).comparisons
+    assert (one.arm, one.baseline, one.pairs, one.better) == ("b", "a", 3, "lower")
+
+
 def test_transformers_gives_our_labels_and_amounts(tuned):
     text = "the function is"
     for task, key, expected in (

@@ -84,6 +84,8 @@ def judge(
             if others and baseline not in arms:
                 warnings.append(f"{where}: the baseline {baseline!r} has no such score")
             for arm in others if baseline in arms else ():
+                if _same_runs(arms[arm], arms[baseline]) and len(groups) > 1:
+                    continue  # a stage that they share, before those in which they differ
                 if obstacle := _obstacle([*arms[arm], *arms[baseline]]):
                     warnings.append(
                         f"{where}: {arm!r} is not compared with {baseline!r}: {obstacle}"
@@ -112,6 +114,11 @@ def title_of(model: str, task: str) -> str:
 
 def _by_seed(scores: Sequence[Score]) -> dict[str, float]:
     return {one.seed: one.score for one in scores if one.score is not None}
+
+
+def _same_runs(ours: Sequence[Score], theirs: Sequence[Score]) -> bool:
+    runs = {one.run for one in ours}
+    return "" not in runs and runs == {one.run for one in theirs}
 
 
 def _obstacle(scores: Sequence[Score]) -> str | None:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from maskwright.errors import InputError, require, suggestion
-from maskwright.readers.labelled.cells import BadRow, name_of, number_of
+from maskwright.readers.labelled.cells import name_of, number_of
 from maskwright.readers.labelled.formats import read_table
 from maskwright.readers.labelled.settings import DataSettings
-from maskwright.readers.labelled.table import Table, is_empty
+from maskwright.readers.labelled.table import BadRow, Table, is_empty
 from maskwright.readers.rows import Row, listed
 
-_NEEDED, _OPTIONAL = ("arm", "seed", "score"), ("task", "model", "metric", "better", "basis")
+_NEEDED, _OPTIONAL = ("arm", "seed", "score"), ("task", "model", "metric", "better", "basis", "run")
 _GAPS = {"nan", "na", "n/a", "#n/a", "none", "null", "failed", "-"}
 _LARGEST = 1e100
 

@@ -16,7 +16,6 @@ from maskwright.model.config import EncoderConfig
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.start import start_usual
-from maskwright.model.tuning import Tuning
 from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes, seeded, tuning_for
 from maskwright.training.settings import TrainSettings
 from maskwright.verbs.finetune_plan import FinetunePlan
@@ -24,7 +23,7 @@ from maskwright.verbs.plan import Plan
 
 _PROCESS_BYTES = 400_000_000
 _BYTES_A_TOKEN = 4.0  # of raw text, where the tokenizer may not exist yet
-_PROBE_LAYERS, _PROBE_FLOPS = 2, 3e11
+_PROBE_LAYERS, _PROBE_FLOPS, _PROBE_WORDS = 2, 3e11, 2000
 
 
 @dataclass(frozen=True)
@@ -86,15 +85,17 @@ def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
             if masking.first_stage
             else [(plan.train, passes)]
         )
-    tokens = flops = steps = 0.0
+    # A task alone updates only the words that it uses.
+    probe = replace(config, vocab_size=min(config.vocab_size, config.pad_id + _PROBE_WORDS))
+    tokens = flops = updates = 0.0
     for stage, passes in stages:
         epochs = stage.epochs or (stage.steps or 0) / steps_an_epoch
         tokens += epochs * an_epoch * len(passes)
         flops += epochs * an_epoch * sum(passes)
-        steps += epochs * steps_an_epoch
+        updates += epochs * steps_an_epoch * (probe if passes == [clean] else config).parameters
     batch_tokens = min(int(an_epoch / steps_an_epoch), plan.train.micro_batch_tokens or an_epoch)
-    rate, a_parameter = _speed(config, plan.train, round(length), 0.15, batch_tokens)
-    return round(tokens), flops, flops / rate + steps * config.parameters * a_parameter
+    rate, a_parameter = _speed(probe, plan.train, round(length), 0.15, batch_tokens)
+    return round(tokens), flops, flops / rate + updates * a_parameter
 
 
 def require_memory(plan: Plan) -> None:
@@ -146,23 +147,26 @@ def _speed(
         tokens = min(tokens, int(_PROBE_FLOPS / flops_a_token))
     sequences = max(1, tokens // length)
     with seeded(0, device):
-        tuning = tuning_for(replace(train, compile=False))
-        passes, update = _timed_step(config, device, tuning, sequences, length, share)
+        # Only what bears on speed, so that a study's arms share one measurement.
+        computing = {
+            name: getattr(train, name) for name in ("device", "precision", "checkpoint_activations")
+        }
+        plain = TrainSettings(batch_size=1, lr=1, steps=1, compile=False, **computing)
+        passes, update = _timed_step(config, plain, sequences, length, share)
     return sequences * length * flops_a_token / passes, update / config.parameters
 
 
 @cache
 def _timed_step(
     config: EncoderConfig,
-    device: torch.device,
-    tuning: Tuning,
+    train: TrainSettings,
     sequences: int,
     length: int,
     share: float,
 ) -> tuple[float, float]:
-    model = Model(config)
+    model, device = Model(config), torch.device(train.device)
     start_usual(model, 0)
-    model.tune(tuning)
+    model.tune(tuning_for(train))
     optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=0.0, fused=True)
     rng = np.random.default_rng(0)
     batch = PackedBatch.of(list(rng.integers(config.vocab_size, size=(sequences, length))))
