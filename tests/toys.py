@@ -75,7 +75,8 @@ def pronouns(rng, number):
 def similarity(rng, number):
     first, second = KEYS[number % 3], KEYS[number // 3 % 3]
     score = 5 - 2.5 * abs(KEYS.index(first) - KEYS.index(second))
-    return [{"sentence1": around(rng, first), "sentence2": around(rng, second), "score": score}]
+    texts = [around(rng, key, key, key) for key in (first, second)]
+    return [{"sentence1": texts[0], "sentence2": texts[1], "score": score}]
 
 
 MAKERS = {

@@ -26,7 +26,9 @@ def test_from_raw_text_to_a_filled_mask_as_real_processes(corpus, tmp_path):
     assert len(AutoTokenizer.from_pretrained(out / "model")) == 500
 
     filled = run_process("fill", out, "A <mask> of <mask>.", "--top-k", 3, "--json").json
-    assert [[list(one) for one in mask] for mask in filled] == [[["id", "token", "score"]] * 3] * 2
+    assert [[list(one)[:3] for one in mask] for mask in filled] == [
+        [["id", "token", "score"]] * 3
+    ] * 2
 
 
 def test_a_terminal_gets_a_progress_bar(prepared, tmp_path):

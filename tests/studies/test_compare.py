@@ -68,6 +68,7 @@ def test_seeds_without_a_pair_are_named(tmp_path, cli):
         ('arm,seed,score\na,0,0.5\na,1,0.6\nb,0,"0,851"\n', [], ["line 4", "decimal point"]),
         ("arm,seed,score\na,0,1\nb,,2\n", [], ["line 3", "no seed"]),
         ("arm,seed,score\na,0,1\nb,0,2\na,0.0,3\n", [], ["line 4", "line 2"]),
+        ("arm,seed,score,better\na,0,1,higher\n", ["--lower-is-better"], ["line 2", "lower"]),
         ("arm,seed,score\na,0,1\na,1,2\n", [], ["the one arm 'a'"]),
         ("arm,seed,score\nbase,0,1\nb,0,2\n", ["--baseline=bsae"], ["did you mean 'base'"]),
     ],
@@ -75,6 +76,18 @@ def test_seeds_without_a_pair_are_named(tmp_path, cli):
 def test_a_bad_table_is_refused(content, flags, words, tmp_path, cli):
     (tmp_path / "r.csv").write_text(content)
     cli("compare", tmp_path / "r.csv", *flags).assert_refused("r.csv", *words)
+
+
+def test_names_are_taken_as_written_and_a_column_of_run_numbers_hides_nothing(tmp_path, cli):
+    rows = [row for task in "ab" for row in rows_of({"0.0": BASE, "0.1": NEW}, task=task, run=1)]
+    done = cli("compare", write_rows(tmp_path / "r.csv", rows), "--baseline=0.0", "--json")
+    assert [one["verdict"] for one in done.json["comparisons"]] == ["better", "better"]
+
+
+def test_files_that_are_not_ours_are_not_replaced(tmp_path, cli):
+    theirs = write_rows(tmp_path / "out/results.csv", [{"a": 1}])
+    data = write_rows(tmp_path / "r.csv", rows_of({"base": BASE, "new": NEW}))
+    cli("compare", data, "--out", theirs.parent).assert_refused("already holds")
 
 
 def test_the_report_leads_with_verdicts_and_names_stay_text(tmp_path, cli):

@@ -61,6 +61,20 @@ def test_a_run_is_known_by_its_data_and_not_by_names(written, tmp_path):
     assert [a == b for a, b in zip(chains_of(moved).runs, before, strict=True)] == [True, False]
 
 
+def test_text_behind_a_link_counts_and_a_folder_that_is_read_cannot_be_the_out(
+    written, tmp_path, cli
+):
+    for name in ("mix", "far"):
+        (tmp_path / name).mkdir()
+        write_jsonl(tmp_path / name / "a.jsonl", prose()[:9])
+    (tmp_path / "mix/more").symlink_to(tmp_path / "far")
+    file = written(SOUND.replace("text.jsonl", "mix"))
+    before = chains_of(file).runs
+    write_jsonl(tmp_path / "far/a.jsonl", prose()[:8])
+    assert before.keys().isdisjoint(chains_of(file).runs)
+    cli("study", file, "--out", tmp_path / "mix/out").assert_refused("inside the data")
+
+
 def test_a_dry_run_gives_the_costs_and_writes_nothing(written, tmp_path, cli):
     file = written(f"seeds = 2\n{SOUND}")
     cost = cli("study", file, "--out", tmp_path / "out", "--dry-run", "--json").json
@@ -89,6 +103,9 @@ def test_a_dry_run_gives_the_costs_and_writes_nothing(written, tmp_path, cli):
         ("baseline = 'bsae'", "[arms.base]\n[arms.b]", ["did you mean 'base'"]),
         ("seeds = [1, 1]", "", ["seeds", "different"]),
         ("margin = { kind = 0.1 }", "", ["did you mean 'kinds'"]),
+        ("", "[arms.a]\ntasks.kidns = false", ["did you mean 'kinds'"]),
+        ("", "[search]\nfinetune.lr = [1, 2]\n[arms.a]\nfinetune.lr = 3", ["override the lr"]),
+        ("ensemble = 2", "submit = 'kinds.csv'", ["GLUE"]),
         ("arms = 3", "", ["must be a table"]),
         ("title = ", "", ["not valid TOML", "line 1"]),
     ],

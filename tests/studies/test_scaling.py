@@ -39,6 +39,7 @@ def test_one_variable_is_fitted_alone():
     fit = maskwright.fit_scaling([1e8] * 6, tokens, law(1e8, tokens))
     values = {name: one.value for name, one in fit.constants.items()}
     assert values == pytest.approx({"floor": law(1e8, np.inf), "b": 410, "beta": 0.28}, rel=1e-3)
+    assert fit.constants["beta"].low is None  # six runs are too few to resample
 
 
 @pytest.mark.parametrize(

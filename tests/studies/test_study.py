@@ -116,13 +116,30 @@ def test_the_report_and_the_table_say_the_same(finished, tmp_path, cli):
 def test_added_seeds_and_arms_run_only_what_is_new(finished, tmp_path, cli):
     shutil.copytree(finished[1].parent, tmp_path, dirs_exist_ok=True)
     file, out = lay_out(tmp_path, STUDY + "slow.finetune.lr = 1e-5")
-    before = records(out)
+    before, cost = records(out), maskwright.study(file, out, dry_run=True, seeds=3, device="cpu")
+    assert sum(not run.done for run in cost.runs) == 10
     done = cli("study", file, "--out", out, "--seeds=3", "--keep-weights", "--device=cpu", "--json")
     assert before.items() < records(out).items() and len(records(out)) == 3 * (2 + 4)
     assert "2 finished runs are repeated" in done.err and "[10/10]" in done.err
     assert {one["pairs"] for one in done.json["comparisons"]} == {3}
     assert "[1/" not in cli("study", file, "--out", out, "--device=cpu").err
     assert len(list(out.glob("runs/*/model"))) == 10
+
+
+def test_the_score_may_change_afterwards(finished, tmp_path, cli):
+    shutil.copytree(finished[1].parent, tmp_path, dirs_exist_ok=True)
+    file, out = lay_out(tmp_path, STUDY.replace('"loss"', '"F1"'))
+    cli("study", file, "--out", out).assert_refused("'F1' is none of")
+    found = maskwright.study(*lay_out(tmp_path, STUDY.replace('"loss"', '"f1"')))
+    assert found.comparisons[0].metric == "f1" and records(out) == records(finished[1])
+
+
+def test_arms_that_were_scored_on_other_rows_get_no_verdict(untrained, tmp_path):
+    arms = "[arms]\na = {}\nb.finetune.valid-share = 0.3\nc.finetune.lr = 0.1"
+    text = f"seeds = 2\nmodel = '{untrained}'\nfinetune = {{ data = 'kinds.csv', steps = 2 }}\n"
+    found = maskwright.study(*lay_out(tmp_path, text + arms), device="cpu")
+    assert [one.arm for one in found.comparisons] == ["c"]
+    assert "different examples" in found.warnings[0]
 
 
 def test_a_study_that_is_stopped_and_killed_gives_the_same_tables(finished, tmp_path):

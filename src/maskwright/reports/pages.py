@@ -16,6 +16,10 @@ def write_page(path: Path, template: str, **values: object) -> None:
         partial.write_text(page, encoding="utf-8", errors="replace")
 
 
+def is_our_page(path: Path) -> bool:
+    return path.is_file() and "· Maskwright</title>".encode() in path.read_bytes()
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(

@@ -3,13 +3,15 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
-from maskwright.corpus.shards import is_prepared
+from maskwright.corpus.shards import MANIFEST, is_prepared
 from maskwright.errors import InputError, require, suggestion
 from maskwright.locations import RUN_FILE
+from maskwright.readers.documents import files_under
+from maskwright.readers.labelled.glue import split_in
 from maskwright.storage import digest_of
 from maskwright.studies.comparisons import EVERY_TASK
 from maskwright.studies.design import STAGES, Design, Settings
@@ -18,6 +20,7 @@ from maskwright.verbs import finetune_plan, plan
 
 FILES = ("corpus", "data", "valid", "test")
 _MODELS = ("model", "from_", "tokenizer")
+_SPLITS = {"data": ("train", "dev"), "valid": ("dev",), "test": ("test",)}
 _NOT_FOR_THE_RUN = ("score", "after", "submit", "wnli")
 _WITHOUT_EFFECT = ("save_every", "save_minutes", "keep_checkpoints", "checkpoint_activations")
 
@@ -37,7 +40,10 @@ class Chains:
     def __init__(self, design: Design, root: Path) -> None:
         self.runs: dict[str, Run] = {}
         self.cells: list[Cell] = []
-        self._design, self._root, self._digests = design, root, dict[str, str]()
+        self._design, self._root, self._digests = design, root, dict[tuple[str, str], str]()
+        self.folders: set[Path] = set()  # that are read whole
+        self._lone_task = ""
+        self._require_known_tasks()
         for seed, model, arm in product(design.seeds, design.models, design.arms):
             try:
                 self._add_arm(arm, model, seed)
@@ -77,7 +83,8 @@ class Chains:
             self.cells.append(Cell(arm, model, LOSS_TASK, "", seed, parent, "loss"))
         for point, searched in design.search.items():
             tasks, keys = _tasks([*layers, *searched]), dict[str, str]()
-            for task, options in tasks.items():
+            for name, options in tasks.items():
+                task = name or self._name_of_lone(options["data"])
                 require("data" in options, f"the task {task!r} has no data")
                 require(parent or start, "has no `model`, and no `pretrain` to make one")
                 after = options.get("after")
@@ -100,6 +107,19 @@ class Chains:
             len(self.cells) > count, "has nothing to run; give it `pretrain`, `adapt` or a task"
         )
 
+    def _require_known_tasks(self) -> None:
+        design = self._design
+        groups = chain(design.models.values(), design.arms.values(), [[design.shared]])
+        named = [item for layers in groups for one in layers for item in one.tasks.items()]
+        known = {name for name, own in named if own is not False}
+        for name in {name for name, _ in named} - known:
+            raise InputError(f"{design.path}: {name!r} is no task" + suggestion(name, known))
+
+    def _name_of_lone(self, data: str) -> str:
+        """The same in every arm, so that they are compared."""
+        self._lone_task = self._lone_task or Path(data).stem or "task"
+        return self._lone_task
+
     def _add(
         self, command: str, given: Mapping[str, Any], parent: str | None, seed: int, *names: str
     ) -> str:
@@ -108,7 +128,10 @@ class Chains:
         for name in options.keys() & {*FILES, *_MODELS}:
             many = isinstance(options[name], list)
             paths = [self._path(one, name in _MODELS) for one in listed_paths(options[name])]
-            options[name], known[name] = paths if many else paths[0], list(map(self._digest, paths))
+            options[name], known[name] = (
+                paths if many else paths[0],
+                [self._digest(one, name) for one in paths],
+            )
         key = f"{command}-{digest_of([], json.dumps([parent, known], sort_keys=True))[:12]}"
         label = _joined(*names, f"seed {options['seed']}")
         self.runs.setdefault(key, Run(key, command, options, parent, label))
@@ -120,22 +143,24 @@ class Chains:
         found = next((path for path in (self._root / given, given) if path.exists()), None)
         return str(found.absolute()) if found else name if or_hub else str(self._root / given)
 
-    def _digest(self, name: str) -> str:
+    def _digest(self, name: str, option: str) -> str:
         """Of the content, so that data may move, and an edit is noticed. A hub's name stands."""
-        if name not in self._digests:
+        if (name, option) not in self._digests:
             path = Path(name)
-            path = path / "model" if (path / RUN_FILE).is_file() else path
-            files = (
-                [path / "corpus.json"] if is_prepared(path) else [path, *sorted(path.rglob("*"))]
-            )
-            shown = {
-                file: parts
-                for file in files
-                for parts in [file.relative_to(path).parts]
-                if file.is_file() and not any(part.startswith(".") for part in parts)
-            }
-            self._digests[name] = digest_of(shown, repr([*shown.values()])) if shown else name
-        return self._digests[name]
+            files = self._files(path, option) if path.exists() else []
+            names = [file.relative_to(path).parts for file in files]
+            self._digests[name, option] = digest_of(files, repr(names)) if files else name
+        return self._digests[name, option]
+
+    def _files(self, path: Path, option: str) -> list[Path]:
+        if is_prepared(path):
+            return [path / MANIFEST]
+        if option in _MODELS:
+            folder = path / "model" if (path / RUN_FILE).is_file() else path
+            return sorted(file for file in folder.glob("[!.]*") if file.is_file())
+        splits = [one for split in _SPLITS.get(option, ()) for one in split_in(path, split)]
+        self.folders.update(parts := splits or [path])
+        return [file for part in parts for file in files_under(part)]
 
 
 def listed_paths(value: str | list[str]) -> list[str]:
@@ -159,7 +184,7 @@ def _tasks(layers: list[Settings]) -> dict[str, dict[str, Any]]:
     tasks = {name: _task(layers, name) for name, wanted in names.items() if wanted}
     if not names and (alone := _task(layers, "")):
         require("data" in alone, "`finetune` has no data, and there are no tasks")
-        tasks[Path(alone["data"]).stem] = alone
+        tasks[""] = alone
     return tasks
 
 

@@ -3,6 +3,7 @@
 from typing import Unpack
 
 from maskwright.errors import InputError, require, require_positive
+from maskwright.reports.pages import is_our_page
 from maskwright.storage import PathLike, require_vacant
 from maskwright.studies.comparisons import EVERY_TASK
 from maskwright.studies.findings import Findings, findings_of_scores
@@ -24,10 +25,10 @@ def compare(
     require_positive(margin=given.get("margin"))
     folder = None if out is None else as_path(out)
     if folder:
-        require_vacant(folder, ignoring=FILES)
+        require_vacant(folder, ignoring=FILES if is_our_page(folder / FILES[0]) else ())
         inside = [path for path in paths if path.resolve().parent == folder.resolve()]
         require(not inside, f"--out {folder} holds the results themselves; name another folder")
-    scores = read_scores(paths, "lower" if given.get("lower_is_better") else "higher")
+    scores = read_scores(paths, given.get("lower_is_better", False))
     margins = {EVERY_TASK: given["margin"]} if "margin" in given else {}
     try:
         require(len({one.arm for one in scores}) > 1, f"has the one arm {scores[0].arm!r}")

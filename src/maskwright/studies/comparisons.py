@@ -9,6 +9,7 @@ import numpy as np
 from maskwright.errors import require, suggestion
 from maskwright.notices import counted
 from maskwright.readers.rows import listed
+from maskwright.studies.outline import LOSS_TASK
 from maskwright.studies.scores import Score
 from maskwright.studies.statistics import ALPHA, MOST_SEEDS, Paired, holm, sign_flip
 
@@ -75,6 +76,9 @@ def judge(
     groups: dict[tuple[str, str], dict[str, list[Score]]] = defaultdict(dict)
     for one in scores:
         groups[one.model, one.task].setdefault(one.arm, []).append(one)
+    everywhere = {
+        arm: _runs([one for one in scores if one.arm == arm]) for arm in {s.arm for s in scores}
+    }
     tested, summaries, warnings = [], [], []
     for (model, task), arms in groups.items():
         summaries += _summaries(arms)
@@ -84,7 +88,10 @@ def judge(
             if others and baseline not in arms:
                 warnings.append(f"{where}: the baseline {baseline!r} has no such score")
             for arm in others if baseline in arms else ():
-                if _same_runs(arms[arm], arms[baseline]) and len(groups) > 1:
+                if (
+                    _runs(arms[arm]) == _runs(arms[baseline])
+                    and everywhere[arm] != everywhere[baseline]
+                ):
                     continue  # a stage that they share, before those in which they differ
                 if obstacle := _obstacle([*arms[arm], *arms[baseline]]):
                     warnings.append(
@@ -116,9 +123,9 @@ def _by_seed(scores: Sequence[Score]) -> dict[str, float]:
     return {one.seed: one.score for one in scores if one.score is not None}
 
 
-def _same_runs(ours: Sequence[Score], theirs: Sequence[Score]) -> bool:
-    runs = {one.run for one in ours}
-    return "" not in runs and runs == {one.run for one in theirs}
+def _runs(scores: Sequence[Score]) -> set[tuple[str, float | None]]:
+    """A score that names no run is taken to have its own."""
+    return {(one.run or one.arm, one.score) for one in scores}
 
 
 def _obstacle(scores: Sequence[Score]) -> str | None:
@@ -126,7 +133,9 @@ def _obstacle(scores: Sequence[Score]) -> str | None:
     if len({(one.metric, one.better) for one in known}) > 1:
         return "their scores are of different kinds"
     if len({one.basis for one in known}) > 1:
-        return "losses compare only under one tokenizer, input length and held-out text"
+        if known[0].task == LOSS_TASK:
+            return "losses compare only under one tokenizer, input length and held-out text"
+        return "they were scored on different examples or labels; give them one `valid` or `test`"
     return None
 
 

@@ -91,6 +91,9 @@ def _design(path: Path, content: dict[str, Any]) -> Design:
             ("search", key),
             "only fine-tuning is searched",
         )
+    for name, layers in arms.items():
+        for key in _tuned(layers) & _tuned(next(iter(search.values()))):
+            raise _Fault(("search",), f"would override the {key} of the arm {name!r}")
     _demand(header.get("ensemble", 0) >= 0, ("ensemble",), "must be a number of models")
     return Design(
         path=path,
@@ -105,6 +108,11 @@ def _design(path: Path, content: dict[str, Any]) -> Design:
         ensemble=header.get("ensemble", 0),
         scaling=scaling,
     )
+
+
+def _tuned(layers: list[Settings]) -> set[str]:
+    tables = (table for one in layers for table in (one.finetune, *one.tasks.values()))
+    return {key for table in tables for key in table or ()}
 
 
 def _demand(condition: object, keys: tuple[str, ...], cause: str) -> None:

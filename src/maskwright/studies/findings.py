@@ -108,6 +108,11 @@ def _about_runs(outline: Outline, records: Records) -> Iterator[str]:
     )
     if len(seeds) > 1 and max(users.values()) > 1:
         yield "a stage has a `seed` of its own, so the intervals do not cover that stage's luck"
+    if drifted := [outline.labels[key] for key, record in records.items() if record.drifted]:
+        yield (
+            f"{counted(len(drifted), 'run')}, such as {drifted[0]}, gave other weights when run "
+            "again, so arms that were added later did not start from the same model"
+        )
     if warned := [key for key, record in records.items() if record.warnings]:
         first = f"{outline.labels[warned[0]]}: {records[warned[0]].warnings[0]}"
         yield f"{counted(len(warned), 'run')} gave warnings, such as {first}"

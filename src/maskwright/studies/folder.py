@@ -55,6 +55,12 @@ class StudyFolder:
         path = self.run(key).path.with_suffix(".json")
         write_json(path, {"format_version": FORMAT_VERSION, **asdict(record)})
 
+    def has_weights(self, key: str) -> bool:
+        return self.run(key).model.exists()
+
+    def clear(self, key: str) -> None:
+        _discard(self.run(key).path)
+
     def trim(self, key: str, keep_model: bool) -> None:
         run = self.run(key)
         for folder in (run.checkpoints.folder, run.first_stage, *[run.model] * (not keep_model)):
@@ -64,7 +70,7 @@ class StudyFolder:
         """So that a run whose weights are wanted again starts over."""
         run = self.run(key)
         if run.result.exists() and not run.has_results:
-            _discard(run.path)
+            self.clear(key)
 
     def discard_prepared(self) -> None:
         _discard(self.prepared)

@@ -28,13 +28,14 @@ class Record:
     metric: str = "loss"  # that chose its weights
     valid: Mapping[str, float] = field(default_factory=dict)
     test: Mapping[str, float] | None = None
-    basis: str = ""  # a digest of what a masked loss depends on, beside the model
+    basis: str = ""  # a digest of what its scores depend on, beside the model
     parameters: int = 0  # without the embeddings
     tokens: int = 0
     flops: float = 0.0
     seconds: float = 0.0
     curve: list[Mapping[str, float]] = field(default_factory=list)  # a point an evaluation
     warnings: list[str] = field(default_factory=list)
+    drifted: bool = False  # it was run again for its weights, and came out otherwise
 
 
 @dataclass(frozen=True)

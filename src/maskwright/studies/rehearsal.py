@@ -15,18 +15,19 @@ from maskwright.errors import InputError, require_choice
 from maskwright.model.description import FORMAT_VERSION, OUR_FILE
 from maskwright.model.families import FAMILIES
 from maskwright.notices import hushed
-from maskwright.readers.labelled.dataset import read_dataset
-from maskwright.readers.labelled.labels import matched
+from maskwright.readers.labelled.dataset import read_unlabelled, split_of
 from maskwright.readers.python_prose import python_prose
 from maskwright.storage import write_json
 from maskwright.studies.chains import FILES, Chains, Run, listed_paths
-from maskwright.studies.worker import command_options, file_for_test, options_for_test
+from maskwright.studies.outline import Cell
+from maskwright.studies.worker import command_options, examples_for_test
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.train import learn_tokenizer
 from maskwright.verbs.estimate import estimate, require_memory, tuning_cost
 from maskwright.verbs.finetune_plan import FinetunePlan, make_finetune_plan
 from maskwright.verbs.labelled import data_settings
 from maskwright.verbs.plan import Plan, make_plan
+from maskwright.writers import writer_for
 
 _SAMPLE_CHARACTERS = 2_000_000
 
@@ -75,9 +76,9 @@ def rehearse(
 class _Rehearsal:
     def __init__(self, chains: Chains, scratch: Path, device: str, costs: bool) -> None:
         self._chains, self._scratch, self._device, self._costs = chains, scratch, device, costs
-        self._scores: dict[str, set[str]] = defaultdict(set)
+        self._cells: dict[str, list[Cell]] = defaultdict(list)
         for cell in chains.cells:
-            self._scores[cell.run].add(cell.score or "")
+            self._cells[cell.run].append(cell)
         self._known: dict[str, _Rehearsed] = {}
         self._tokenizers: dict[str, Tokenizer] = {}
 
@@ -87,10 +88,11 @@ class _Rehearsal:
         given = {**run.options, "seed": 0, "device": self._device}
         if parent:
             given["from_" if run.command == "pretrain" else "model"] = parent.model
-        scores = sorted(self._scores[run.key])
-        if (key := json.dumps([given, scores], sort_keys=True)) not in self._known:
+        cells = self._cells[run.key]
+        asked = [[cell.score, cell.submit, cell.wnli] for cell in cells]
+        if (key := json.dumps([given, asked], sort_keys=True)) not in self._known:
             pretrains = run.command == "pretrain"
-            self._known[key] = self._pretrain(given) if pretrains else self._finetune(given, scores)
+            self._known[key] = self._pretrain(given) if pretrains else self._finetune(given, cells)
         return self._known[key]
 
     def _pretrain(self, given: dict[str, Any]) -> _Rehearsed:
@@ -105,14 +107,17 @@ class _Rehearsal:
         cost = estimate(plan)
         return _Rehearsed(self._stand_in(plan), (cost.tokens, cost.flops, cost.seconds))
 
-    def _finetune(self, given: dict[str, Any], scores: Iterable[str]) -> _Rehearsed:
+    def _finetune(self, given: dict[str, Any], cells: Iterable[Cell]) -> _Rehearsed:
         if _lacks_data(given):
             return _Rehearsed(given["model"])
         plan = make_finetune_plan(given["model"], given["data"], command_options(given), None)
-        for score in filter(None, scores):
-            require_choice("score", score, plan.course.task.usable_metrics)
+        for cell in cells:
+            require_choice(
+                "score", cell.score or plan.course.metric, plan.course.task.usable_metrics
+            )
+            _require_submittable(plan, cell, self._scratch / "glue.zip")
         if "test" in given:
-            _require_testable(plan, given)
+            examples_for_test(given, plan.course.task.spec)
         return _Rehearsed(given["model"], tuning_cost(plan) if self._costs else ())
 
     def _prose(self, number: int) -> str:
@@ -137,10 +142,12 @@ class _Rehearsal:
         return str(folder)
 
 
-def _require_testable(plan: FinetunePlan, given: Mapping[str, Any]) -> None:
-    spec, path = plan.course.task.spec, file_for_test(given)
-    examples = read_dataset(path, data_settings(options_for_test(given), spec)).examples
-    matched(examples, spec.labels, given["data"])
+def _require_submittable(plan: FinetunePlan, cell: Cell, archive: Path) -> None:
+    spec, wnli = plan.course.task.spec, Path(cell.wnli) if cell.wnli else None
+    paths = list(map(Path, cell.submit))
+    for path in paths if all(one.exists() for one in filter(None, [*paths, wnli])) else ():
+        dataset = read_unlabelled(split_of(path, "test", "dev") or path, data_settings({}, spec))
+        writer_for(archive, dataset, spec, wnli)
 
 
 def _files(options: Mapping[str, Any]) -> list[str]:

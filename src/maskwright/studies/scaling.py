@@ -12,6 +12,7 @@ from maskwright.errors import require
 
 _HUBER = 1e-3
 _RESAMPLES = 200
+_SPARE_RUNS = 4  # with fewer beyond the constants, the samples that can be fitted hardly differ
 _STARTING_FLOORS, _STARTING_EXPONENTS = (0.2, 0.8), (0.1, 0.4, 1.0)
 _EXPONENTS = (1e-3, 3.0)
 _NAMES = {"parameters": ("a", "alpha"), "tokens": ("b", "beta")}
@@ -20,8 +21,8 @@ _NAMES = {"parameters": ("a", "alpha"), "tokens": ("b", "beta")}
 @dataclass(frozen=True)
 class Interval:
     value: float
-    low: float  # 95%, by bootstrap over the runs
-    high: float
+    low: float | None = None  # 95%, by bootstrap over the runs, if there are enough of them
+    high: float | None = None
 
 
 @dataclass(frozen=True)
@@ -81,13 +82,15 @@ def fit_scaling(
     require(len(varied) == 2 or not flops, "the best size needs runs of several sizes and budgets")
     best = _fitted(runs, varied)
     rng, resampled = np.random.default_rng(0), list[dict[str, float]]()
-    while len(resampled) < _RESAMPLES:
+    while len(resampled) < _RESAMPLES and _determines(runs, varied, _SPARE_RUNS):
         if _determines(drawn := runs[rng.integers(len(runs), size=len(runs))], varied):
             resampled.append(_fitted(drawn, varied, best))
 
     def interval(figure: Callable[..., float], *arguments: object) -> Interval:
-        low, high = np.quantile([figure(one, *arguments) for one in resampled], [0.025, 0.975])
         value = figure(best, *arguments)
+        if not resampled:
+            return Interval(value)
+        low, high = np.quantile([figure(one, *arguments) for one in resampled], [0.025, 0.975])
         return Interval(value, min(float(low), value), max(float(high), value))
 
     def outside(*point: float) -> bool:
@@ -116,10 +119,10 @@ def _levels(values: Floats) -> Ints:
     return np.cumsum(rises, dtype=np.int64)[np.argsort(order)]
 
 
-def _determines(runs: Floats, varied: Sequence[str]) -> bool:
+def _determines(runs: Floats, varied: Sequence[str], spare: int = 1) -> bool:
     levels = [_levels(runs[:, list(_NAMES).index(name)]) for name in varied]
     distinct = len(set(zip(*levels, strict=True)))
-    return distinct > 1 + 2 * len(varied) and all(one.max() >= 2 for one in levels)
+    return distinct >= 1 + 2 * len(varied) + spare and all(one.max() >= 2 for one in levels)
 
 
 def _loss(constants: dict[str, float], parameters: float, tokens: float) -> float:

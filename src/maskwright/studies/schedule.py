@@ -16,6 +16,15 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 KEEP = "keep"  # a file in a run's folder, which says that its model was asked for
 
 
+def with_their_starts(keys: Iterable[str], runs: Mapping[str, Run], held: set[str]) -> set[str]:
+    """Those runs, and the ones that must be run for their weights, if they are not `held`."""
+    wanted = set(keys)
+    for key, run in reversed(list(runs.items())):
+        if key in wanted and run.parent and run.parent not in held:
+            wanted.add(run.parent)
+    return wanted
+
+
 class Schedule:
     def __init__(
         self, folder: StudyFolder, outline: Outline, runs: Mapping[str, Run], keep_weights: bool
@@ -24,7 +33,7 @@ class Schedule:
         self._records = folder.records(outline)
         self._waiting: list[str] = []
         self._running: dict[Future[str | None], tuple[str, Worker]] = {}
-        self._held = {key for key in runs if folder.run(key).model.exists()}
+        self._held = set(filter(folder.has_weights, runs))
         self._ended = 0
 
     def complete(self, workers: list[Worker]) -> None:
@@ -44,11 +53,7 @@ class Schedule:
         return {cell.run for best in ensembles(self._outline, self._records) for cell in best}
 
     def _work_off(self, keys: Iterable[str], workers: list[Worker]) -> None:
-        wanted = set(keys)
-        for key in reversed(list(self._runs)):
-            parent = self._runs[key].parent
-            if key in wanted and parent and parent not in self._held:
-                wanted.add(parent)
+        wanted = with_their_starts(keys, self._runs, self._held)
         self._waiting = [key for key in self._runs if key in wanted]
         self._ended, idle = 0, list(workers)
         if again := sum(map(self._is_done, wanted)):
@@ -85,6 +90,8 @@ class Schedule:
         folder, run = self._folder, self._runs[key]
         self._waiting.remove(key)
         folder.clear_if_trimmed(key)
+        for child in (one for one in self._waiting if self._runs[one].parent == key):
+            folder.clear(child)  # whatever it has learned was from other weights
         folder.log(key).parent.mkdir(exist_ok=True)
         given = dict(run.options)
         if run.parent:
@@ -114,6 +121,7 @@ class Schedule:
     def _trim(self) -> None:
         """A failed run's start is kept, for when it is tried again."""
         unfinished = self._unfinished() | {key for key in self._runs if not self._is_done(key)}
+        unfinished |= self._members() - self._held
         needed = {self._runs[key].parent for key in unfinished} | self._members()
         for key in self._held - unfinished:
             mark = self._folder.run(key).path / KEEP

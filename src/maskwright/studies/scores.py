@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from maskwright.errors import InputError, require, suggestion
-from maskwright.readers.labelled.cells import name_of, number_of
+from maskwright.readers.labelled.cells import decoded, name_of, number_of
 from maskwright.readers.labelled.formats import read_table
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.readers.labelled.table import BadRow, Table, is_empty
@@ -29,7 +29,7 @@ class Score:
     run: str = ""
 
 
-def read_scores(paths: Sequence[Path], better: str) -> list[Score]:
+def read_scores(paths: Sequence[Path], lower: bool) -> list[Score]:
     places: dict[tuple[str, ...], str] = {}
     scores = []
     for path in paths:
@@ -37,7 +37,7 @@ def read_scores(paths: Sequence[Path], better: str) -> list[Score]:
         require(not path.is_dir(), f"{path}: is a folder; `report` reads a study's folder")
         table = read_table(path, DataSettings(header=True), labelled=True)
         table.skip_bad = None
-        for place, one in _scores_in(table, better):
+        for place, one in _scores_in(table, lower):
             if (key := (one.arm, one.seed, one.task, one.model)) in places:
                 raise InputError(
                     f"{place}: arm {one.arm!r} has seed {one.seed} already, at {places[key]}; "
@@ -48,7 +48,7 @@ def read_scores(paths: Sequence[Path], better: str) -> list[Score]:
     return scores
 
 
-def _scores_in(table: Table, better: str) -> list[tuple[str, Score]]:
+def _scores_in(table: Table, lower: bool) -> list[tuple[str, Score]]:
     columns = {name: found for name in (*_NEEDED, *_OPTIONAL) if (found := table.first_of(name))}
     for name in _NEEDED:
         require(
@@ -63,11 +63,17 @@ def _scores_in(table: Table, better: str) -> list[tuple[str, Score]]:
     def score(row: Row) -> tuple[str, Score]:
         cells = {name: row.cells.get(column) for name, column in columns.items()}
         value = _number(cells.pop("score"), mark)
-        names = {name: name_of(cell) for name, cell in cells.items() if not is_empty(cell)}
+        names = {
+            name: name_of(cell) if name == "seed" else decoded(str(cell)).strip()
+            for name, cell in cells.items()
+            if not is_empty(cell)
+        }
         for name in {"arm", "seed"} - names.keys():
             raise BadRow(f"has no {name}")
-        if names.setdefault("better", better) not in ("higher", "lower"):
-            raise BadRow(f"`better` must be higher or lower, not {names['better']!r}")
+        allowed = ["lower"] if lower else ["higher", "lower"]
+        if names.setdefault("better", allowed[0]) not in allowed:
+            given = " with --lower-is-better" * lower
+            raise BadRow(f"`better` must be {' or '.join(allowed)}{given}, not {names['better']!r}")
         return table.where(row), Score(score=value, **names)
 
     return table.parsed(score)

@@ -20,7 +20,7 @@ from maskwright.studies.plots import curves_of, scaling_chart
 from maskwright.studies.pool import workers_for
 from maskwright.studies.publishing import published
 from maskwright.studies.rehearsal import PlannedRun, absent_files, rehearse
-from maskwright.studies.schedule import Schedule
+from maskwright.studies.schedule import Schedule, with_their_starts
 from maskwright.studies.submission import submit
 from maskwright.training.run_folder import RunFolder
 from maskwright.verbs.arguments import as_path, checked
@@ -81,7 +81,7 @@ def study(
     absent = absent_files(chains)
     if absent and not dry_run:
         raise InputError(f"{design.path}: {absent[0]}: no such file or folder; see --data")
-    done = set(filter(folder.is_done, chains.runs)) if folder else set()
+    done = _not_to_be_run(folder, chains, design) if folder else set()
     runs = rehearse(chains, done, workers[0].device, design.path, costs=dry_run)
     if dry_run or not folder:
         left = [one for one in runs if not one.done]
@@ -111,6 +111,21 @@ def report(folder: PathLike, **options: Unpack[VerdictOptions]) -> Findings:
     require((path / STUDY_FILE).is_file(), f"{path}: is not the folder of a study or of a run")
     outline = StudyFolder(path).outline()
     return _reported(StudyFolder(path), replace(outline, **_verdict_changes(given)))
+
+
+def _not_to_be_run(folder: StudyFolder, chains: Chains, design: Design) -> set[str]:
+    for path in chains.folders:
+        inside = folder.path.resolve().is_relative_to(path.resolve())
+        require(not inside, f"--out {folder.path} lies inside the data, {path}; name another")
+    records = {key: one for key, one in folder.records(chains.outline()).items() if not one.error}
+    for cell in (cell for cell in chains.cells if cell.score and cell.run in records):
+        known = records[cell.run].valid
+        require(
+            cell.score in known,
+            f"{design.path}: {cell.task}: the score {cell.score!r} is none of {', '.join(known)}",
+        )
+    held = set(filter(folder.has_weights, records))
+    return records.keys() - with_their_starts(chains.runs.keys() - records, chains.runs, held)
 
 
 def _verdict_changes(given: Mapping[str, Any]) -> dict[str, Any]:

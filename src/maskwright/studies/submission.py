@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from maskwright.notices import hushed, log
 from maskwright.studies.chains import Chains
 from maskwright.studies.folder import StudyFolder
 from maskwright.studies.outline import Outline
@@ -27,7 +26,5 @@ def submit(folder: StudyFolder, outline: Outline, chains: Chains, device: str) -
         own = chains.runs[first.run].options
         options: dict[str, Any] = {"device": device, "wnli": first.wnli, "long": own.get("long")}
         for data in first.submit:
-            with hushed():
-                predict(models, data, archive, **options)
-            log.info(f"{archive}: has {first.task}'s {Path(data).name}, by {len(models)} models")
+            predict(models, data, archive, **options)
         written.add(archive)

@@ -169,6 +169,8 @@ def _scaling(fit: ScalingFit) -> Iterator[Table]:
 
 
 def _interval(one: Interval, digits: int = 3) -> str:
+    if one.low is None:
+        return f"{one.value:.{digits}g} (too few runs for one)"
     return f"{one.value:.{digits}g} ({one.low:.{digits}g} to {one.high:.{digits}g})"
 
 

@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
@@ -18,8 +18,11 @@ from typing import Any
 from maskwright.allocator import keeping_freed_memory
 from maskwright.errors import MaskwrightError, first_line
 from maskwright.model.description import Description
-from maskwright.notices import METRIC_TITLES, log
-from maskwright.readers.labelled.dataset import split_of
+from maskwright.model.task_spec import TaskSpec
+from maskwright.notices import METRIC_TITLES, hushed, log
+from maskwright.readers.labelled.dataset import read_dataset, split_of
+from maskwright.readers.labelled.examples import Example
+from maskwright.readers.labelled.labels import matched
 from maskwright.storage import digest_of
 from maskwright.studies.folder import StudyFolder
 from maskwright.studies.outline import Record
@@ -29,7 +32,9 @@ from maskwright.verbs.arguments import declared
 from maskwright.verbs.evaluate import evaluate
 from maskwright.verbs.evaluation import Evaluation
 from maskwright.verbs.finetune import finetune
+from maskwright.verbs.finetune_data import read_splits
 from maskwright.verbs.finetune_options import EvaluateOptions
+from maskwright.verbs.labelled import data_settings
 from maskwright.verbs.plan import make_plan
 from maskwright.verbs.pretrain import carry_out
 
@@ -40,13 +45,18 @@ def command_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name not in _ARGUMENTS}
 
 
-def options_for_test(given: Mapping[str, Any]) -> dict[str, Any]:
+def examples_for_test(given: Mapping[str, Any], spec: TaskSpec) -> Sequence[Example]:
+    dataset = read_dataset(_file_for_test(given), data_settings(_options_for_test(given), spec))
+    return matched(dataset.examples, spec.labels, given["data"])
+
+
+def _options_for_test(given: Mapping[str, Any]) -> dict[str, Any]:
     """A threshold that was tuned is the model's by then."""
     names = declared(EvaluateOptions).keys() - {"tune_threshold", "task"}
     return {name: value for name, value in given.items() if name in names}
 
 
-def file_for_test(given: Mapping[str, Any]) -> Path:
+def _file_for_test(given: Mapping[str, Any]) -> Path:
     return split_of(Path(given["test"]), "test") or Path(given["test"])
 
 
@@ -55,10 +65,12 @@ def _pretrained(study: StudyFolder, run: RunFolder, given: Mapping[str, Any]) ->
     with keeping_freed_memory():
         result = carry_out(plan, run, ALONE, study.prepared)
     sources, model = plan.sources, Description(run.model)
-    held_out: object = [corpus.digest for corpus in sources.valid] or [
-        [corpus.digest for corpus in sources.training],
+    own: list[Any] = [
+        [one.digest for one in sources.training],
         sources.weights,
+        sources.keep_duplicates,
     ]
+    held_out = [corpus.digest for corpus in sources.valid] or own
     basis = repr([model.tokenizer.fingerprint, plan.inputs.max_length, held_out])
     scores = {"loss": result.valid_loss, "loss_per_byte": result.loss_per_byte}
     return Record(valid=scores, basis=digest_of([], basis)[:12])
@@ -66,14 +78,16 @@ def _pretrained(study: StudyFolder, run: RunFolder, given: Mapping[str, Any]) ->
 
 def _finetuned(run: RunFolder, given: Mapping[str, Any]) -> Record:
     result = finetune(given["model"], given["data"], run.path, **command_options(given))
-    tested = (
-        evaluate(run.model, file_for_test(given), **options_for_test(given))
-        if "test" in given
-        else None
-    )
-    return Record(
-        metric=result.metric, valid=_scores(result), test=_scores(tested) if tested else None
-    )
+    record = Record(metric=result.metric, valid=_scores(result))
+    with hushed():
+        splits = read_splits(given["data"], given)
+        scored = examples_for_test(given, splits.spec) if "test" in given else splits.valid.examples
+    if "test" in given:
+        tested = evaluate(run.model, _file_for_test(given), **_options_for_test(given))
+        record = replace(record, test=_scores(tested))
+    # By their labels alone, so that arms may read other columns, or a cleaned copy of the text.
+    basis = repr([splits.spec.positive, [getattr(one, "label", None) for one in scored]])
+    return replace(record, basis=digest_of([], basis)[:12])
 
 
 def _scores(result: Evaluation) -> dict[str, float]:
@@ -116,8 +130,11 @@ def _do(study: StudyFolder, key: str, command: str, given: Mapping[str, Any]) ->
     log.addHandler(warnings)
     try:
         record = _pretrained(study, run, given) if command == "pretrain" else _finetuned(run, given)
-        if not study.is_done(key):  # one that was repeated for its weights keeps its figures
+        earlier = study.record(key)
+        if not earlier or earlier.error:
             study.store_record(key, replace(_with_costs(record, run), warnings=warnings.said))
+        elif earlier.valid != record.valid:  # it was repeated for its weights
+            study.store_record(key, replace(earlier, drifted=True))
     except MaskwrightError as error:
         return str(error)
     except Exception as error:

@@ -1,23 +1,24 @@
 """One fine-tuning run for each of several seeds."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median, stdev
 
+from maskwright.locations import RUN_FILE
 from maskwright.notices import log
-from maskwright.storage import require_vacant
+from maskwright.storage import PARTIAL, require_vacant
 from maskwright.training.ranks import Ranks
 from maskwright.verbs.finetune_outcome import Finetuned, SeedSpread
 from maskwright.writers.tables import write_records
 
 _RESULTS = "results.csv"
-_OWN = re.compile(r"seed-\d+|results\.csv(\.partial)?")
 
 
 def require_usable_for_seeds(out: Path) -> None:
-    require_vacant(out, tuple(one.name for one in out.glob("*") if _OWN.fullmatch(one.name)))
+    runs = [one.parent.name for one in out.glob(f"seed-*/{RUN_FILE}")]
+    begun = [one.name for one in out.glob("seed-*") if one.is_dir()]
+    require_vacant(out, (*begun, *([_RESULTS, _RESULTS + PARTIAL] if runs else [])))
 
 
 def over_seeds(
