@@ -85,12 +85,12 @@ def test_every_task_predicts_and_scores_as_before(task, tuned, tmp_path, cli):
     assert ours == pytest.approx(before, abs=1e-3)
 
 
-def test_a_masked_model_keeps_every_verb(tokenizer, tmp_path):
+def test_a_masked_model_keeps_every_verb(tokenizer, tmp_path, capfd):
     (model := tmp_path / "model").mkdir()
     Bundle(random_model(tokenizer), tokenizer, 64).save(model)
     folder = maskwright.export(model, tmp_path / "onnx").model
     ours, before, text = maskwright.load(folder), maskwright.load(model), "a <mask> is <mask>"
-    assert ours.verbs == ("fill", "score", "embed")
+    assert ours.verbs == ("fill", "score", "embed") and "onnxruntime" not in capfd.readouterr().err
     assert json.loads(to_json(ours.fill(text))) == rounded(before.fill(text))
     assert json.loads(to_json(ours.score(TEXTS))) == rounded(before.score(TEXTS))
     np.testing.assert_allclose(ours.embed(TEXTS), before.embed(TEXTS), atol=1e-5)

@@ -21,6 +21,7 @@ class ExportedEngine:
         runtime, path = import_extra("onnxruntime", "onnx"), stored.location.get(GRAPH)
         options = runtime.SessionOptions()
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it meets
+        options.log_severity_level = 3  # it would warn that `read_mask` has a default
         try:
             self.session: Any = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors have no common class

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from maskwright.errors import InputError, require, suggestion
 from maskwright.readers.labelled.cells import decoded, name_of, number_of
@@ -35,8 +36,7 @@ def read_scores(paths: Sequence[Path], lower: bool) -> list[Score]:
     for path in paths:
         require(path.exists(), f"{path}: no such file")
         require(not path.is_dir(), f"{path}: is a folder; `report` reads a study's folder")
-        table = read_table(path, DataSettings(header=True), labelled=True)
-        table.skip_bad = None
+        table = read_table(path, DataSettings(header=True), labelled=False)
         for place, one in _scores_in(table, lower):
             if (key := (one.arm, one.seed, one.task, one.model)) in places:
                 raise InputError(
@@ -64,7 +64,7 @@ def _scores_in(table: Table, lower: bool) -> list[tuple[str, Score]]:
         cells = {name: row.cells.get(column) for name, column in columns.items()}
         value = _number(cells.pop("score"), mark)
         names = {
-            name: name_of(cell) if name == "seed" else decoded(str(cell)).strip()
+            name: name_of(cell) if name == "seed" else normalize("NFC", decoded(str(cell)).strip())
             for name, cell in cells.items()
             if not is_empty(cell)
         }
