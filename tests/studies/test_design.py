@@ -133,3 +133,9 @@ def test_a_dry_run_estimates_what_it_can_without_the_data(written):
     cost = maskwright.study(written(absent), dry_run=True, seeds=1)
     assert [run.tokens for run in cost.runs] == [5 * 4 * 32, None]
     assert [path.rpartition("/")[2] for path in cost.absent] == ["books", "mnli"]
+
+
+def test_a_model_that_is_absent_stops_a_study_but_not_its_dry_run(written, tmp_path, cli):
+    file = written("model = './nowhere'\nseeds = 1\n[finetune]\ndata = 'kinds.csv'")
+    assert cli("study", file, "--dry-run", "--json").json["absent"] == ["./nowhere"]
+    cli("study", file, "--out", tmp_path / "out").assert_refused("./nowhere: no such folder")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.errors import InputError, require_choice
+from maskwright.locations import locate
 from maskwright.model.description import FORMAT_VERSION, OUR_FILE
 from maskwright.model.families import FAMILIES
 from maskwright.notices import hushed
@@ -34,7 +35,7 @@ _SAMPLE_CHARACTERS = 2_000_000
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """The costs are None where they depend on data that is absent."""
+    """The costs are None where they depend on data or a model that is absent."""
 
     run: str
     label: str
@@ -54,6 +55,11 @@ def absent_files(chains: Chains) -> list[str]:
     named = [path for run in chains.runs.values() for path in _files(run.options)]
     named += [path for cell in chains.cells for path in (*cell.submit, cell.wnli) if path]
     return [path for path in dict.fromkeys(named) if not Path(path).exists()]
+
+
+def absent_models(chains: Chains) -> list[str]:
+    named = (run.options.get(name) for run in chains.runs.values() for name in ("model", "from_"))
+    return [name for name in dict.fromkeys(filter(None, named)) if not _is_at_hand(name)]
 
 
 def rehearse(
@@ -79,6 +85,7 @@ class _Rehearsal:
         self._cells: dict[str, list[Cell]] = defaultdict(list)
         for cell in chains.cells:
             self._cells[cell.run].append(cell)
+        self._absent_models = absent_models(chains)
         self._known: dict[str, _Rehearsed] = {}
         self._tokenizers: dict[str, Tokenizer] = {}
 
@@ -88,6 +95,9 @@ class _Rehearsal:
         given = {**run.options, "seed": 0, "device": self._device}
         if parent:
             given["from_" if run.command == "pretrain" else "model"] = parent.model
+        start = given.get("model") or given.get("from_", "")
+        if self._costs and start in self._absent_models:
+            return _Rehearsed(start)
         cells = self._cells[run.key]
         asked = [[cell.score, cell.submit, cell.wnli] for cell in cells]
         if (key := json.dumps([given, asked], sort_keys=True)) not in self._known:
@@ -148,6 +158,13 @@ def _require_submittable(plan: FinetunePlan, cell: Cell, archive: Path) -> None:
     for path in paths if all(one.exists() for one in filter(None, [*paths, wnli])) else ():
         dataset = read_unlabelled(split_of(path, "test", "dev") or path, data_settings({}, spec))
         writer_for(archive, dataset, spec, wnli)
+
+
+def _is_at_hand(model: str) -> bool:
+    try:
+        return bool(locate(model))
+    except InputError:
+        return False
 
 
 def _files(options: Mapping[str, Any]) -> list[str]:

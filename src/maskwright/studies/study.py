@@ -19,7 +19,7 @@ from maskwright.studies.outline import Outline
 from maskwright.studies.plots import curves_of, scaling_chart
 from maskwright.studies.pool import workers_for
 from maskwright.studies.publishing import published
-from maskwright.studies.rehearsal import PlannedRun, absent_files, rehearse
+from maskwright.studies.rehearsal import PlannedRun, absent_files, absent_models, rehearse
 from maskwright.studies.schedule import Schedule, with_their_starts
 from maskwright.studies.submission import submit
 from maskwright.training.run_folder import RunFolder
@@ -88,7 +88,9 @@ def study(
         totals = (
             sum(getattr(one, name) or 0 for one in left) for name in ("tokens", "flops", "seconds")
         )
-        return StudyEstimate(runs, next(totals), next(totals), next(totals), absent)
+        return StudyEstimate(
+            runs, next(totals), next(totals), next(totals), absent + absent_models(chains)
+        )
 
     places = ", ".join(worker.device for worker in workers)
     log.info(f"{design.title}: {counted(len(runs), 'run')}, {len(done):,} done; on {places}")
