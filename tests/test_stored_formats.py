@@ -2,7 +2,7 @@
 
 Each version's folder holds a run of the command below that was stopped after step 3, the corpus
 that it prepared, and the figures that the uninterrupted run gave. `tuning/` holds the same for a
-fine-tuning run that started from that checkpoint.
+fine-tuning run that started from that checkpoint, and `study/` a finished study's records.
 """
 
 import json
@@ -49,3 +49,9 @@ def test_a_stopped_fine_tuning_run_goes_on_to_the_same_loss(stored):
     assert (result.resumed_from_step, result.loss) == (3, expected(tuning, "valid_loss"))
     norms = [line["gradient_norm"] for line in metrics_of(tuning / "run")]
     assert norms == expected(tuning, "gradient_norms")
+
+
+def test_a_study_gives_the_verdicts_that_it_gave(stored):
+    compared = maskwright.report(stored / "study").comparisons
+    assert [one.difference for one in compared] == pytest.approx([0.3912, -0.0098], abs=1e-4)
+    assert [one.verdict for one in compared] == ["worse", "worse"]
