@@ -50,6 +50,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def joined_names(*names: str) -> str:
+    return ", ".join(filter(None, names))
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("years", 31_557_600), ("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 1.5 * size:

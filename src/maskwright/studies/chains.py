@@ -10,6 +10,7 @@ from typing import Any
 from maskwright.corpus.shards import MANIFEST, is_prepared
 from maskwright.errors import InputError, require, suggestion
 from maskwright.locations import RUN_FILE
+from maskwright.notices import joined_names
 from maskwright.readers.documents import files_under
 from maskwright.readers.labelled.glue import split_in
 from maskwright.storage import digest_of
@@ -48,7 +49,7 @@ class Chains:
             try:
                 self._add_arm(arm, model, seed)
             except InputError as error:
-                raise InputError(f"{design.path}: {_joined(arm, model)}: {error}") from None
+                raise InputError(f"{design.path}: {joined_names(arm, model)}: {error}") from None
         tasks = {cell.task for cell in self.cells}
         for name in design.margins.keys() - {*tasks, EVERY_TASK}:
             raise InputError(
@@ -133,7 +134,7 @@ class Chains:
                 [self._digest(one, name) for one in paths],
             )
         key = f"{command}-{digest_of([], json.dumps([parent, known], sort_keys=True))[:12]}"
-        label = _joined(*names, f"seed {options['seed']}")
+        label = joined_names(*names, f"seed {options['seed']}")
         self.runs.setdefault(key, Run(key, command, options, parent, label))
         return key
 
@@ -167,14 +168,10 @@ def listed_paths(value: str | list[str]) -> list[str]:
     return value if isinstance(value, list) else [value]
 
 
-def _joined(*names: str) -> str:
-    return ", ".join(filter(None, names))
-
-
 def _stage(layers: list[Settings], name: str) -> dict[str, Any] | None:
     options: dict[str, Any] | None = None
     for own in (one.stages[name] for one in layers if name in one.stages):
-        options = None if own is False else plan.laid_over(dict(own), options or {})
+        options = None if own is False else plan.laid_over(own, options or {})
     return options
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from maskwright.errors import require, suggestion
-from maskwright.notices import counted
+from maskwright.notices import counted, joined_names
 from maskwright.readers.rows import listed
 from maskwright.studies.outline import LOSS_TASK
 from maskwright.studies.scores import Score
@@ -116,7 +116,7 @@ def require_arms(baselines: Sequence[str], arms: Sequence[str]) -> None:
 
 
 def title_of(model: str, task: str) -> str:
-    return ", ".join(filter(None, (task, model))) or "the scores"
+    return joined_names(task, model) or "the scores"
 
 
 def _by_seed(scores: Sequence[Score]) -> dict[str, float]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.errors import InputError, suggestion
+from maskwright.notices import joined_names
 from maskwright.storage import PathLike
 from maskwright.studies.comparisons import EVERY_TASK, require_arms
 from maskwright.studies.options import HeaderOptions, ScalingOptions, StageOptions, TaskOptions
@@ -73,7 +74,7 @@ def _design(path: Path, content: dict[str, Any]) -> Design:
         own = _settings(table, ("arms", name), ["grid"])
         points = _points(table.get("grid", {}), ("arms", name, "grid"))
         for (first, one), (second, other) in product(points.items(), grid.items()):
-            full = ", ".join(filter(None, (name, first, second))) or path.stem
+            full = joined_names(name, first, second) or path.stem
             _demand(full not in arms, ("arms", name), f"two arms would be named {full!r}")
             arms[full] = [own, *one, *other]
     models = {
@@ -122,12 +123,11 @@ def _demand(condition: object, keys: tuple[str, ...], cause: str) -> None:
 
 def _table(value: Any, keys: tuple[str, ...], known: Collection[str] = ()) -> dict[str, Any]:
     _demand(isinstance(value, dict), keys, f"must be a table, such as [{'.'.join(keys)}]")
-    for key in value if known else ():
+    for key in (key for key in value if known and key not in known):
         (name,) = option_names({key: None})
         homes = [f"`{home}`" for home, options in _HOMES.items() if name in declared(options)]
         elsewhere = f"; it belongs under {' or '.join(homes)}" if homes else ""
-        hint = suggestion(key, known) or elsewhere
-        _demand(key in known, (*keys, key), "is not known here" + hint)
+        raise _Fault((*keys, key), "is not known here" + (suggestion(key, known) or elsewhere))
     return dict(value)
 
 

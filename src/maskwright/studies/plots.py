@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from maskwright.studies.wording import heading
 
 STRIP_WIDTH, _STRIP_MARGIN = 300, 22
 _COLOURS = 12
+_Row = TypeVar("_Row", Comparison, Summary)
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,8 @@ class Strip:
 
 
 def forests(findings: Findings) -> list[Strip]:
-    groups: dict[str, list[Comparison]] = defaultdict(list)
-    for one in findings.comparisons:
-        groups[heading(one)].append(one)
     strips = []
-    for title, rows in groups.items():
+    for title, rows in _by_heading(findings.comparisons).items():
         ends = (x for one in rows for x in (one.difference, one.ci_low, one.ci_high, one.margin))
         reach = max((abs(x) for x in ends if x), default=1.0)
         strips.append(Strip(title, rows, _axis(-reach, reach)))
@@ -95,8 +94,8 @@ def _axis(low: float, high: float) -> Axis:
     return Axis.around(low, high, _STRIP_MARGIN, STRIP_WIDTH - _STRIP_MARGIN)
 
 
-def _by_heading(arms: Sequence[Summary]) -> dict[str, list[Summary]]:
-    groups: dict[str, list[Summary]] = defaultdict(list)
-    for one in arms:
+def _by_heading(rows: Sequence[_Row]) -> dict[str, list[_Row]]:
+    groups: dict[str, list[_Row]] = defaultdict(list)
+    for one in rows:
         groups[heading(one)].append(one)
     return groups

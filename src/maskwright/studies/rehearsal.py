@@ -85,7 +85,7 @@ class _Rehearsal:
         self._cells: dict[str, list[Cell]] = defaultdict(list)
         for cell in chains.cells:
             self._cells[cell.run].append(cell)
-        self._absent_models = absent_models(chains)
+        self._absent_models = absent_models(chains) if costs else []
         self._known: dict[str, _Rehearsed] = {}
         self._tokenizers: dict[str, Tokenizer] = {}
 
@@ -96,7 +96,7 @@ class _Rehearsal:
         if parent:
             given["from_" if run.command == "pretrain" else "model"] = parent.model
         start = given.get("model") or given.get("from_", "")
-        if self._costs and start in self._absent_models:
+        if start in self._absent_models:
             return _Rehearsed(start)
         cells = self._cells[run.key]
         asked = [[cell.score, cell.submit, cell.wnli] for cell in cells]

@@ -82,7 +82,8 @@ def fit_scaling(
     require(len(varied) == 2 or not flops, "the best size needs runs of several sizes and budgets")
     best = _fitted(runs, varied)
     rng, resampled = np.random.default_rng(0), list[dict[str, float]]()
-    while len(resampled) < _RESAMPLES and _determines(runs, varied, _SPARE_RUNS):
+    wanted = _RESAMPLES if _determines(runs, varied, _SPARE_RUNS) else 0
+    while len(resampled) < wanted:
         if _determines(drawn := runs[rng.integers(len(runs), size=len(runs))], varied):
             resampled.append(_fitted(drawn, varied, best))
 

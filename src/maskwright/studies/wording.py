@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from maskwright.notices import METRIC_TITLES, duration
+from maskwright.notices import METRIC_TITLES, duration, joined_names
 
 if TYPE_CHECKING:
     from maskwright.studies.comparisons import Comparison, Summary
@@ -24,7 +24,7 @@ class Table:
 
 def heading(one: Comparison | Summary) -> str:
     metric = METRIC_TITLES.get(one.metric, one.metric) * (one.metric not in one.task)
-    return ", ".join(filter(None, (one.task, one.model, metric))) or "score"
+    return joined_names(one.task, one.model, metric) or "score"
 
 
 def figure(value: float | None, beside: float | None = None, sign: str = "") -> str:
@@ -110,7 +110,7 @@ def _tables(findings: Findings) -> Iterator[Table]:
         ["arm", "tokens", "FLOPs", "time"],
         [
             [
-                _joined(one.arm, one.model),
+                joined_names(one.arm, one.model),
                 f"{one.tokens:,.0f}",
                 f"{one.flops:.3g}",
                 duration(one.seconds),
@@ -123,7 +123,7 @@ def _tables(findings: Findings) -> Iterator[Table]:
         ["arm and task", "point", "seeds", "median on validation", "chosen"],
         [
             [
-                _joined(one.arm, one.model, one.task),
+                joined_names(one.arm, one.model, one.task),
                 one.point,
                 str(one.seeds),
                 figure(one.median),
@@ -172,7 +172,3 @@ def _interval(one: Interval, digits: int = 3) -> str:
     if one.low is None:
         return f"{one.value:.{digits}g} (too few runs for one)"
     return f"{one.value:.{digits}g} ({one.low:.{digits}g} to {one.high:.{digits}g})"
-
-
-def _joined(*names: str) -> str:
-    return ", ".join(filter(None, names))
