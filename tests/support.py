@@ -65,6 +65,7 @@ def numbered_passages(documents, first_id=10):
 def random_model(tokenizer, family="roberta", heads=("mlm",), outputs=1, **changes):
     """Weights large enough, biases included, that any slip in the arithmetic shows."""
     shape = {"layers": 2, "width": 32, "heads": 4, "ffn_width": 48, "max_positions": 64}
+    shape |= {"local_window": 10} if family == "modernbert" else {}
     config = FAMILIES[family].configure(
         vocab_size=tokenizer.size,
         pad_id=tokenizer.special.pad,
@@ -86,6 +87,11 @@ def padded(sequences, filler):
 def their_inputs(sequences, pad_id):
     visible = padded([[1] * len(one) for one in sequences], 0)
     return {"input_ids": padded(sequences, pad_id), "attention_mask": visible}
+
+
+def their_gradient(theirs, family, our_name):
+    part, parts = FAMILIES[family].part_of(our_name)
+    return theirs.get_parameter(FAMILIES[family].weight_name(our_name)).grad.chunk(parts)[part]
 
 
 def same_tensors(first, second):

@@ -3,7 +3,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import padded, random_model, their_inputs
+from support import padded, random_model, their_gradient, their_inputs
 from transformers import AutoModelForMaskedLM
 
 from maskwright.model import padded_attention
@@ -46,16 +46,17 @@ def test_loss_and_every_gradient_equal_transformers(family, tokenizer, tmp_path)
     (loss / len(rows)).backward()
 
     assert loss.item() / len(rows) == pytest.approx(expected.item(), abs=1e-5)
-    assert len(list(ours.parameters())) == len(list(theirs.parameters()))
+    assert ours.config.parameters == theirs.num_parameters()
     for name, weight in ours.named_parameters():
-        reference = theirs.get_parameter(FAMILIES[family].weight_name(name)).grad
+        reference = their_gradient(theirs, family, name)
         torch.testing.assert_close(weight.grad, reference, atol=1e-5, rtol=0, msg=name)
 
 
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
 @settings(max_examples=30)
 @given(st.lists(st.integers(1, 64), min_size=1, max_size=7), st.data())
-def test_a_row_is_the_same_alone_in_any_batch_and_among_any_rows(tokenizer, lengths, data):
-    encoder, sequences = random_model(tokenizer).encoder, sequences_of(lengths)
+def test_a_row_is_the_same_alone_in_any_batch_and_among_any_rows(tokenizer, family, lengths, data):
+    encoder, sequences = random_model(tokenizer, family).encoder, sequences_of(lengths)
     rows = np.array(data.draw(st.lists(st.integers(0, sum(lengths) - 1), max_size=12)), np.int64)
     with torch.no_grad():
         alone = torch.cat([encoder(PackedBatch.of([ids])) for ids in sequences])
@@ -125,7 +126,7 @@ def test_sizes_have_the_published_number_of_parameters(size, published):
     assert sum(weight.numel() for weight in model.parameters()) == config.parameters
 
 
-@pytest.mark.parametrize("family", ["roberta", "bert"])
+@pytest.mark.parametrize("family", ["roberta", "bert", "modernbert"])
 def test_the_neighbour_start_points_each_head_at_its_neighbour(family, tokenizer, tmp_path):
     model = random_model(tokenizer, family, width=256)
     model = Model(model.config)

@@ -19,6 +19,7 @@ MODELS = [
     "distilbert/distilbert-base-uncased",
     "google-bert/bert-base-uncased",
     "google/bert_uncased_L-2_H-128_A-2",
+    "answerdotai/ModernBERT-base",
 ]
 TEXTS = ["The capital of France is Paris.", "Don't  panic: naïve cafés cost $1,234.50! 🙂 日本語"]
 
@@ -72,6 +73,20 @@ def test_an_adapted_model_loads_back_in_transformers(name, tmp_path):
     assert dict(saved(TEXTS, TEXTS[::-1])).items() <= dict(original(TEXTS, TEXTS[::-1])).items()
     assert_same_logits(StoredModel(out), theirs, saved(TEXTS).input_ids)
     shutil.rmtree(out)  # gigabytes, for the largest vocabulary
+
+
+@pytest.mark.hub("answerdotai/ModernBERT-base")
+@torch.no_grad()
+def test_modernbert_equals_transformers_at_2000_tokens():
+    name = "answerdotai/ModernBERT-base"
+    inputs = AutoTokenizer.from_pretrained(name)(
+        " ".join(prose()), truncation=True, max_length=2000, return_tensors="pt"
+    )
+    rows, theirs = np.arange(0, 2000, 7), AutoModelForMaskedLM.from_pretrained(name)
+    expected = theirs.decoder(theirs.head(theirs.model(**inputs).last_hidden_state[0, rows]))
+    ours = StoredModel(name).load()
+    logits = ours.token_logits(ours.encoder(PackedBatch.of(inputs.input_ids.numpy()), rows))
+    assert (logits - expected).abs().max() < 1e-3
 
 
 @pytest.mark.hub("FacebookAI/xlm-roberta-base")

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from sklearn.utils.class_weight import compute_class_weight
-from support import padded, their_inputs
+from support import padded, their_gradient, their_inputs
 from torch.nn import functional
 from toys import save_random, toy_rows, write_rows
 
@@ -66,9 +66,8 @@ class Case:
         torch.testing.assert_close(ours, their_loss, atol=1e-5, rtol=1e-5)
         ours.backward()
         their_loss.backward()
-        theirs = dict(self.theirs.named_parameters(remove_duplicate=False))
         for name, weight in self.model.named_parameters():
-            expected = theirs[self.family.weight_name(name)].grad
+            expected = their_gradient(self.theirs, self.family.name, name)
             torch.testing.assert_close(weight.grad.to_dense(), expected, atol=1e-5, rtol=1e-4)
 
 
@@ -180,7 +179,7 @@ def test_answerability_adds_its_own_loss_to_the_spans(tokenizer, tmp_path):
     torch.testing.assert_close(case.loss(), expected)
 
 
-@pytest.mark.parametrize("family", ["roberta", "bert", "distilbert"])
+@pytest.mark.parametrize("family", ["roberta", "bert", "distilbert", "modernbert"])
 @pytest.mark.parametrize(
     "name", ["classification", "tagging", "question-answering", "multiple-choice"]
 )
@@ -196,6 +195,6 @@ def test_heads_drop_where_transformers_does(name, family, tokenizer, tmp_path, m
     for part, module in other.named_modules():
         if isinstance(module, torch.nn.Dropout) and not part.startswith(case.family.prefix):
             module.register_forward_hook(lambda module, *_: theirs.append(module.p))
-    ids = torch.tensor([[5, 6, 7]])
-    other(input_ids=ids[None] if name == "multiple-choice" else ids)
+    ids = torch.tensor([[[5, 6, 7]]] if name == "multiple-choice" else [[5, 6, 7]])
+    other(input_ids=ids, attention_mask=torch.ones_like(ids))
     assert [rate for rate in ours if rate] == theirs

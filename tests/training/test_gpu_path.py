@@ -18,9 +18,9 @@ import maskwright
 from maskwright import InputError, RunError
 from maskwright.model import attention, tuning
 from maskwright.model.batch import PackedBatch
-from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead
 from maskwright.model.packed_attention import PackedAttention
+from maskwright.model.parts import on_device_of
 from maskwright.model.tuning import Tuning
 from maskwright.tasks.masked_lm import MaskedLm
 from maskwright.tasks.supervised import Supervised
@@ -32,6 +32,7 @@ from maskwright.verbs.finetune_plan import make_finetune_plan
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 on_each_device = pytest.mark.parametrize("device", ["cpu", CUDA])
+each_kind_of_layer = pytest.mark.parametrize("family", ["roberta", "modernbert"])
 RUN = SMALL | {"steps": 12, "dropout": 0, "eval_every": 6, "compile": False, "precision": "fp32"}
 
 
@@ -71,29 +72,49 @@ def assert_near(results, expected, tolerance):
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 5e-3), (torch.bfloat16, 3e-2)]
 )
-def test_each_precision_gives_the_cpus_loss_and_gradient(tokenizer, device, dtype, tolerance):
-    expected = loss_and_gradient(random_model(tokenizer), Tuning())
-    results = loss_and_gradient(random_model(tokenizer).to(device), Tuning(dtype))
+@each_kind_of_layer
+def test_each_precision_gives_the_cpus_loss_and_gradient(
+    tokenizer, family, device, dtype, tolerance
+):
+    expected = loss_and_gradient(random_model(tokenizer, family, layers=3), Tuning())
+    results = loss_and_gradient(random_model(tokenizer, family, layers=3).to(device), Tuning(dtype))
     assert_near(results, expected, tolerance)
     assert dtype == torch.float32 or not torch.equal(results[1], expected[1])
 
 
-def test_the_packed_plan_gives_the_padded_ones_results(tokenizer, monkeypatch):
-    def kernel(query, key, value, query_bounds, key_bounds, longest_query, longest_key, *flags):
+@each_kind_of_layer
+def test_the_packed_plan_gives_the_padded_ones_results(family, tokenizer, monkeypatch):
+    def kernel(
+        query,
+        key,
+        value,
+        query_bounds,
+        key_bounds,
+        longest_query,
+        longest_key,
+        *flags,
+        window_size_left=999,
+        window_size_right=999,
+    ):
         assert query_bounds.dtype == key_bounds.dtype == torch.int32
         assert (longest_query, longest_key) == (query_bounds.diff().max(), key_bounds.diff().max())
         parts = []
         for asked, known in zip(pairwise(query_bounds), pairwise(key_bounds), strict=True):
             one = query[slice(*asked)], key[slice(*known)], value[slice(*known)]
-            parts.append(scaled_dot_product_attention(*(x.transpose(0, 1) for x in one)))
+            seen = (
+                torch.ones(len(one[0]), len(one[1])).triu(-window_size_left).tril(window_size_right)
+                > 0
+            )
+            parts.append(scaled_dot_product_attention(*(x.transpose(0, 1) for x in one), seen))
         calls.append(flags)
         return [torch.cat(parts, 1).transpose(0, 1)]
 
-    expected, calls = loss_and_gradient(random_model(tokenizer), Tuning()), []
+    models = [random_model(tokenizer, family, layers=4) for _ in range(2)]
+    expected, calls = loss_and_gradient(models[0], Tuning()), []
     monkeypatch.setattr(attention, "has_packed_kernel", lambda *given: True)
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", kernel)
-    assert_near(loss_and_gradient(random_model(tokenizer), Tuning()), expected, 1e-5)
-    assert calls == [(0.0, False, False)] * 2
+    assert_near(loss_and_gradient(models[1], Tuning()), expected, 1e-5)
+    assert calls == [(0.0, False, False)] * 4
 
 
 @pytest.mark.gpu
@@ -125,12 +146,13 @@ def test_checkpointed_activations_give_the_same_gradient_and_keep_less(tokenizer
 
 
 @on_each_device
+@each_kind_of_layer
 def test_compiled_layers_give_the_same_results_and_are_not_compiled_again(
-    tokenizer, device, monkeypatch, capsys
+    tokenizer, family, device, monkeypatch, capsys
 ):
     if device == "cpu":
         compile_with(monkeypatch, "aot_eager")
-    model, chosen = random_model(tokenizer, layers=3).to(device), Tuning(compiles=True)
+    model, chosen = random_model(tokenizer, family, layers=3).to(device), Tuning(compiles=True)
     loss_and_gradient(model, chosen)
     with torch.compiler.set_stance("fail_on_recompile"):
         for shape in (((5, 9, 18), 2), ((64, 3, 64, 50, 8), 32), ((3, 2, 2), 1)):

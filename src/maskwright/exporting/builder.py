@@ -12,6 +12,7 @@ from torch import Tensor
 from maskwright.model.description import GRAPH_DATA
 
 FLOAT, INTEGER = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+_FLAG = onnx.TensorProto.BOOL
 RUNTIME_DOMAIN = "com.microsoft"
 _OPSET, _IR_VERSION = 20, 9
 _MOST_BYTES_INSIDE = 1.9e9  # a protocol buffer ends at 2 GB
@@ -29,17 +30,30 @@ class Builder:
         self._model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="maskwright")
         self._graph = self._model.graph
         self._graph.name = "encoder"
-        self._bytes = 0
+        self._inner = self._graph  # where nodes go
+        self._bytes = self._nodes = 0
 
     def __getattr__(self, kind: str) -> Callable[..., str]:
         def add(*operands: Any, domain: str = "", **attributes: Any) -> str:
             names = [one if isinstance(one, str) else self.constant(one) for one in operands]
-            result = f"{kind}_{len(self._graph.node)}"
+            result, self._nodes = f"{kind}_{self._nodes}", self._nodes + 1
             node = helper.make_node(kind, names, [result], result, domain=domain, **attributes)
-            self._graph.node.append(node)
+            self._inner.node.append(node)
             return result
 
         return add
+
+    def stacked(self, count: str, each: Callable[[str], str]) -> str:
+        """What `each` makes of every number below `count`, along a new first axis."""
+        outer, body = self._inner, onnx.GraphProto(name=f"loop_{self._nodes}")
+        number, going = f"{body.name}_number", f"{body.name}_going"
+        self._inner = body
+        results = {self.Identity(going): _FLAG, each(number): FLOAT}
+        self._inner = outer
+        describe = helper.make_tensor_value_info
+        body.input.extend([describe(number, INTEGER, []), describe(going, _FLAG, [])])
+        body.output.extend(describe(name, kind, None) for name, kind in results.items())
+        return self.Loop(count, True, body=body)
 
     def constant(self, value: Any, name: str | None = None) -> str:
         array = value.detach().numpy() if isinstance(value, Tensor) else np.asarray(value)

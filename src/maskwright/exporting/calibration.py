@@ -1,6 +1,5 @@
 """Choosing each product's int8 scheme from sample inputs, and finding those it would hurt most."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -27,10 +26,13 @@ def schemes_for(
         for one in layers
         for group in ([one.key, one.value, one.query], [one.attention_out], [one.ffn_in])
     ]
-    peaks: dict[nn.Module, Tensor] = defaultdict(lambda: torch.zeros(()))
+    if engine.model.config.rotary:  # a gated activation has both signs
+        groups += [[one.ffn_out] for one in layers]
+    peaks: dict[nn.Module, Tensor] = {}
 
     def note_peaks(linear: nn.Module, inputs: tuple[Tensor], _: Tensor) -> None:
-        peaks[linear] = torch.maximum(peaks[linear], inputs[0].abs().amax(0))
+        peak = inputs[0].abs().amax(0)
+        peaks[linear] = torch.maximum(peaks.get(linear, peak), peak)
 
     with _watching([group[0] for group in groups], note_peaks):
         for batch in by_budget(windows, engine.batch_tokens):
@@ -62,7 +64,7 @@ def by_harm(
         output.register_hook(add)  # type: ignore[no-untyped-call]
 
     generator = torch.Generator().manual_seed(0)
-    below_all = engine.model.encoder.embeddings.norm.bias
+    below_all = engine.model.encoder.embeddings.norm.weight
     with _watching(schemes, note_harm), torch.enable_grad():
         for batch in by_budget(windows, engine.batch_tokens):
             outputs = engine.outputs(readout, batch)

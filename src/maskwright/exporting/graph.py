@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
 from maskwright.exporting.int8 import Int8Products, Scheme
 from maskwright.exporting.layout import Layout
+from maskwright.model.config import Span
 from maskwright.model.description import Description
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.pooling import Pooling
@@ -36,18 +36,21 @@ class _Graph:
         self.model, self.tokenizer = model, stored.tokenizer
         self.int8, config = Int8Products(g, schemes), model.config
         self.ids = g.input("input_ids")
-        self.layout = Layout(g, g.input("attention_mask"), config.heads, config.width)
+        self.layout = Layout(g, g.input("attention_mask"), config)
         # The output layer is this table too, and is too sensitive to be rounded.
         self.words = None if schemes and "mlm" not in model.heads else g.constant(model.words)
 
         head = next(iter(model.heads.values()), None)
-        *lower, last = model.encoder.layers
+        averages = config.averages(next(iter(model.heads), ""))
+        *lower, last = zip(model.encoder.layers, config.spans, strict=True)
         x = self._embeddings()
-        for layer in lower:
-            x = self._layer(layer, x)
-        x = self._layer(last, x, firsts_only=isinstance(head, SentenceHead))
+        for layer, span in lower:
+            x = self._layer(layer, span, x)
+        x = self._layer(*last, x, firsts_only=isinstance(head, SentenceHead) and not averages)
+        x = self._norm(model.encoder.norm, x)
         if isinstance(head, SentenceHead):
-            g.output("logits", self._sentence(head, x), ["batch", head.out.out_features])
+            x = self._pooled("mean", self.layout.padded(x)) if averages else x
+            g.output("logits", self._task_head(head, x), ["batch", head.out.out_features])
         elif isinstance(head, TokenHead):
             self._token_logits(head, x)
         else:
@@ -66,27 +69,38 @@ class _Graph:
             x = g.Add(x, g.Gather(tables.segments.weight, segments))
         elif tables.segments:
             x = g.Add(x, tables.segments.weight[0])
-        positions = g.Add(layout.packed(layout.places), self.model.config.first_position - 1)
-        return self._norm(tables.norm, g.Add(x, g.Gather(tables.positions.weight, positions)))
+        if tables.positions:
+            positions = g.Add(layout.packed(layout.places), self.model.config.first_position - 1)
+            x = g.Add(x, g.Gather(tables.positions.weight, positions))
+        return self._norm(tables.norm, x)
 
-    def _layer(self, layer: Any, context: str, firsts_only: bool = False) -> str:
-        g, linear = self.g, self._linear
-        x = g.Gather(context, self.layout.first_rows) if firsts_only else context
+    def _layer(self, layer: Any, span: Span, x: str, firsts_only: bool = False) -> str:
+        g, linear, config = self.g, self._linear, self.model.config
+        asking = context = self._norm(layer.attention_norm, x) if config.rotary else x
+        if firsts_only:
+            asking, x = (g.Gather(rows, self.layout.first_rows) for rows in (context, x))
         key, value = linear(layer.key, context), linear(layer.value, context)
-        mixed = self.layout.attend(linear(layer.query, x), key, value, firsts_only)
-        x = self._norm(layer.attention_norm, g.Add(x, linear(layer.attention_out, mixed)))
-        inner = self._activation(self.model.config.activation, linear(layer.ffn_in, x))
+        mixed = self.layout.attend(linear(layer.query, asking), key, value, span, firsts_only)
+        x = g.Add(x, linear(layer.attention_out, mixed))
+        if config.rotary:
+            both, size = linear(layer.ffn_in, self._norm(layer.ffn_norm, x)), config.ffn_width
+            inner, gate = (g.Slice(both, [start], [start + size], [1]) for start in (0, size))
+            inner = g.Mul(self._activation(config.activation, inner), gate)
+            return g.Add(x, linear(layer.ffn_out, inner))
+        x = self._norm(layer.attention_norm, x)
+        inner = self._activation(config.activation, linear(layer.ffn_in, x))
         return self._norm(layer.ffn_norm, g.Add(x, linear(layer.ffn_out, inner)))
 
-    def _sentence(self, head: Any, x: str) -> str:
-        activation = self.g.Relu if head.activation is torch.relu else self.g.Tanh
-        return self._linear(head.out, activation(self._linear(head.dense, x)))
+    def _task_head(self, head: Any, x: str) -> str:
+        if head.activation:
+            x = self._activation(head.activation, self._linear(head.dense, x))
+        return self._linear(head.out, self._norm(head.norm, x))
 
     def _token_logits(self, head: TokenHead, x: str) -> None:
         g, layout, columns = self.g, self.layout, head.out.out_features
-        logits = layout.padded(self._linear(head.out, x))
+        logits = layout.padded(self._task_head(head, x))
         if "answerable" in self.model.heads:
-            judged = self._sentence(self.model.heads["answerable"], g.Gather(x, layout.first_rows))
+            judged = self._task_head(self.model.heads["answerable"], g.Gather(x, layout.first_rows))
             at_first = g.Mul(g.Unsqueeze(judged, [1]), self._is_place(1))
             logits, columns = g.Concat(logits, at_first, axis=2), columns + 1
         g.output("logits", logits, ["batch", "tokens", columns])
@@ -128,12 +142,15 @@ class _Graph:
     def _linear(self, linear: nn.Linear, x: str) -> str:
         if linear in self.int8.schemes:
             return self.int8.product(linear, x)
-        return self.g.Add(self.g.MatMul(x, linear.weight.T), linear.bias)
+        product = self.g.MatMul(x, linear.weight.T)
+        return product if linear.bias is None else self.g.Add(product, linear.bias)
 
-    def _norm(self, norm: nn.LayerNorm, x: str) -> str:
-        return self.g.LayerNormalization(x, norm.weight, norm.bias, epsilon=norm.eps)
+    def _norm(self, norm: nn.Module | None, x: str) -> str:
+        if not isinstance(norm, nn.LayerNorm):
+            return x
+        return self.g.LayerNormalization(x, *norm.parameters(), epsilon=norm.eps)
 
     def _activation(self, name: str, x: str) -> str:
-        if name == "relu":
-            return self.g.Relu(x)
+        if name in ("relu", "tanh"):
+            return self.g.Relu(x) if name == "relu" else self.g.Tanh(x)
         return self.g.Gelu(x, approximate="none" if name == "gelu" else "tanh")

@@ -44,7 +44,7 @@ class Scheme:
         peak = (x.abs() if self.is_signed else x).amax(1, keepdim=True)
         step = (peak / (255 - self.zero)).clamp(min=self.least_step)
         weights, weight_steps = self.rounded_weights(linear)
-        return ((x / step).round() * step) @ (weights * weight_steps).T + linear.bias
+        return nn.functional.linear((x / step).round() * step, weights * weight_steps, linear.bias)
 
 
 AFTER_ACTIVATION = Scheme(zero=16)
@@ -62,7 +62,8 @@ class Int8Products:
         (x, steps), (weights, weight_steps) = self._bytes[x, scheme], scheme.rounded_weights(linear)
         operands = x, weights.T, 1.0, weight_steps[:, 0], np.uint8(scheme.zero)
         unscaled = g.MatMulIntegerToFloat(*operands, domain=RUNTIME_DOMAIN)
-        return g.Add(g.Mul(unscaled, steps), linear.bias)
+        product = g.Mul(unscaled, steps)
+        return product if linear.bias is None else g.Add(product, linear.bias)
 
     def lookup(self, table: Tensor, ids: str) -> str:
         g, (rows, steps) = self.g, _rounded(table.detach(), 127)

@@ -1,18 +1,23 @@
 """Inside a graph: from a padded batch to packed rows, and attention over those."""
 
 import numpy as np
+import torch
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
+from maskwright.model import rotary
+from maskwright.model.config import LONGEST_KEPT, EncoderConfig, Span
 
 # A sum over keys then falls into the same vector lanes in any batch, and so rounds the same way.
 # That matters in int8, where the smallest difference can move a value by a whole step.
 _LANES = 16
 _UNSEEN = -1e30
+_QUERIES_AT_ONCE = 128  # the same in any batch, for the same reason
 
 
 class Layout:
-    def __init__(self, g: Builder, attention_mask: str, heads: int, width: int) -> None:
-        self.g, self._heads, self._width = g, heads, width
+    def __init__(self, g: Builder, attention_mask: str, config: EncoderConfig) -> None:
+        self.g, self._config, heads = g, config, config.heads
+        self._head_width = config.width // heads
         real = g.Greater(attention_mask, 0)
         counted = g.Cast(real, to=INTEGER)
         self.real = g.Unsqueeze(g.Cast(real, to=FLOAT), [2])
@@ -22,6 +27,8 @@ class Layout:
         self._slots = g.Max(g.Sub(running, 1), 0)
         first = g.ArgMax(counted, axis=1, keepdims=1)
         self.first_rows = g.Reshape(g.GatherElements(self._slots, first, axis=1), [-1])
+        self._first_columns = g.Unsqueeze(first, [1, 2])
+        self._waves: dict[float, tuple[str, str]] = {}
 
         tokens = g.Gather(g.Shape(real), [1])
         extra = g.Mod(g.Neg(tokens), _LANES)
@@ -32,7 +39,7 @@ class Layout:
         first_pieces = g.Unsqueeze(g.Mul(g.Pad(self._slots, margins), heads), [1])
         self._spread = g.Add(first_pieces, np.arange(heads)[:, None])
 
-        length = g.Add(tokens, extra)
+        self._length = length = g.Add(tokens, extra)
         text, place = g.Div(self._cells, tokens), g.Mod(self._cells, tokens)
         start = g.Add(g.Mul(text, g.Mul(length, heads)), place)
         self._collect = g.Add(g.Unsqueeze(start, [1]), g.Mul(np.arange(heads), length))
@@ -44,15 +51,70 @@ class Layout:
         """[batch, tokens, columns], with zeros for padding."""
         return self.g.Mul(self.g.Gather(rows, self._slots), self.real)
 
-    def attend(self, query: str, key: str, value: str, firsts_only: bool) -> str:
-        g, size = self.g, self._width // self._heads
+    def attend(self, query: str, key: str, value: str, span: Span, firsts_only: bool) -> str:
+        g, config, size = self.g, self._config, self._head_width
+        if span.theta:  # a first token's turn is by no angle
+            query = query if firsts_only else self._turned(query, span.theta)
+            key = self._turned(key, span.theta)
+        key, value = g.Transpose(self._by_head(key), perm=[0, 1, 3, 2]), self._by_head(value)
+        if firsts_only:
+            bias = self._key_bias
+            if span.reach:
+                bias = self._within(span.reach, self._first_columns, self._columns(), bias)
+            mixed = self._mixed(g.Reshape(query, [-1, config.heads, 1, size]), key, value, bias)
+            return g.Reshape(mixed, [-1, config.width])
+        if span.reach or config.max_positions > LONGEST_KEPT:
+            mixed = self._in_blocks(self._by_head(query), key, value, span.reach)
+        else:
+            mixed = self._mixed(self._by_head(query), key, value, self._key_bias)
+        return g.Reshape(g.Gather(g.Reshape(mixed, [-1, size]), self._collect), [-1, config.width])
 
-        def by_head(rows: str) -> str:
-            return g.Gather(g.Reshape(rows, [-1, size]), self._spread)
+    def _by_head(self, rows: str) -> str:
+        return self.g.Gather(self.g.Reshape(rows, [-1, self._head_width]), self._spread)
 
-        query = g.Reshape(query, [-1, self._heads, 1, size]) if firsts_only else by_head(query)
-        scores = g.Mul(g.MatMul(query, g.Transpose(by_head(key), perm=[0, 1, 3, 2])), size**-0.5)
-        mixed = g.MatMul(g.Softmax(g.Add(scores, self._key_bias)), by_head(value))
-        if not firsts_only:
-            mixed = g.Gather(g.Reshape(mixed, [-1, size]), self._collect)
-        return g.Reshape(mixed, [-1, self._width])
+    def _mixed(self, query: str, key: str, value: str, bias: str) -> str:
+        g = self.g
+        scores = g.Mul(g.MatMul(query, key), self._head_width**-0.5)
+        return g.MatMul(g.Softmax(g.Add(scores, bias)), value)
+
+    def _in_blocks(self, query: str, key: str, value: str, reach: int | None) -> str:
+        """A few queries at a time, with only the keys in their reach, so that memory is linear."""
+        g, length, columns = self.g, self._length, self._columns()
+        block = g.Min(length, _QUERIES_AT_ONCE)
+        steps = g.Range(0, g.Squeeze(block), 1)
+
+        def one_block(number: str) -> str:
+            start = g.Mul(number, block)
+            asking = g.Min(g.Add(start, steps), g.Sub(length, 1))  # all blocks need one shape
+            queries = g.Gather(query, asking, axis=2)
+            if not reach:
+                return self._mixed(queries, key, value, self._key_bias)
+            margin = reach + -reach % _LANES
+            near = g.Max(g.Sub(start, margin), 0), g.Add(g.Add(start, block), margin)
+            known, bias = g.Slice(columns, *near), g.Slice(self._key_bias, *near, [3])
+            bias = self._within(reach, g.Unsqueeze(asking, [1]), known, bias)
+            return self._mixed(queries, g.Slice(key, *near, [3]), g.Slice(value, *near, [2]), bias)
+
+        count = g.Squeeze(g.Div(g.Add(length, _QUERIES_AT_ONCE - 1), _QUERIES_AT_ONCE))
+        blocks = g.Transpose(g.stacked(count, one_block), perm=[1, 2, 0, 3, 4])
+        return g.Slice(g.Reshape(blocks, [0, 0, -1, self._head_width]), [0], length, [2])
+
+    def _columns(self) -> str:
+        return self.g.Range(0, self.g.Squeeze(self._length), 1)
+
+    def _within(self, reach: int, asking: str, known: str, bias: str) -> str:
+        g = self.g
+        return g.Where(g.Greater(g.Abs(g.Sub(asking, known)), reach), _UNSEEN, bias)
+
+    def _turned(self, rows: str, theta: float) -> str:
+        g, half = self.g, self._head_width // 2
+        if theta not in self._waves:
+            # From tables, since a runtime's own cosine may round by a value's place in the batch.
+            places = torch.arange(self._config.max_positions)[:, None]
+            angles = places * rotary.frequencies(theta, self._head_width)
+            at = g.Sub(self.packed(self.places), 1)
+            cos, sin = (g.Gather(w[:, None, None], at) for w in (angles.cos(), angles.sin()))
+            self._waves[theta] = cos, g.Concat(g.Neg(sin), sin, axis=2)
+        cos, sin = self._waves[theta]
+        pairs = g.Reshape(rows, [-1, self._config.heads, 2, half])
+        return g.Add(g.Mul(pairs, cos), g.Mul(g.Gather(pairs, [1, 0], axis=2), sin))

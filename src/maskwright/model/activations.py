@@ -10,8 +10,8 @@ from torch.nn import functional
 
 
 def gelu(x: Tensor) -> Tensor:
-    eager_cpu = x.is_cpu and not torch.compiler.is_compiling()
-    result: Tensor = _Gelu.apply(x) if eager_cpu else functional.gelu(x)  # type: ignore[no-untyped-call]
+    piles_up = x.is_cpu and x.is_contiguous() and not torch.compiler.is_compiling()
+    result: Tensor = _Gelu.apply(x) if piles_up else functional.gelu(x)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -54,4 +54,5 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_new": partial(functional.gelu, approximate="tanh"),
     "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
     "relu": functional.relu,
+    "tanh": torch.tanh,
 }

@@ -1,5 +1,8 @@
 """Dropout whose masks are cheap on a CPU, where PyTorch's Bernoulli draws are slow."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +10,15 @@ from torch import Tensor
 from maskwright.model.tuning import is_hand_tuned
 
 _LEVELS = 1 << 16
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch for the block, and leaves the caller's random state as it was."""
+    on_cpu = device.type == "cpu"
+    with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
+        (torch.default_generator if on_cpu else torch).manual_seed(seed)
+        yield
 
 
 def keep_mask(shape: torch.Size, rate: float) -> tuple[Tensor, float]:

@@ -1,5 +1,6 @@
 """Hugging Face model folders, both ways."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -24,6 +25,7 @@ from maskwright.tokenizer.core import Tokenizer
 
 _OUR_HEADS = "heads.safetensors"
 _PRETRAINING_HEADS = {"mlm": "masked-language-model", "nsp": "next-sentence"}
+_POSITIONS = "encoder.embeddings.positions.weight"
 WORDS, OUTPUT_BIAS = "encoder.embeddings.words.weight", "heads.mlm.bias"
 
 
@@ -38,7 +40,7 @@ class StoredModel(Description):
         fresh: Sequence[str] = (),
         outputs: int | None = None,
     ) -> Model:
-        """`config` may differ in dropout, or have fewer layers.
+        """`config` may differ in dropout, have fewer layers, or take longer inputs.
 
         A head that the folder lacks is an error, unless there is a seed to start it from.
         The `fresh` heads start from that seed whatever the folder has.
@@ -46,6 +48,8 @@ class StoredModel(Description):
         outputs = outputs or (self.task.outputs if self.task else 1)
         model = Model(config or self.config, heads, outputs)
         tensors, family = self._tensors(model), FAMILIES[self.config.family]
+        if _POSITIONS in tensors and model.config.max_positions > self.config.max_positions:
+            tensors[_POSITIONS] = self._grown(tensors[_POSITIONS], model.config.max_positions)
         for name, head in model.heads.items():
             wanted = [f"heads.{name}.{key}" for key in head.state_dict()]
             if name not in fresh and all(key in tensors for key in wanted):
@@ -57,8 +61,8 @@ class StoredModel(Description):
                 log.info(f"{lack}, so a new one starts")
             draw_weights(head, new_head_seed)
             for key, drawn in zip(wanted, head.state_dict().values(), strict=True):
-                # A pooler was pretrained with the encoder, and knows no labels.
-                if key not in tensors or ".pooler." not in (family.weight_name(key) or ""):
+                pretrained = family.pretrained_part in (family.weight_name(key) or "")
+                if key not in tensors or not pretrained:
                     tensors[key] = drawn
         for name, expected in model.state_dict().items():
             theirs = family.weight_name(name) or name
@@ -80,6 +84,12 @@ class StoredModel(Description):
             if all(f"heads.{name}.{key}" in tensors for key in head.state_dict())
         ]
 
+    def _grown(self, table: Tensor, length: int) -> Tensor:
+        """The trained positions over and over, so that neighbours stay neighbours."""
+        first, trained = self.config.first_position, self.trained_length
+        again = table[first : first + trained].repeat(math.ceil(length / trained), 1)
+        return torch.cat([table[:first], again[:length]])
+
     def _tensors(self, model: Model) -> dict[str, Tensor]:
         """Those of the model's tensors that the folder has, by our names."""
         require(
@@ -93,9 +103,10 @@ class StoredModel(Description):
         found = {}
         for name in model.state_dict():
             theirs = family.weight_name(name) or name
-            for spelling in (theirs, theirs.removeprefix(family.prefix), copies.get(name)):
+            for spelling in (name, theirs, theirs.removeprefix(family.prefix), copies.get(name)):
                 if spelling in stored:
-                    found[name] = stored[spelling]
+                    part, parts = family.part_of(name)
+                    found[name] = stored[spelling].tensor_split(parts)[part]
                     break
         return found
 
@@ -113,11 +124,15 @@ class Bundle:
     def save(self, folder: Path) -> None:
         config, special = self.model.config, self.tokenizer.special
         family = FAMILIES[config.family]
-        theirs, only_ours = {}, {}
+        theirs: dict[str, Tensor] = {}
+        only_ours = {}
         for name, tensor in self.model.state_dict().items():
-            if renamed := family.weight_name(name):
+            renamed = family.weight_name(name)
+            if renamed and family.part_of(name)[0]:
+                theirs[renamed] = torch.cat([theirs[renamed], tensor])
+            elif renamed and renamed not in theirs:
                 theirs[renamed] = tensor
-            else:
+            else:  # a head that transformers lacks, or a second one where it has room for one
                 only_ours[name] = tensor
 
         architecture = "ForMaskedLM" if "mlm" in self.model.heads else "Model"
@@ -127,6 +142,8 @@ class Bundle:
             config, self.task.architecture if self.task else architecture
         )
         described |= {"bos_token_id": special.cls, "eos_token_id": special.sep}
+        if config.rotary:  # whose class would take ids that lie outside a smaller vocabulary
+            described |= {"cls_token_id": special.cls, "sep_token_id": special.sep}
         write_json(
             folder / "config.json", described | (self.task.their_config() if self.task else {})
         )

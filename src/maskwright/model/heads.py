@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from maskwright.model.activations import ACTIVATIONS
 from maskwright.model.config import EncoderConfig
-from maskwright.model.encoder import Encoder, Linear, Tuned
+from maskwright.model.encoder import Encoder
+from maskwright.model.parts import Linear, Tuned, norm_for
 from maskwright.model.task_heads import SentenceHead, TokenHead
 from maskwright.model.tuning import Tuning
 
@@ -23,8 +24,8 @@ class MaskedLmHead(Tuned):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.activation = ACTIVATIONS[config.head_activation]
-        self.dense = Linear(config.width, config.width)
-        self.norm = nn.LayerNorm(config.width, config.norm_epsilon)
+        self.dense = Linear(config.width, config.width, bias=not config.rotary)
+        self.norm = norm_for(config)
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
     def forward(self, states: Tensor, words: Tensor) -> Tensor:

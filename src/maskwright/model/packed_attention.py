@@ -22,13 +22,16 @@ def has_packed_kernel(device: torch.device, dtype: torch.dtype, head_width: int)
 
 
 class PackedAttention:
-    """Planned once for a batch, then called by each layer."""
-
     def __init__(
-        self, bounds: Ints, heads: int, device: torch.device, query_rows: Ints | None = None
+        self,
+        bounds: Ints,
+        heads: int,
+        device: torch.device,
+        query_rows: Ints | None = None,
+        reach: int | None = None,
     ) -> None:
-        """With `query_rows`, queries and results are those rows alone, in that order."""
         self.heads = heads
+        self._window = {"window_size_left": reach, "window_size_right": reach} if reach else {}
         self._orders: tuple[Tensor, Tensor] | None = None
         query_bounds = bounds
         if query_rows is not None:
@@ -46,6 +49,6 @@ class PackedAttention:
         by_head = (rows.view(len(rows), self.heads, -1) for rows in (query, key, value))
         # The operator beneath `varlen_attn`, which does not pass its dropout on.
         mixed: Tensor = torch.ops.aten._flash_attention_forward(
-            *by_head, *self._bounds, *self._longest, float(dropout), False, False
+            *by_head, *self._bounds, *self._longest, float(dropout), False, False, **self._window
         )[0].flatten(1)
         return mixed.index_select(0, self._orders[1]) if self._orders else mixed

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
-from maskwright.arrays import Ints, bounds_of
-from maskwright.model.dropout import keep_mask
-from maskwright.model.tuning import is_hand_tuned, to_device
+from maskwright.arrays import Flags, Ints, bounds_of
+from maskwright.model.attention_kernels import attend
+from maskwright.model.tuning import to_device
 
 _CPU_GROUP_SCORES = 1 << 20
 _SHORTEST_IN_GROUP = 0.75  # as a share of the longest
@@ -80,12 +79,14 @@ class _Padding:
 
 
 class PaddedAttention:
-    """Planned once for a batch, then called by each layer."""
-
     def __init__(
-        self, bounds: Ints, heads: int, device: torch.device, query_rows: Ints | None = None
+        self,
+        bounds: Ints,
+        heads: int,
+        device: torch.device,
+        query_rows: Ints | None = None,
+        reach: int | None = None,
     ) -> None:
-        """With `query_rows`, queries and results are those rows alone, in that order."""
         total, lengths = int(bounds[-1]), np.diff(bounds)
         rows = np.arange(total) if query_rows is None else query_rows
         owners = np.searchsorted(bounds, rows, side="right") - 1
@@ -95,17 +96,22 @@ class PaddedAttention:
         groups = list(_similar_lengths(lengths, asked, limit))
         keys = [_slots(bounds[group], lengths[group]) for group in groups]
         self._keys = _Padding(keys, total, heads, device)
-        self._queries = self._keys
+        self._queries, queries = self._keys, keys
         if query_rows is not None:
             by_owner, query_bounds = np.argsort(owners, kind="stable"), bounds_of(asked)
             queries = [_slots(query_bounds[group], asked[group]) for group in groups]
             queries = [np.where(slots < 0, -1, by_owner[slots]) for slots in queries]
             self._queries = _Padding(queries, len(rows), heads, device)
-        self._biases = [_key_bias(slots, device) for slots in keys]
+        self._biases = [
+            _bias(_beyond(np.where(asking < 0, -1, rows[asking]), slots, reach), device)
+            if reach
+            else _bias(slots[:, None] < 0, device)
+            for asking, slots in zip(queries, keys, strict=True)
+        ]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
         padded = self._queries.pad(query), self._keys.pad(key), self._keys.pad(value), self._biases
-        return self._queries.pack([_attend(*group, dropout) for group in zip(*padded, strict=True)])
+        return self._queries.pack([attend(*group, dropout) for group in zip(*padded, strict=True)])
 
 
 def _similar_lengths(lengths: Ints, queries: Ints, most_scores: float) -> Iterator[Ints]:
@@ -128,48 +134,18 @@ def _slots(starts: Ints, counts: Ints) -> Ints:
     return np.where(steps < counts[:, None], starts[:, None] + steps, -1)
 
 
-def _key_bias(slots: Ints, device: torch.device) -> Tensor | None:
-    if slots.min() >= 0:
+def _beyond(queries: Ints, keys: Ints, reach: int) -> Flags:
+    """[sequences, queries, keys]. A query that is padding sees a key too, or it would be NaN."""
+    asking = np.where(queries < 0, keys[:, :1], queries)[:, :, None]
+    known = np.where(keys < 0, -reach - 1, keys)[:, None]
+    places = asking - known[:, :, :1]
+    if keys.min() >= 0 and (places == places[0]).all():  # as in full inputs: one mask serves all
+        asking, known = asking[:1], known[:1]
+    unseen: Flags = (known < asking - reach) | (known > asking + reach)
+    return unseen
+
+
+def _bias(unseen: Flags, device: torch.device) -> Tensor | None:
+    if not unseen.any():
         return None
-    bias = np.where(slots < 0, np.float32(-np.inf), np.float32(0))
-    return to_device(bias[:, None, None, :], device)
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
-    if rate and is_hand_tuned(query):  # PyTorch's fused kernel for a CPU has no dropout
-        result: Tensor = _WithDropout.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
-        return result
-    mask = None if bias is None else bias.to(query.dtype)
-    return scaled_dot_product_attention(query, key, value, mask, dropout_p=rate)
-
-
-def _product(left: Tensor, right: Tensor, scale: float) -> Tensor:
-    """`scale * left @ right`, with no pass of its own for the scale."""
-    flat = torch.baddbmm(
-        left.new_zeros(()), left.flatten(0, 1), right.flatten(0, 1), beta=0, alpha=scale
-    )
-    return flat.view(*left.shape[:3], -1)
-
-
-class _WithDropout(torch.autograd.Function):
-    """Keeps the weights once, with a byte each for dropout. PyTorch's keeps three floats each."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float
-    ) -> Tensor:
-        scores = _product(query, key.mT, query.shape[-1] ** -0.5)
-        weights = torch.softmax(scores if bias is None else scores.add_(bias), -1, out=scores)
-        kept, ctx.scale = keep_mask(weights.shape, rate)
-        ctx.save_for_backward(query, key, value, weights, kept)
-        return _product(kept.to(weights.dtype).mul_(weights), value, ctx.scale)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        query, key, value, weights, kept = ctx.saved_tensors
-        used = kept.to(weights.dtype).mul_(weights)
-        to_value = _product(used.mT, gradient, ctx.scale)
-        # Softmax's gradient is w * (g - sum(w * g)); with dropout, `used` stands for w in w * g.
-        to_scores = _product(gradient, value.mT, ctx.scale * query.shape[-1] ** -0.5).mul_(used)
-        to_scores.addcmul_(weights, to_scores.sum(-1, keepdim=True), value=-1)
-        return to_scores @ key, to_scores.mT @ query, to_value, None, None
+    return to_device(np.where(unseen, np.float32(-np.inf), np.float32(0))[:, None], device)

@@ -6,13 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from maskwright.arrays import Ints
-from maskwright.model.encoder import Layer
+from maskwright.model import rotary
 from maskwright.model.heads import MaskedLmHead, Model
+from maskwright.model.layers import Layer
 
 STARTS = ("usual", "neighbour")
 _DEVIATION = 0.02
 _FREQUENCIES = 12
 _PEAK_LOGIT = 6.0
+_MARK = 0.01  # the deviation of what the start adds to each token's vector
+_NORMED_MARK = _MARK / math.hypot(_MARK, _DEVIATION)
 
 
 @torch.no_grad()
@@ -21,7 +24,7 @@ def draw_weights(module: nn.Module, seed: int) -> None:
     for part in module.modules():
         if isinstance(part, nn.Linear | nn.Embedding):
             part.weight.normal_(0, _DEVIATION, generator=generator)
-        if isinstance(part, nn.Linear):
+        if isinstance(part, nn.Linear) and part.bias is not None:
             part.bias.zero_()
 
 
@@ -29,8 +32,8 @@ def draw_weights(module: nn.Module, seed: int) -> None:
 def start_usual(model: Model, seed: int) -> None:
     draw_weights(model, seed)
     model.words[model.config.pad_id] = 0
-    if model.config.first_position:
-        model.encoder.embeddings.positions.weight[model.config.pad_id] = 0
+    if model.config.first_position and (positions := model.encoder.embeddings.positions):
+        positions.weight[model.config.pad_id] = 0
 
 
 @torch.no_grad()
@@ -40,7 +43,17 @@ def add_neighbour_start(model: Model, token_counts: Ints) -> None:
     A masked model can use context only once attention has found the neighbours, which from
     random weights takes tens of millions of tokens. docs/pretraining.md gives the construction.
     """
+    if model.config.rotary:
+        _aim_rotary_heads(model)
+    else:
+        _aim_by_position_table(model)
+    counts = torch.from_numpy(token_counts) + 1.0
+    model.head(MaskedLmHead).bias.copy_((counts / counts.sum()).log())
+
+
+def _aim_by_position_table(model: Model) -> None:
     config, embeddings = model.config, model.encoder.embeddings
+    assert embeddings.positions
     head_width = config.width // config.heads
     count = max(1, min(_FREQUENCIES, head_width // 2, config.width // 4))
     reserved = 2 * count
@@ -52,20 +65,41 @@ def add_neighbour_start(model: Model, token_counts: Ints) -> None:
     angles = torch.arange(config.max_positions)[:, None] * frequencies
     amplitude = math.sqrt(config.width / count)
     table = embeddings.positions.weight.zero_()
-    table[config.first_position :, :reserved] = 0.01 * amplitude * _waves(angles)
+    table[config.first_position :, :reserved] = _MARK * amplitude * _waves(angles)
 
-    # 0.447 is what the embedding norm makes of 0.01 beside word vectors of deviation 0.02.
-    gain = math.sqrt(math.sqrt(head_width) * _PEAK_LOGIT / count) / (0.447 * amplitude)
+    gain = _gain(head_width, count) / amplitude
     for layer in model.encoder.layers:
         assert isinstance(layer, Layer)
         for head in range(config.heads):
-            offset = (head // 2 + 1) * (-1) ** head
             rows = slice(head * head_width, head * head_width + reserved)
             layer.query.weight[rows, :reserved] += gain * torch.eye(reserved)
-            layer.key.weight[rows, :reserved] += gain * _rotation(frequencies * offset)
+            layer.key.weight[rows, :reserved] += gain * _rotation(frequencies * _offset(head))
 
-    counts = torch.from_numpy(token_counts) + 1.0
-    model.head(MaskedLmHead).bias.copy_((counts / counts.sum()).log())
+
+def _aim_rotary_heads(model: Model) -> None:
+    """Every word shares one direction, from which queries and keys get constants to turn."""
+    config = model.config
+    head_width = config.width // config.heads
+    count = min(_FREQUENCIES, head_width // 2)
+    shared = (-1.0) ** torch.arange(config.width) / math.sqrt(config.width)  # a norm keeps it
+    model.words.add_(_MARK * math.sqrt(config.width) * shared)
+    reading = _gain(head_width, count) / math.sqrt(config.width) * shared
+    for layer, span in zip(model.encoder.layers, config.spans, strict=True):
+        assert isinstance(layer, Layer) and span.theta
+        frequencies = rotary.frequencies(span.theta, head_width)[:count]
+        for head in range(config.heads):
+            firsts = head * head_width + torch.arange(count)
+            rows = torch.cat([firsts, firsts + head_width // 2])
+            layer.query.weight[firsts] += reading
+            layer.key.weight[rows] += _waves(frequencies * _offset(head))[:, None] * reading
+
+
+def _offset(head: int) -> int:
+    return (head // 2 + 1) * (-1 if head % 2 else 1)
+
+
+def _gain(head_width: int, frequencies: int) -> float:
+    return math.sqrt(math.sqrt(head_width) * _PEAK_LOGIT / frequencies) / _NORMED_MARK
 
 
 def _waves(angles: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ from maskwright.corpus.pairs import pairing_obstacle
 from maskwright.corpus.passages import Passage
 from maskwright.grouping import by_budget
 from maskwright.model.batch import PackedBatch
-from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model, NextSentenceHead
+from maskwright.model.parts import on_device_of
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks.fixed_masks import Sums, summed
 from maskwright.tasks.masked_batch import MaskedBatch, MaskedInput

@@ -14,8 +14,8 @@ from maskwright.corpus.formats import FORMATS, InputSettings
 from maskwright.corpus.order import Mixture, Placed
 from maskwright.masking.strategy import Strategy
 from maskwright.model.config import EncoderConfig
-from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model, NextSentenceHead
+from maskwright.model.parts import on_device_of
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks.held_out import HeldOut
 from maskwright.tasks.masked_batch import MaskedBatch, MaskedInput

@@ -12,8 +12,8 @@ from torch import Tensor
 from maskwright.arrays import Floats, Ints
 from maskwright.grouping import by_budget
 from maskwright.model.batch import PackedBatch
-from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model
+from maskwright.model.parts import on_device_of
 from maskwright.tasks.labelled import AnyTask
 from maskwright.tasks.labelled.task import Encoded
 from maskwright.tasks.labelled.windows import Window
@@ -42,7 +42,10 @@ def outputs_of(
     word_vectors: Tensor | None = None,
 ) -> Tensor:
     """A row for each position that each window reads."""
-    states = model.encoder(batch, rows_read(windows, batch), word_vectors)
+    if model.config.averages(heads[0]):
+        states = _means(model.encoder(batch, None, word_vectors), batch)
+    else:
+        states = model.encoder(batch, rows_read(windows, batch), word_vectors)
     if heads[0] == "mlm":
         hidden = np.concatenate([window.hidden for window in windows if window.hidden is not None])
         log_shares = model.token_logits(states).log_softmax(-1)
@@ -54,6 +57,13 @@ def outputs_of(
         column = outputs.new_zeros(len(outputs), 1).index_copy(0, first, judged)
         outputs = torch.cat([outputs, column], 1)
     return outputs
+
+
+def _means(states: Tensor, batch: PackedBatch) -> Tensor:
+    lengths = np.diff(batch.bounds)
+    owners = on_device_of(states, np.repeat(np.arange(len(lengths)), lengths))
+    sums = states.new_zeros(len(lengths), states.shape[1]).index_add(0, owners, states)
+    return sums / on_device_of(states, lengths)[:, None]
 
 
 def beliefs_of(

@@ -16,6 +16,7 @@ from maskwright.readers.labelled.examples import Example
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks.labelled import AnyTask
 from maskwright.tasks.labelled.task import Encoded, Lesson, joined
+from maskwright.tasks.labelled.windows import Window
 from maskwright.tasks.masked_batch import MaskedInput
 from maskwright.tasks.outputs import beliefs_of, outputs_of, packed
 from maskwright.tasks.sensitivity import Sensitivities
@@ -34,6 +35,11 @@ class Course:
     valid: Sequence[Example]
     valid_encoded: Sequence[Encoded]
     metric: str
+
+    def flops(self, config: EncoderConfig, window: Window) -> float:
+        head = self.task.spec.heads[0]
+        share = 1 if config.averages(head) else len(window.reads) / len(window)
+        return len(window) * config.training_flops(len(window), share, head == "mlm")
 
     def token_counts(self) -> Ints:
         ids = [one.input.ids for parts in self.lessons for part in parts for one in part.windows]
@@ -103,10 +109,9 @@ class Supervised:
         return Update(drills, counts)
 
     def flops(self, config: EncoderConfig, examples: Sequence[Drill]) -> float:
-        vocabulary = "mlm" in self.course.task.spec.heads
         clean = (window for drill in examples if drill.lesson for window in drill.lesson.windows)
         return sum(one.flops(config) for drill in examples for one in drill.masked) + sum(
-            len(w) * config.training_flops(len(w), len(w.reads) / len(w), vocabulary) for w in clean
+            self.course.flops(config, window) for window in clean
         )
 
     def begin_update(self, counts: Mapping[str, float], scale: float) -> None:

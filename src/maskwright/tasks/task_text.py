@@ -12,8 +12,8 @@ from maskwright.grouping import by_budget
 from maskwright.masking.dynamic import Dynamic
 from maskwright.masking.strategy import MaskSettings, Strategy
 from maskwright.model.batch import PackedBatch
-from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
+from maskwright.model.parts import on_device_of
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks.labelled.windows import Window
 from maskwright.tasks.masked_batch import MaskedBatch, MaskedInput

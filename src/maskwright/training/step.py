@@ -13,9 +13,10 @@ from torch import Tensor
 
 from maskwright.errors import RunError, is_out_of_memory
 from maskwright.grouping import by_budget
+from maskwright.model.dropout import seeded
 from maskwright.model.heads import Model
 from maskwright.seeds import Purpose, derived_seed
-from maskwright.training.devices import seeded, tuning_for
+from maskwright.training.devices import tuning_for
 from maskwright.training.exchange import Exchange
 from maskwright.training.optimizer import Optimizer
 from maskwright.training.ranks import ALONE, Ranks

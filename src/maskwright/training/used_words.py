@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from maskwright.arrays import Ints
-from maskwright.model.encoder import on_device_of
+from maskwright.model.parts import on_device_of
 
 
 class UsedWords:

@@ -13,10 +13,11 @@ from maskwright.corpus.shards import PreparedCorpus
 from maskwright.errors import require
 from maskwright.model.batch import PackedBatch
 from maskwright.model.config import EncoderConfig
-from maskwright.model.encoder import on_device_of
+from maskwright.model.dropout import seeded
 from maskwright.model.heads import MaskedLmHead, Model
+from maskwright.model.parts import on_device_of
 from maskwright.model.start import start_usual
-from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes, seeded, tuning_for
+from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes, tuning_for
 from maskwright.training.settings import TrainSettings
 from maskwright.verbs.finetune_plan import FinetunePlan
 from maskwright.verbs.plan import Plan
@@ -74,8 +75,8 @@ def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
     config, masking, lessons = plan.config, plan.masking, plan.course.lessons
     windows = [window for parts in lessons for part in parts for window in part.windows]
     an_epoch, steps_an_epoch = sum(map(len, windows)), len(lessons) / plan.train.batch_size
-    length, reads = an_epoch / len(windows), sum(len(one.reads) for one in windows) / an_epoch
-    clean = config.training_flops(length, reads, "mlm" in plan.course.task.spec.heads)
+    length = an_epoch / len(windows)
+    clean = sum(plan.course.flops(config, window) for window in windows) / an_epoch
     stages = [(plan.train, [clean])]  # each with its passes over the text
     if masking:
         passes = [config.training_flops(length, masking.settings.rate_at(0.5))]

@@ -37,11 +37,13 @@ class ShapeOptions(TypedDict, total=False):
     """A new model"""
 
     size: Annotated[str, "tiny (the default), small, base or large."]
-    family: Annotated[str, "roberta (the default), xlm-roberta, bert or distilbert."]
+    family: Annotated[str, "roberta (the default), xlm-roberta, bert, distilbert or modernbert."]
     layers: Annotated[int, "Transformer layers."]
     width: Annotated[int, "Width of the hidden states."]
     heads: Annotated[int, "Attention heads."]
-    ffn_width: Annotated[int, "Width inside the feed-forward block. Default 4 x width."]
+    ffn_width: Annotated[int, "Width inside the feed-forward block. Default by family."]
+    local_window: Annotated[int, "Tokens that ModernBERT's local layers see. Default 128."]
+    global_every: Annotated[int, "Every so many of its layers see all the input. Default 3."]
     max_positions: Annotated[int, "The longest input it will ever take. Default --max-length."]
     start: Annotated[str, "Initial weights: neighbour or usual. Default by recipe."]
 

@@ -3,7 +3,7 @@
 Later sources win: the recipe, the masking strategy's own defaults, the TOML file, the flags.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -28,6 +28,8 @@ from maskwright.verbs.sources import Sources, tokenizer_of
 
 _SHAPE, _NEW_TOKENIZER = list(declared(ShapeOptions)), list(declared(TokenizerOptions))
 _DIMENSIONS = ["layers", "width", "heads", "ffn_width"]
+_ROTARY_ONLY = ("local_window", "global_every")
+_USUAL_ADAPTING_LENGTH = 512
 # A flag on the left also sets aside what the TOML file says of the keys on the right.
 _DISPLACES = {
     **dict.fromkeys(BUDGET_UNITS, BUDGET_UNITS),
@@ -66,7 +68,8 @@ class Plan:
     def settings(self) -> dict[str, Any]:
         """By the options' names."""
         learned = self.tokenizer if isinstance(self.tokenizer, TokenizerSettings) else None
-        shape = ("family", *_DIMENSIONS, "max_positions", "dropout")
+        shape: tuple[str, ...] = ("family", *_DIMENSIONS, "max_positions", "dropout")
+        shape += _ROTARY_ONLY if self.config.rotary else ()
         return {
             "recipe": self.recipe,
             "start": self.start,
@@ -136,7 +139,7 @@ def laid_over(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in file.items() if key not in displaced} | flags
 
 
-def _refuse(given: Mapping[str, Any], names: list[str], because: str) -> None:
+def _refuse(given: Mapping[str, Any], names: Iterable[str], because: str) -> None:
     for name in names:
         require(name not in given, f"{flag(name)} cannot be set, since {because}")
 
@@ -145,7 +148,8 @@ def _stored_model(given: Mapping[str, Any]) -> StoredModel | None:
     if "from_" not in given:
         _refuse(given, ["keep_layers"], "there is no --from model; use --layers")
         return None
-    _refuse(given, _SHAPE, "the --from model has its own shape and weights")
+    fixed = [name for name in _SHAPE if name != "max_positions"]
+    _refuse(given, fixed, "the --from model has its own shape and weights")
     return StoredModel(given["from_"])
 
 
@@ -175,14 +179,22 @@ def _new_tokenizer(given: Mapping[str, Any], shape: EncoderConfig) -> TokenizerS
 
 
 def _continued_shape(given: Mapping[str, Any], stored: StoredModel) -> tuple[EncoderConfig, int]:
-    max_length = given.get("max_length", stored.usual_length)
-    stored.require_length(max_length)
+    held = stored.config.max_positions
+    max_length = given.get("max_length", stored.stated_length or min(held, _USUAL_ADAPTING_LENGTH))
+    limit = _limit(given, max_length, held)
+    require(limit >= held, f"--max-positions {limit} is below the {held} of {stored.location}")
     layers = given.get("keep_layers", stored.config.layers)
     require(
         1 <= layers <= stored.config.layers,
         f"--keep-layers must be 1 to {stored.config.layers} for {stored.location}, not {layers}",
     )
-    return replace(stored.config, layers=layers), max_length
+    return replace(stored.config, layers=layers, max_positions=limit), max_length
+
+
+def _limit(given: Mapping[str, Any], max_length: int, least: int = 0) -> int:
+    limit: int = given.get("max_positions", max(least, min(max_length, LONGEST_INPUT)))
+    require(max_length <= limit, f"--max-length {max_length} is past the limit of {limit} tokens")
+    return limit
 
 
 def _new_shape(given: Mapping[str, Any]) -> tuple[EncoderConfig, int]:
@@ -192,11 +204,13 @@ def _new_shape(given: Mapping[str, Any]) -> tuple[EncoderConfig, int]:
     shape = SIZES[size] | {name: given[name] for name in _DIMENSIONS if name in given}
     if "heads" not in given and shape["width"] % 64 == 0:
         shape["heads"] = shape["width"] // 64
-    shape.setdefault("ffn_width", 4 * shape["width"])
+    shape.setdefault("ffn_width", round(FAMILIES[family].ffn_ratio * shape["width"]))
+    if not FAMILIES[family].traits.get("rotary"):
+        _refuse(given, _ROTARY_ONLY, f"every layer of --family {family} sees all the input")
+    shape |= {name: given[name] for name in _ROTARY_ONLY if name in given}
     usual = min(recipes.default_length(shape["width"]), given.get("max_positions", LONGEST_INPUT))
     max_length = given.get("max_length", usual)
-    limit = given.get("max_positions", min(max_length, LONGEST_INPUT))
-    require(max_length <= limit, f"--max-length {max_length} is past the limit of {limit} tokens")
+    limit = _limit(given, max_length)
     return FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape), max_length
 
 

@@ -206,6 +206,8 @@ def _announce(plan: Plan, model: Model, task: MaskedLm, ranks: Ranks) -> None:
     )
     size = f"{model.config.parameters / 1e6:,.1f}M parameters"
     log.info(f"{model.config}, {size}, on {described(train, ranks.size)}")
+    if plan.stored and (held := plan.stored.config.max_positions) < model.config.max_positions:
+        log.info(f"its longest input grows from {held:,} to {model.config.max_positions:,} tokens")
     log.info(
         f"budget: {amount:,.10g} {unit}; batch {train.batch_size:,} x {plan.inputs.max_length}, "
         f"rate {train.lr:g}, {masks.masking} masking at {masks.mask_rate:.0%}"

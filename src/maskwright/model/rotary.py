@@ -1,0 +1,54 @@
+"""Rotary positions. In each head, coordinate i and the one half a head on turn as a pair."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maskwright.arrays import Ints
+from maskwright.model.tuning import to_device
+
+
+def frequencies(theta: float, head_width: int, device: torch.device | None = None) -> Tensor:
+    """In fp32 and in transformers' order, since a far position multiplies their rounding."""
+    exponents = torch.arange(0, head_width, 2, dtype=torch.float32, device=device) / head_width
+    result: Tensor = 1 / theta**exponents
+    return result
+
+
+class Rotation:
+    def __init__(
+        self, positions: Ints, theta: float, head_width: int, device: torch.device
+    ) -> None:
+        places = torch.arange(int(positions.max()) + 1, device=device)
+        angles = places[:, None, None] * frequencies(theta, head_width, device)
+        rows = to_device(positions, device)
+        self._cos = angles.cos().repeat(1, 1, 2).index_select(0, rows)
+        self._sin = angles.sin().index_select(0, rows)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        turned: Tensor = _Turn.apply(x, self._cos, self._sin)  # type: ignore[no-untyped-call]
+        return turned
+
+
+class _Turn(torch.autograd.Function):
+    """Keeps no activation: the gradient is the same turn, backwards."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        ctx.waves = cos, sin
+        return _turned(x, cos, sin, 1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        cos, sin = ctx.waves
+        return _turned(gradient, cos, sin, -1), None, None
+
+
+def _turned(x: Tensor, cos: Tensor, sin: Tensor, direction: int) -> Tensor:
+    half, heads = sin.shape[-1], x.reshape(len(x), -1, cos.shape[-1])
+    turned = heads * cos
+    # Not `addcmul`, which rounds otherwise than transformers; a deep model magnifies that.
+    turned[..., :half].sub_(heads[..., half:] * sin, alpha=direction)
+    turned[..., half:].add_(heads[..., :half] * sin, alpha=direction)
+    return turned.view(x.shape).to(x.dtype)
