@@ -20,6 +20,7 @@ class Purpose(IntEnum):
     DROPOUT = 5
     HELD_OUT = 6
     BOOTSTRAP = 7
+    SAMPLED_WORDS = 8
 
 
 class _Hashed(ISeedSequence):

@@ -126,6 +126,15 @@ class Mixture:
     def take(self) -> Placed:
         return self._furthest_behind().take()
 
+    def opening(self, tokens: int) -> Ints:
+        """About so many of the tokens to come, within an epoch. They are not used up."""
+        state, inputs, left = self.state(), [], min(tokens, self.epoch_tokens)
+        while left > 0:
+            inputs.append(one := self.take().input)
+            left -= max(one.consumed, 1)
+        self.restore(state)
+        return np.concatenate([one.ids for one in inputs])
+
     def state(self) -> list[dict[str, Any]]:
         return [asdict(stream.cursor) for stream in self.streams]
 

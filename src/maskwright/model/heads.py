@@ -29,27 +29,27 @@ class MaskedLmHead(Tuned):
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
     def forward(self, states: Tensor, words: Tensor) -> Tensor:
-        return functional.linear(self._transform(states), words, self.bias)
+        return functional.linear(self.transform(states), words, self.bias)
 
     def summed_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
         tuning = self.tuning
         if tuning.compiles or tuning.dtype != torch.float32:
             with tuning.autocast(states.device):
                 return tuning.run(MaskedLmHead._aligned_loss, self, states, words, targets)
-        loss: Tensor = _VocabularyLoss.apply(self._transform(states), words, self.bias, targets)  # type: ignore[no-untyped-call]
+        loss: Tensor = _VocabularyLoss.apply(self.transform(states), words, self.bias, targets)  # type: ignore[no-untyped-call]
         return loss
 
     def _aligned_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
         """A GPU's fast products need aligned rows, so impossible tokens fill the vocabulary up."""
         extra = -len(words) % _ALIGNMENT
         logits = functional.linear(
-            self._transform(states),
+            self.transform(states),
             functional.pad(words, (0, 0, 0, extra)),
             functional.pad(self.bias, (0, extra), value=-1e4),
         )
         return functional.cross_entropy(logits.float(), targets, reduction="sum")
 
-    def _transform(self, states: Tensor) -> Tensor:
+    def transform(self, states: Tensor) -> Tensor:
         return self.norm.forward(self.activation(self.dense(states)))
 
 

@@ -1,4 +1,4 @@
-"""Initial weights: the usual ones, and a start that skips the plateau."""
+"""Initial weights: the usual ones, and two starts that skip the plateau."""
 
 import math
 
@@ -7,13 +7,17 @@ from torch import Tensor, nn
 
 from maskwright.arrays import Ints
 from maskwright.model import rotary
+from maskwright.model.dropout import seeded
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.layers import Layer
+from maskwright.model.word_vectors import counted_vectors
 
-STARTS = ("usual", "neighbour")
+STARTS = ("usual", "neighbour", "counted")
 _DEVIATION = 0.02
 _FREQUENCIES = 12
 _PEAK_LOGIT = 6.0
+_COUNTED_SHARE = 0.9  # of a word vector's variance; the rest stays random, to tell twins apart
+_COUNTED_LENGTH = 1.35  # of a word vector, and so the deviation of the first logits
 _MARK = 0.01  # the deviation of what the start adds to each token's vector
 _NORMED_MARK = _MARK / math.hypot(_MARK, _DEVIATION)
 
@@ -49,6 +53,24 @@ def add_neighbour_start(model: Model, token_counts: Ints) -> None:
         _aim_by_position_table(model)
     counts = torch.from_numpy(token_counts) + 1.0
     model.head(MaskedLmHead).bias.copy_((counts / counts.sum()).log())
+
+
+@torch.no_grad()
+def add_counted_start(model: Model, token_counts: Ints, text: Ints, seed: int) -> None:
+    """The neighbour start, on word vectors that already say which tokens are alike.
+
+    Training would find those last, since each token is seen in few of its steps.
+    """
+    width = model.config.width
+    with seeded(seed, model.words.device):
+        words, vectors = counted_vectors(text, width)
+    drawn = model.words[words] * math.sqrt(1 - _COUNTED_SHARE)
+    model.words[words] = drawn + vectors * _DEVIATION * math.sqrt(_COUNTED_SHARE)
+    add_neighbour_start(model, token_counts)
+    # All alike, so that the norm after them, and thus each head's aim, is as it was.
+    for table in model.encoder.embeddings.children():
+        if isinstance(table, nn.Embedding):
+            table.weight *= _COUNTED_LENGTH / (_DEVIATION * math.sqrt(width))
 
 
 def _aim_by_position_table(model: Model) -> None:

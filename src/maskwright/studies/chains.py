@@ -20,7 +20,7 @@ from maskwright.studies.outline import LOSS_TASK, Cell, Outline
 from maskwright.verbs import finetune_plan, plan
 
 FILES = ("corpus", "data", "valid", "test")
-_MODELS = ("model", "from_", "tokenizer")
+_MODELS = ("model", "from_", "tokenizer", "teacher")
 _SPLITS = {"data": ("train", "dev"), "valid": ("dev",), "test": ("test",)}
 _NOT_FOR_THE_RUN = ("score", "after", "submit", "wnli")
 _WITHOUT_EFFECT = ("save_every", "save_minutes", "keep_checkpoints", "checkpoint_activations")

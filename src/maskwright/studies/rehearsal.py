@@ -58,7 +58,8 @@ def absent_files(chains: Chains) -> list[str]:
 
 
 def absent_models(chains: Chains) -> list[str]:
-    named = (run.options.get(name) for run in chains.runs.values() for name in ("model", "from_"))
+    roles = "model", "from_", "teacher"
+    named = (run.options.get(role) for run in chains.runs.values() for role in roles)
     return [name for name in dict.fromkeys(filter(None, named)) if not _is_at_hand(name)]
 
 
@@ -96,8 +97,8 @@ class _Rehearsal:
         if parent:
             given["from_" if run.command == "pretrain" else "model"] = parent.model
         start = given.get("model") or given.get("from_", "")
-        if start in self._absent_models:
-            return _Rehearsed(start)
+        for name in {start, given.get("teacher", "")}.intersection(self._absent_models):
+            return _Rehearsed(name)
         cells = self._cells[run.key]
         asked = [[cell.score, cell.submit, cell.wnli] for cell in cells]
         if (key := json.dumps([given, asked], sort_keys=True)) not in self._known:

@@ -1,7 +1,7 @@
 """Masked inputs, one at a time and packed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,17 +10,21 @@ from maskwright.corpus.inputs import Input
 from maskwright.masking.strategy import Masked
 from maskwright.model.batch import PackedBatch
 from maskwright.model.config import EncoderConfig
+from maskwright.tasks.sampled_words import WordSample
 
 
 @dataclass(frozen=True)
 class MaskedInput:
     input: Input
     masked: Masked
+    sample: WordSample | None = None  # what its targets are told from, if not the whole vocabulary
 
     def __len__(self) -> int:
         return len(self.input)
 
     def flops(self, config: EncoderConfig) -> float:
+        if self.sample:
+            config = replace(config, vocab_size=len(self.sample.ids) + 1)
         return len(self) * config.training_flops(len(self), len(self.masked.positions) / len(self))
 
 

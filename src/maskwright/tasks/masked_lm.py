@@ -12,14 +12,16 @@ from torch.nn.functional import cross_entropy
 from maskwright.arrays import Pool
 from maskwright.corpus.formats import FORMATS, InputSettings
 from maskwright.corpus.order import Mixture, Placed
-from maskwright.masking.strategy import Strategy
+from maskwright.masking.strategy import Masked, Strategy
 from maskwright.model.config import EncoderConfig
 from maskwright.model.heads import MaskedLmHead, Model, NextSentenceHead
 from maskwright.model.parts import on_device_of
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks.held_out import HeldOut
 from maskwright.tasks.masked_batch import MaskedBatch, MaskedInput
+from maskwright.tasks.sampled_words import WordSampler
 from maskwright.tasks.sensitivity import Sensitivities
+from maskwright.tasks.teaching import MaskedTeacher
 from maskwright.training.task import WHOLE, Metrics, Spread, TaskState, Update
 
 
@@ -30,6 +32,8 @@ class MaskedLm:
     inputs: InputSettings
     held_out: HeldOut
     seed: int
+    sampler: WordSampler | None = None
+    teacher: MaskedTeacher | None = None
     _targets: float = 0  # of the update in hand
     _sensitivities: Sensitivities = field(default_factory=Sensitivities)
 
@@ -53,13 +57,17 @@ class MaskedLm:
         self, batch_size: int, progress: float, last_epoch: float, part: slice = WHOLE
     ) -> Update[MaskedInput]:
         rate = self.strategy.settings.rate_at(progress)
-        examples = [self._masked(one, rate) for one in self._take(batch_size, last_epoch)[part]]
+        taken, sample = self._take(batch_size, last_epoch), None
+        if self.sampler and taken:
+            sample = self.sampler.draw(generator(self.seed, Purpose.SAMPLED_WORDS, *taken[0].place))
+        examples = [MaskedInput(one.input, self._masked(one, rate), sample) for one in taken[part]]
         targets = sum(len(example.masked.positions) for example in examples)
         pairs = {"nsp": len(examples)} if self.inputs.nsp else {}
         return Update(examples, {"mlm": targets, **pairs})
 
     def flops(self, config: EncoderConfig, examples: Sequence[MaskedInput]) -> float:
-        return sum(example.flops(config) for example in examples)
+        taught = self.teacher.flops(examples) if self.teacher else 0
+        return taught + sum(example.flops(config) for example in examples)
 
     def begin_update(self, counts: Mapping[str, float], scale: float) -> None:
         self._targets, self._sensitivities = counts["mlm"], Sensitivities(scale)
@@ -71,7 +79,11 @@ class MaskedLm:
         vectors = model.encoder.embeddings.word_vectors(packed.ids)
         states = model.encoder(packed, rows, vectors)
         sums = {}
-        if masked:
+        if masked and self.teacher:
+            sums["mlm"] = self.teacher.summed_loss(model, states[:masked], batch)
+        elif masked and (sample := examples[0].sample):
+            sums["mlm"] = sample.summed_loss(model, states[:masked], batch.targets)
+        elif masked:
             targets = on_device_of(states, batch.targets)
             sums["mlm"] = model.head(MaskedLmHead).summed_loss(
                 states[:masked], model.words, targets
@@ -112,9 +124,9 @@ class MaskedLm:
             taken.append(self.mixture.take())
         return taken
 
-    def _masked(self, placed: Placed, rate: float) -> MaskedInput:
+    def _masked(self, placed: Placed, rate: float) -> Masked:
         rng = generator(self.seed, Purpose.MASKS, *placed.place)
-        return MaskedInput(placed.input, self.strategy.mask(placed.input.ids, rate, rng))
+        return self.strategy.mask(placed.input.ids, rate, rng)
 
     def _watch(
         self, model: Model, batch: MaskedBatch, vectors: Tensor, sums: dict[str, Tensor]

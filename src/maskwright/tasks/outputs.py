@@ -1,6 +1,6 @@
 """Running a model over a labelled task's windows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -69,10 +69,17 @@ def _means(states: Tensor, batch: PackedBatch) -> Tensor:
 def beliefs_of(
     model: Model, task: AnyTask, encoded: Sequence[Encoded], spread: Spread = map
 ) -> list[Any]:
-    budget = _TOKENS_AT_ONCE.get(model.words.device.type, _TOKENS_AT_ONCE_ELSEWHERE)
-    groups = by_budget((window for one in encoded for window in one.windows), budget)
-    outputs = chain.from_iterable(spread(partial(_each_window, model, task.spec.heads), groups))
+    windows = (window for one in encoded for window in one.windows)
+    outputs = each_output(model, task.spec.heads, windows, spread)
     return [task.belief(one, list(islice(outputs, len(one.windows)))) for one in encoded]
+
+
+def each_output(
+    model: Model, heads: Sequence[str], windows: Iterable[Window], spread: Spread
+) -> Iterator[Floats]:
+    budget = _TOKENS_AT_ONCE.get(model.words.device.type, _TOKENS_AT_ONCE_ELSEWHERE)
+    groups = by_budget(windows, budget)
+    return chain.from_iterable(spread(partial(_each_window, model, heads), groups))
 
 
 @torch.inference_mode()

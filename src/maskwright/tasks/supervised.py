@@ -21,6 +21,7 @@ from maskwright.tasks.masked_batch import MaskedInput
 from maskwright.tasks.outputs import beliefs_of, outputs_of, packed
 from maskwright.tasks.sensitivity import Sensitivities
 from maskwright.tasks.task_text import TextMasking
+from maskwright.tasks.teaching import TaskTeacher
 from maskwright.training.task import WHOLE, Metrics, Spread, TaskState, Update
 
 _TIE_BREAK = 1e-9  # between epochs with equal scores, the lower loss wins
@@ -41,8 +42,12 @@ class Course:
         share = 1 if config.averages(head) else len(window.reads) / len(window)
         return len(window) * config.training_flops(len(window), share, head == "mlm")
 
+    @property
+    def windows(self) -> list[Window]:
+        return [window for parts in self.lessons for part in parts for window in part.windows]
+
     def token_counts(self) -> Ints:
-        ids = [one.input.ids for parts in self.lessons for part in parts for one in part.windows]
+        ids = [window.input.ids for window in self.windows]
         return np.bincount(np.concatenate(ids), minlength=self.task.framing.tokenizer.size)
 
 
@@ -58,10 +63,16 @@ class Drill:
 
 class Supervised:
     def __init__(
-        self, course: Course, seed: int, masking: TextMasking | None = None, labels: bool = True
+        self,
+        course: Course,
+        seed: int,
+        masking: TextMasking | None = None,
+        labels: bool = True,
+        teacher: TaskTeacher | None = None,
     ) -> None:
         """Without `labels` only the masked text is learned."""
         self.course, self.seed, self.masking, self.labels = course, seed, masking, labels
+        self.teacher = teacher
         self._taken = 0  # over all epochs
         self._order: tuple[int, Ints] | None = None
         self._best: tuple[Metrics, list[Any]] | None = None
@@ -104,6 +115,10 @@ class Supervised:
         counts: dict[str, float] = {}
         if self.labels:
             counts["task"] = sum(drill.lesson.weight for drill in drills if drill.lesson)
+        if self.teacher:
+            counts["teacher"] = sum(
+                len(w.reads) for d in drills if d.lesson for w in d.lesson.windows
+            )
         if self.masking:
             counts["mlm"] = sum(len(one.masked.positions) for d in drills for one in d.masked)
         return Update(drills, counts)
@@ -128,6 +143,9 @@ class Supervised:
                 self.masking.watch_task_loss(model, batch, vectors)
             outputs = outputs_of(model, task.spec.heads, windows, batch, vectors)
             sums["task"] = task.loss(outputs, lessons)
+            if self.teacher:
+                sums["task"] = sums["task"] * (1 - self.teacher.weight)
+                sums["teacher"] = self.teacher.summed_loss(outputs, windows) * self.teacher.weight
         if self.masking:
             sums |= self.masking.losses(model, [one for drill in examples for one in drill.masked])
         return sums

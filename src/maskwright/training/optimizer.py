@@ -1,4 +1,4 @@
-"""Fused AdamW, which decides on the device whether an update is fit to be applied."""
+"""Fused AdamW, alone or with Muon. It decides on the device whether an update is fit to apply."""
 
 from typing import Any
 
@@ -7,8 +7,11 @@ from torch import Tensor
 
 from maskwright.arrays import Ints
 from maskwright.model.heads import Model
+from maskwright.training.muon import Muon
 from maskwright.training.settings import TrainSettings
 from maskwright.training.used_words import UsedWords
+
+_HIDDEN = ("encoder.layers.", "heads.mlm.")  # whose matrices neither read tokens nor give scores
 
 
 class Optimizer:
@@ -19,10 +22,19 @@ class Optimizer:
             name: self._used.weight if self._used and weight is model.words else weight
             for name, weight in model.named_parameters()
         }
-        weights = self._weights.values()
+        matrices = {name: w for name, w in self._weights.items() if w.dim() > 1}
+        tables = [matrices.pop(name) for name in list(matrices) if ".embeddings." in name]
+        hidden = [
+            matrices.pop(name)
+            for name in list(matrices)
+            if settings.optimizer == "muon" and name.startswith(_HIDDEN)
+        ]
+        in_bf16 = model.words.is_cuda and settings.precision == "bf16"
+        self._muon = Muon(hidden, torch.bfloat16 if in_bf16 else torch.float32)
         groups: list[dict[str, Any]] = [
-            {"params": [w for w in weights if w.dim() > 1]},
-            {"params": [w for w in weights if w.dim() == 1], "weight_decay": 0.0},
+            {"params": tables},
+            {"params": list(matrices.values())},
+            {"params": [w for w in self._weights.values() if w.dim() == 1], "weight_decay": 0.0},
         ]
         self._adam = torch.optim.AdamW(
             groups,
@@ -32,7 +44,7 @@ class Optimizer:
             fused=True,
         )
         # Made now, since after a first step they would scatter among its freed activations.
-        for weight in weights:
+        for weight in (weight for group in groups for weight in group["params"]):
             self._adam.state[weight] = {
                 "step": torch.zeros((), device=weight.device),
                 "exp_avg": torch.zeros_like(weight),
@@ -59,6 +71,9 @@ class Optimizer:
             divisor = scale * (((norm + 1e-6) / clip).clamp(min=1) if clip else norm.new_ones(()))
         for group in self._adam.param_groups:
             group["lr"] = rate
+        if self.settings.embedding_lr:
+            self._adam.param_groups[0]["lr"] *= self.settings.embedding_lr / self.settings.lr
+        self._muon.step(rate, self.settings.weight_decay, skipped, divisor)
         if words.device.type != "mps":
             # The attributes through which PyTorch's own loss scaler steers a fused optimizer.
             vars(self._adam).update(found_inf=skipped.float(), grad_scale=divisor)
@@ -70,14 +85,16 @@ class Optimizer:
             self._adam.step()
         if self._used:
             self._used.put_back(rate * self.settings.weight_decay, skipped)
-        self._adam.zero_grad()
+        for weight in self._weights.values():
+            weight.grad = None
         return norm
 
     def state(self) -> dict[str, Tensor]:
+        own = self._adam.state | {w: {"momentum": m} for w, m in self._muon.momenta.items()}
         return {
             f"{name}.{key}": tensor
             for name, weight in self._weights.items()
-            for key, tensor in self._adam.state[weight].items()
+            for key, tensor in own[weight].items()
         }
 
     def restore(self, state: dict[str, Tensor]) -> None:

@@ -12,6 +12,7 @@ from maskwright.errors import (
 )
 
 BUDGET_UNITS = ("steps", "tokens", "epochs", "minutes")
+OPTIMIZERS = ("adamw", "muon")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 
 
@@ -25,6 +26,8 @@ class TrainSettings:
     minutes: float | None = None
     warmup: float = 0.06  # shares of the budget
     decay: float = 1.0
+    optimizer: str = "adamw"
+    embedding_lr: float | None = None  # the peak rate of the tables, where it is not `lr`
     weight_decay: float = 0.01
     beta1: float = 0.9
     beta2: float = 0.98
@@ -57,10 +60,11 @@ class TrainSettings:
             "keep_checkpoints",
             "micro_batch_tokens",
         )
-        amounts = ("lr", "epsilon", "clip", "save_minutes", *BUDGET_UNITS)
+        amounts = ("lr", "embedding_lr", "epsilon", "clip", "save_minutes", *BUDGET_UNITS)
         require_positive(**{name: getattr(self, name) for name in (*counts, *amounts)})
         require_share(warmup=self.warmup, decay=self.decay, weight_decay=self.weight_decay)
         require_below_one(beta1=self.beta1, beta2=self.beta2)
+        require_choice("optimizer", self.optimizer, OPTIMIZERS)
         require_choice("precision", self.precision, PRECISIONS)
 
     @property

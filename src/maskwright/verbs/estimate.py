@@ -43,6 +43,8 @@ def estimate(plan: Plan) -> Estimate:
     train, length = plan.train, plan.inputs.max_length
     share = plan.masks.rate_at(0.5)
     flops_a_token = plan.config.training_flops(length, share)
+    if plan.teacher:
+        flops_a_token += plan.teacher.stored.config.training_flops(length, share) / 3
     batch_tokens = train.batch_size * length
     require_memory(replace(plan, config=_shallow(plan.config)))
     speed = _speed(plan.config, train, length, share, _micro_batch_tokens(plan))
@@ -73,7 +75,7 @@ def estimate(plan: Plan) -> Estimate:
 def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
     """Tokens, FLOPs and seconds, if no stage stops early."""
     config, masking, lessons = plan.config, plan.masking, plan.course.lessons
-    windows = [window for parts in lessons for part in parts for window in part.windows]
+    windows = plan.course.windows
     an_epoch, steps_an_epoch = sum(map(len, windows)), len(lessons) / plan.train.batch_size
     length = an_epoch / len(windows)
     clean = sum(plan.course.flops(config, window) for window in windows) / an_epoch
@@ -89,6 +91,8 @@ def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
     # A task alone updates only the words that it uses.
     probe = replace(config, vocab_size=min(config.vocab_size, config.pad_id + _PROBE_WORDS))
     tokens = flops = updates = 0.0
+    if plan.teacher:
+        flops = sum(plan.course.flops(plan.teacher.stored.config, one) for one in windows) / 3
     for stage, passes in stages:
         epochs = stage.epochs or (stage.steps or 0) / steps_an_epoch
         tokens += epochs * an_epoch * len(passes)
@@ -122,6 +126,7 @@ def _memory(plan: Plan) -> int:
         plan.inputs.max_length, plan.masks.mask_rate, plan.train.checkpoint_activations
     )
     weights = BYTES_A_PARAMETER * plan.config.parameters
+    weights += 4 * plan.teacher.stored.config.parameters if plan.teacher else 0
     return int(_PROCESS_BYTES + weights + _micro_batch_tokens(plan) * a_token)
 
 

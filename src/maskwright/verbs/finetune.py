@@ -15,6 +15,7 @@ from maskwright.seeds import Purpose, derived_seed
 from maskwright.storage import PathLike, staged
 from maskwright.tasks.supervised import Drill, Supervised
 from maskwright.tasks.task_text import TextMasking
+from maskwright.tasks.teaching import TaskTeacher
 from maskwright.training.devices import described
 from maskwright.training.loop import Trainer
 from maskwright.training.ranks import Ranks, joined_ranks
@@ -28,7 +29,6 @@ from maskwright.verbs.finetune_plan import (
     FinetunePlan,
     MaskingPlan,
     make_finetune_plan,
-    same_labels,
 )
 from maskwright.verbs.seeded import over_seeds, require_usable_for_seeds
 
@@ -80,10 +80,22 @@ def _train(plan: FinetunePlan, run: RunFolder, ranks: Ranks) -> Finetuned:
     if adapted:  # the head starts as it would without that stage, so that runs compare
         model.encoder.load_state_dict(adapted.load([]).encoder.state_dict())
     beside = _text_masking(plan, masking) if masking else None
-    task = Supervised(plan.course, plan.train.seed, beside)
+    task = Supervised(plan.course, plan.train.seed, beside, teacher=_teacher(plan, ranks))
     trainer = _trained(_bundle(plan, model, spec), task, plan.train, run, ranks)
     ranks.led(lambda: _save_rates(task, run))
     return ranks.led(lambda: deliver(plan, trainer, task))
+
+
+def _teacher(plan: FinetunePlan, ranks: Ranks) -> TaskTeacher | None:
+    if not plan.teacher:
+        return None
+    stored, course = plan.teacher.stored, plan.course
+    assert stored.task
+    log.info(f"{plan.teacher}: {stored.config}; it reads the training data first")
+    model = stored.load(stored.task.heads).to(plan.train.device)
+    return TaskTeacher(
+        model, stored.task, course.task.spec, course.windows, plan.teacher.weight, ranks.spread
+    )
 
 
 def _first_stage(
@@ -127,7 +139,8 @@ def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
     if earlier is None or spec.heads[0] in ("mlm", "vector") or earlier.heads[0] == "vector":
         return False
     same = earlier.task == spec.task and spec.task != "regression"
-    same &= same_labels(earlier.labels, spec.labels)
+    # In one order too, which is a teacher's if there is one.
+    same &= list(map(str.casefold, earlier.labels)) == list(map(str.casefold, spec.labels))
     if spec.labels and all(name.isdecimal() for name in spec.labels):
         same &= earlier.columns == spec.columns
     fate = "goes on learning" if same else "was made for other labels, so a new one starts"
@@ -164,11 +177,13 @@ def _identity(plan: FinetunePlan, out: Path) -> Identity:
         require(not inside, f"{path}: lies inside --out {out}; name another --out")
     inputs = {
         "model": plan.stored.digest,
+        "teacher": plan.teacher and plan.teacher.stored.digest,
         "data": digest_of_examples(splits.training),
         "valid": digest_of_examples(splits.valid.examples),
     }
     names = {
         "model": str(location),
+        "teacher": plan.teacher and str(plan.teacher.stored.location),
         "data": str(splits.path),
         "valid": splits.valid_path and str(splits.valid_path),
     }

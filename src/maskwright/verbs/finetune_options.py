@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, TypedDict
 
 from maskwright.storage import PathLike
-from maskwright.verbs.options import ComputeOptions, MaskOptions
+from maskwright.verbs.options import ComputeOptions, MaskOptions, StudentOptions
 from maskwright.verbs.use_options import DeviceOptions, LengthOptions, TextsOptions
 
 
@@ -91,6 +91,7 @@ class FinetuneOptions(
     MaskOptions,
     StageOptions,
     PronounOptions,
+    StudentOptions,
     total=False,
 ):
     """What to learn"""

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from maskwright.errors import flag, require, require_choice, require_positive
+from maskwright.errors import InputError, flag, require, require_choice, require_positive
 from maskwright.masking import mask_settings, strategy_named
 from maskwright.masking.strategy import MaskSettings, Strategy
 from maskwright.masking.typhoon_task import READINGS
 from maskwright.model.config import EncoderConfig
 from maskwright.model.folder import StoredModel
+from maskwright.model.task_spec import TaskSpec
+from maskwright.notices import log
 from maskwright.storage import PathLike
 from maskwright.tasks.labelled import TASKS, AnyTask
 from maskwright.tasks.labelled.task import Recipe
@@ -23,6 +25,7 @@ from maskwright.verbs.finetune_data import Splits, read_splits
 from maskwright.verbs.finetune_options import FinetuneOptions, StageOptions
 from maskwright.verbs.labelled import announce_long, refuse_unless, task_for
 from maskwright.verbs.options import MaskOptions
+from maskwright.verbs.teacher import Teacher, kept_layers
 
 _SMALL_BATCH = 16
 _FEWEST_STEPS_AN_EPOCH = 250  # for the paper's batch; with fewer, the small one is used
@@ -51,6 +54,7 @@ class FinetunePlan:
     train: TrainSettings
     masking: MaskingPlan | None
     tune_threshold: bool
+    teacher: Teacher | None
 
     def with_seed(self, seed: int) -> "FinetunePlan":
         masking = self.masking
@@ -71,6 +75,8 @@ class FinetunePlan:
             "long": task.framing.long,
             "stride": task.framing.stride,
             "dropout": self.config.dropout,
+            "keep_layers": self.config.layers,
+            "teacher_weight": self.teacher and self.teacher.weight,
             **asdict(self.train),
             **asdict(task.loss_settings),
             "threshold": task.spec.threshold,
@@ -94,10 +100,13 @@ def make_finetune_plan(
     require_positive(**{key: given.get(key) for key in ("batch_size", "mask_epochs", "mask_lr")})
     splits = read_splits(data, given)
     stored = StoredModel(model)
-    shape = stored.config
+    teacher = Teacher.named_in(given)
+    itself = teacher and teacher.stored.weight_files == stored.weight_files
+    usual_layers = teacher.half_depth if teacher and itself else None
+    shape = replace(stored.config, layers=kept_layers(given, stored, usual_layers))
     if "dropout" in given:
         shape = replace(shape, dropout=given["dropout"], attention_dropout=given["dropout"])
-    task = _task(stored, splits, given)
+    task = _task(stored, splits, given, teacher)
     metric = given.get("metric") or splits.usual_metric or task.metric
     require_choice("metric", metric, task.usable_metrics)
 
@@ -109,7 +118,7 @@ def make_finetune_plan(
     train = _train_settings(given, task, shape, len(lessons))
     masking = _masking(given, task, train)
     return FinetunePlan(
-        stored, shape, splits, course, train, masking, given.get("tune_threshold", False)
+        stored, shape, splits, course, train, masking, given.get("tune_threshold", False), teacher
     )
 
 
@@ -125,10 +134,13 @@ def default_rate(recipe: Recipe, shape: EncoderConfig, batch_size: int) -> float
     return float(f"{rate:.2g}")
 
 
-def _task(stored: StoredModel, splits: Splits, given: Mapping[str, Any]) -> AnyTask:
+def _task(
+    stored: StoredModel, splits: Splits, given: Mapping[str, Any], teacher: Teacher | None
+) -> AnyTask:
     spec, kind = splits.spec, TASKS[splits.spec.task]
-    if stored.task and same_labels(stored.task.labels, spec.labels):
-        spec = replace(spec, labels=splits.in_order_of(stored.task.labels))
+    earlier = _taught_task(teacher, spec) if teacher else stored.task
+    if earlier and same_labels(earlier.labels, spec.labels):
+        spec = replace(spec, labels=splits.in_order_of(earlier.labels))
     if spec.task == "similarity":  # a sentence model goes on pooling as it did
         stored.require_known_stages()
         spec = replace(spec, pooling=replace(stored.pooling, max_length=None))
@@ -144,7 +156,31 @@ def _task(stored: StoredModel, splits: Splits, given: Mapping[str, Any]) -> AnyT
     refuse_unless(not pronouns and not spec.matching, given, ["masking"], spec.task)
     answers_all = spec.task == "question-answering" and not spec.answerable
     refuse_unless(not answers_all, given, ["tune_threshold"], spec.task)
+    if teacher:
+        teacher.require_student(stored.tokenizer, task.framing.max_length)
     return task
+
+
+def _taught_task(teacher: Teacher, spec: TaskSpec) -> TaskSpec:
+    require(spec.task != "similarity", "--teacher does not apply to this similarity task")
+    taught = teacher.stored.task
+    if taught is None:
+        raise InputError(f"{teacher} has no head for a labelled task; fine-tune it first")
+    require(taught.task == spec.task, f"{teacher} does {taught.task}, and the data is {spec.task}")
+    indices = tuple(map(str, range(len(taught.labels))))
+    if indices and same_labels(indices, spec.labels) and not set(indices) & set(taught.labels):
+        log.info(f"the data's labels are taken as the class indices of {teacher}")
+        taught = replace(taught, labels=indices)
+    require(
+        same_labels(taught.labels, spec.labels),
+        f"{teacher} has the labels {', '.join(taught.labels[:8])}, and the data "
+        f"{', '.join(spec.labels[:8])}; id2label in its config.json must name the data's",
+    )
+    require(
+        spec.task != "ranking" or taught.positive == spec.positive,
+        f"{teacher} ranks by another --positive",
+    )
+    return taught
 
 
 def same_labels(ours: Sequence[str], theirs: Sequence[str]) -> bool:

@@ -44,8 +44,8 @@ class ShapeOptions(TypedDict, total=False):
     ffn_width: Annotated[int, "Width inside the feed-forward block. Default by family."]
     local_window: Annotated[int, "Tokens that ModernBERT's local layers see. Default 128."]
     global_every: Annotated[int, "Every so many of its layers see all the input. Default 3."]
-    max_positions: Annotated[int, "The longest input it will ever take. Default --max-length."]
-    start: Annotated[str, "Initial weights: neighbour or usual. Default by recipe."]
+    max_positions: Annotated[int, "The longest input it will take. Default --max-length."]
+    start: Annotated[str, "Initial weights: counted, neighbour or usual. Default by recipe."]
 
 
 class InputOptions(TypedDict, total=False):
@@ -85,6 +85,9 @@ class OptimizerOptions(TypedDict, total=False):
 
     batch_size: Annotated[int, "Sequences in one update. It is split to fit memory."]
     lr: Annotated[float, "The peak learning rate. Default by recipe, width and batch."]
+    embedding_lr: Annotated[float, "The peak rate of the embedding tables. Default --lr."]
+    optimizer: Annotated[str, "adamw (the default), or muon for the layers' matrices."]
+    sampled_words: Annotated[int, "Train against so many sampled tokens. Default 0: all."]
     warmup: Annotated[float, "The share of the budget over which the rate rises. Default 0.06."]
     warmup_steps: Annotated[int, "The warm-up as a number of steps, with --steps."]
     decay: Annotated[float, "The last share of the budget, over which the rate falls to 0."]
@@ -116,6 +119,14 @@ class RunOptions(TypedDict, total=False):
     device: Annotated[str, "auto (the default), cpu, mps, cuda or cuda:N."]
 
 
+class StudentOptions(TypedDict, total=False):
+    """A smaller model"""
+
+    keep_layers: Annotated[int, "Keep only so many of the model's layers, from the bottom."]
+    teacher: Annotated[PathLike, "Learn this model's outputs too."]
+    teacher_weight: Annotated[float, "The teacher's share of the loss. Default 0.5."]
+
+
 class PretrainOptions(
     ReadOptions,
     DuplicateOptions,
@@ -127,12 +138,12 @@ class PretrainOptions(
     OptimizerOptions,
     RunOptions,
     ComputeOptions,
+    StudentOptions,
     total=False,
 ):
     """What to train"""
 
     from_: Annotated[PathLike, "Go on from this model, run or checkpoint."]
-    keep_layers: Annotated[int, "Keep only so many of its layers, from the bottom."]
     tokenizer: Annotated[PathLike, "Use this model's tokenizer, instead of training one."]
     recipe: Annotated[str, "fast (the default from scratch) or roberta (the paper's)."]
     nsp: Annotated[bool | None, "Next-sentence prediction. On by default for the pair formats."]

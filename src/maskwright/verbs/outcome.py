@@ -87,6 +87,7 @@ def model_card(plan: Plan, bundle: Bundle, outcome: Pretrained) -> str:
     origin = (
         f"continued from {public or 'another model'}" if plan.stored else "trained from scratch"
     )
+    origin += " under a teacher" * bool(plan.teacher)
     rows = {
         "Architecture": config,
         "Parameters": f"{config.parameters:,}",

@@ -25,6 +25,7 @@ from maskwright.verbs import recipes
 from maskwright.verbs.arguments import Paths, checked, declared, read_config, settings_from
 from maskwright.verbs.options import PretrainOptions, ShapeOptions, TokenizerOptions
 from maskwright.verbs.sources import Sources, tokenizer_of
+from maskwright.verbs.teacher import Teacher, kept_layers
 
 _SHAPE, _NEW_TOKENIZER = list(declared(ShapeOptions)), list(declared(TokenizerOptions))
 _DIMENSIONS = ["layers", "width", "heads", "ffn_width"]
@@ -52,6 +53,8 @@ class Plan:
     inputs: InputSettings
     masks: MaskSettings
     train: TrainSettings
+    teacher: Teacher | None
+    sampled_words: int  # 0 for the whole vocabulary
 
     def config_for(self, tokenizer: Tokenizer) -> EncoderConfig:
         """A new model's vocabulary is known only once its tokenizer is."""
@@ -79,6 +82,8 @@ class Plan:
             **asdict(self.masks),
             **asdict(self.train),
             **self.sources.settings(),
+            "sampled_words": self.sampled_words,
+            "teacher_weight": self.teacher and self.teacher.weight,
         }
 
 
@@ -94,6 +99,8 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
         given.get("weights", ()),
         given.get("keep_duplicates", False),
     )
+    if (teacher := Teacher.named_in(given)) and "from_" not in given:
+        given = _for_student(given, teacher)
     stored = _stored_model(given)
     name = given.get("recipe", None if stored else "fast")
     if name is not None:
@@ -109,12 +116,14 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
     else:
         shape, max_length = _new_shape(given)
     require(
-        start != "neighbour" or shape.width >= 2 * shape.heads,
-        f"--heads {shape.heads} leaves each one too narrow for the neighbour start",
+        start in (None, "usual") or shape.width >= 2 * shape.heads,
+        f"--heads {shape.heads} leaves each one too narrow for the {start} start",
     )
     dropout = given.get("dropout", recipe.dropout)
     if dropout is not None:
         shape = replace(shape, dropout=dropout, attention_dropout=dropout)
+    if teacher and tokenizer:
+        teacher.require_student(tokenizer, max_length)
     source = tokenizer or _new_tokenizer(given, shape)
     if not stored:
         size = source.size if isinstance(source, Tokenizer) else source.vocab_size
@@ -125,7 +134,10 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
     masks = mask_settings(given, recipe.mask_rate)
     rates = recipes.CONTINUING if stored else recipe
     train = _train_settings({"decay": recipe.decay} | given, rates, shape, inputs, masks)
-    return Plan(sources, name, stored, start, source, shape, inputs, masks, train)
+    sampled = given.get("sampled_words", 0)
+    require(sampled >= 0, f"--sampled-words must be 0 or more, not {sampled}")
+    require(not (sampled and teacher), "--sampled-words cannot be set, since --teacher scores all")
+    return Plan(sources, name, stored, start, source, shape, inputs, masks, train, teacher, sampled)
 
 
 def laid_over(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
@@ -142,6 +154,24 @@ def laid_over(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
 def _refuse(given: Mapping[str, Any], names: Iterable[str], because: str) -> None:
     for name in names:
         require(name not in given, f"{flag(name)} cannot be set, since {because}")
+
+
+def _for_student(given: dict[str, Any], teacher: Teacher) -> dict[str, Any]:
+    """It starts from the teacher's lower layers, unless the shape that is asked for differs."""
+    config, size = teacher.stored.config, given.get("size")
+    if size:
+        require_choice("size", size, SIZES)
+    asked = {**SIZES.get(size or "", {}), **{n: given[n] for n in _SHAPE if n in given}}
+    layers = given.get("keep_layers", asked.get("layers", teacher.half_depth))
+    same = all(
+        value == getattr(config, name, None)
+        for name, value in asked.items()
+        if name not in ("size", "layers", "max_positions")
+    )
+    if same and ("keep_layers" in given or 1 <= layers <= config.layers):
+        rest = {n: v for n, v in given.items() if n not in asked or n == "max_positions"}
+        return rest | {"from_": given["teacher"], "keep_layers": layers}
+    return {"tokenizer": given["teacher"]} | given
 
 
 def _stored_model(given: Mapping[str, Any]) -> StoredModel | None:
@@ -183,11 +213,7 @@ def _continued_shape(given: Mapping[str, Any], stored: StoredModel) -> tuple[Enc
     max_length = given.get("max_length", stored.stated_length or min(held, _USUAL_ADAPTING_LENGTH))
     limit = _limit(given, max_length, held)
     require(limit >= held, f"--max-positions {limit} is below the {held} of {stored.location}")
-    layers = given.get("keep_layers", stored.config.layers)
-    require(
-        1 <= layers <= stored.config.layers,
-        f"--keep-layers must be 1 to {stored.config.layers} for {stored.location}, not {layers}",
-    )
+    layers = kept_layers(given, stored)
     return replace(stored.config, layers=layers, max_positions=limit), max_length
 
 

@@ -16,7 +16,7 @@ from maskwright.locations import locate
 from maskwright.masking import strategy_named
 from maskwright.model.folder import Bundle
 from maskwright.model.heads import Model
-from maskwright.model.start import add_neighbour_start, start_usual
+from maskwright.model.start import add_counted_start, add_neighbour_start, start_usual
 from maskwright.notices import counted, log
 from maskwright.reports.run_report import write_report
 from maskwright.seeds import Purpose, derived_seed
@@ -24,6 +24,8 @@ from maskwright.storage import LOCK, PathLike, digest_of, staged
 from maskwright.tasks.held_out import HeldOut
 from maskwright.tasks.masked_batch import MaskedInput
 from maskwright.tasks.masked_lm import MaskedLm
+from maskwright.tasks.sampled_words import WordSampler
+from maskwright.tasks.teaching import MaskedTeacher
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
 from maskwright.tokenizer.train import learn_tokenizer
@@ -41,6 +43,8 @@ from maskwright.verbs.outcome import (
     warnings_about,
 )
 from maskwright.verbs.plan import Plan, make_plan
+
+_COUNTED_TOKENS = 4_000_000
 
 
 @overload
@@ -98,14 +102,20 @@ def _train(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None) -> Pre
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
     # First, so that a broken model is found before the corpus is prepared.
     model = plan.stored.load(heads, plan.config, new_head_seed=seed) if plan.stored else None
+    teacher = plan.teacher and plan.teacher.stored.load().to(plan.train.device)
     with FileLock(shared.with_suffix(LOCK)) if shared else nullcontext():
         task = ranks.leader_first(lambda: _task(plan, shared or run.prepared))
     tokenizer = task.strategy.tokenizer
+    if plan.teacher and teacher:
+        task.teacher = MaskedTeacher(teacher, plan.teacher.weight, tokenizer.size)
     if model is None:
         model = Model(plan.config_for(tokenizer), heads)
         start_usual(model, seed)
         if plan.start == "neighbour":
             add_neighbour_start(model, task.held_out.token_counts)
+        elif plan.start == "counted":
+            text = task.mixture.opening(_COUNTED_TOKENS)
+            add_counted_start(model, task.held_out.token_counts, text, seed)
     bundle = Bundle(
         model.to(plan.train.device), tokenizer, plan.inputs.max_length, plan.trained_length
     )
@@ -140,7 +150,7 @@ def _identity(plan: Plan, out: Path) -> Identity:
     for path in (*sources.paths, *sources.valid_paths, *([Path(at_hand.name)] if at_hand else [])):
         inside = path.exists() and path.resolve().is_relative_to(out.resolve())
         require(not inside, f"{path}: lies inside --out {out}; name another --out")
-    inputs = {
+    inputs: dict[str, Any] = {
         "corpus": [corpus.digest for corpus in sources.training],
         "valid": [corpus.digest for corpus in sources.valid],
         "from": stored and stored.digest,
@@ -154,6 +164,8 @@ def _identity(plan: Plan, out: Path) -> Identity:
     }
     learned = None if at_hand else plan.tokenizer
     preparation = digest_of([], repr([inputs, learned, sources.keep_duplicates]))
+    inputs["teacher"] = plan.teacher and plan.teacher.stored.digest
+    names["teacher"] = plan.teacher and str(plan.teacher.stored.location)
     return Identity("pretrain", plan.settings(), inputs, names, preparation)
 
 
@@ -184,7 +196,11 @@ def _task(plan: Plan, folder: Path) -> MaskedLm:
     held_out = HeldOut(
         split.held_out, split.held_out_shares, tokenizer, plan.inputs, counts, split.training[0]
     )
-    return MaskedLm(Mixture(streams, plan.sources.weights), strategy, plan.inputs, held_out, seed)
+    sampler = (
+        WordSampler(counts, plan.sampled_words) if 0 < plan.sampled_words < vocab_size else None
+    )
+    mixture = Mixture(streams, plan.sources.weights)
+    return MaskedLm(mixture, strategy, plan.inputs, held_out, seed, sampler)
 
 
 def _mixed(counts: list[Ints], weights: list[float]) -> Ints:
@@ -206,6 +222,8 @@ def _announce(plan: Plan, model: Model, task: MaskedLm, ranks: Ranks) -> None:
     )
     size = f"{model.config.parameters / 1e6:,.1f}M parameters"
     log.info(f"{model.config}, {size}, on {described(train, ranks.size)}")
+    if plan.teacher:
+        log.info(f"{plan.teacher}: {plan.teacher.stored.config}")
     if plan.stored and (held := plan.stored.config.max_positions) < model.config.max_positions:
         log.info(f"its longest input grows from {held:,} to {model.config.max_positions:,} tokens")
     log.info(

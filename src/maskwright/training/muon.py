@@ -1,0 +1,59 @@
+"""Muon: momentum whose singular values are all brought near 1 before it is applied.
+
+PyTorch's own casts to bf16, which most CPUs are very slow at, and takes one matrix at a time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.9
+_ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
+_ADAMS_SIZE = 0.2  # the root mean square of AdamW's usual update, so that one rate suits both
+_STACKED_VALUES = 1 << 22
+
+
+class Muon:
+    def __init__(self, matrices: Iterable[Tensor], dtype: torch.dtype = torch.float32) -> None:
+        by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        self._dtype, self._stacks = dtype, list[tuple[list[Tensor], Tensor]]()
+        self.momenta: dict[Tensor, Tensor] = {}
+        for shape, alike in by_shape.items():
+            most = max(1, _STACKED_VALUES // shape.numel())
+            for stack in (alike[start : start + most] for start in range(0, len(alike), most)):
+                self._stacks.append((stack, momenta := stack[0].new_zeros(len(stack), *shape)))
+                self.momenta.update(zip(stack, momenta, strict=True))
+
+    @torch.no_grad()
+    def step(self, rate: float, decay: float, skipped: Tensor, divisor: Tensor | None) -> None:
+        """Where it is `skipped` nothing changes, and the host need not know which it was."""
+        applied = (~skipped).float()
+        for stack, momenta in self._stacks:
+            gradients = torch.stack(
+                [torch.zeros_like(w) if w.grad is None else w.grad for w in stack]
+            )
+            if divisor is not None:
+                gradients /= divisor
+            momenta.lerp_(gradients.masked_fill_(skipped, 0), (1 - _MOMENTUM) * applied)
+            updates = _orthogonal(gradients.lerp_(momenta, _MOMENTUM).to(self._dtype))
+            size = rate * _ADAMS_SIZE * max(momenta.shape[1:]) ** 0.5
+            for weight, update in zip(stack, updates, strict=True):
+                weight.mul_(1 - rate * decay * applied).addcmul_(update, applied, value=-size)
+
+
+def _orthogonal(matrices: Tensor) -> Tensor:
+    """By Newton-Schulz iteration."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonal(matrices.mT).mT
+    linear, cubic, quintic = _POLYNOMIAL
+    x = matrices / (matrices.square().sum((1, 2), keepdim=True).sqrt() + 1e-12)
+    for _ in range(_ROUNDS):
+        gram = x @ x.mT
+        x = torch.baddbmm(
+            x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear
+        )
+    return x

@@ -1,0 +1,63 @@
+import pytest
+import torch
+from support import SMALL, assert_same_run, cut_back
+
+import maskwright
+from maskwright.model.folder import StoredModel
+from maskwright.training import muon
+
+SHAPES = [(16, 16), (40, 16), (16, 16), (16, 40), (16, 16)]
+NO, YES = torch.tensor(False), torch.tensor(True)
+
+
+def matrices():
+    torch.manual_seed(0)
+    return [torch.nn.Parameter(torch.randn(shape)) for shape in SHAPES]
+
+
+def test_steps_equal_pytorchs_muon(monkeypatch):
+    monkeypatch.setattr(muon, "_STACKED_VALUES", 600)
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    ours, theirs = matrices(), matrices()
+    optimizer = muon.Muon(ours)
+    reference = torch.optim.Muon(theirs, 0.05, 0.1, 0.9, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        for one, other in zip(ours, theirs, strict=True):
+            other.grad = torch.randn_like(one)
+            one.grad = 8 * other.grad
+        optimizer.step(0.05, 0.1, NO, torch.tensor(8.0))
+        reference.step()
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+
+
+def test_a_skipped_step_changes_nothing():
+    optimizer = muon.Muon(weights := matrices())
+    for weight in weights:
+        weight.grad = torch.randn_like(weight)
+    optimizer.step(0.05, 0.1, NO, None)
+    state = [*weights, *optimizer.momenta.values()]
+    before = [tensor.detach().clone() for tensor in state]
+    weights[0].grad[0, 0] = torch.inf
+    optimizer.step(0.05, 0.1, YES, torch.tensor(torch.nan))
+    torch.testing.assert_close(state, before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_a_run_with_every_shortcut_resumes_to_the_same_weights(family, prepared, tmp_path):
+    options = SMALL | {"family": family, "steps": 6, "save_every": 3, "keep_checkpoints": 9}
+    options |= {"optimizer": "muon", "start": "counted", "sampled_words": 100, "clip": 1}
+    for name in "ab":
+        maskwright.pretrain(prepared, tmp_path / name, **options)
+    maskwright.pretrain(prepared, cut_back(tmp_path / "b", 3), **options)
+    assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+def test_the_tables_take_their_own_rate(trained, prepared, tmp_path):
+    maskwright.pretrain(prepared, tmp_path, from_=trained, steps=1, lr=1e-3, embedding_lr=1e-5)
+    before, after = (StoredModel(run).load().state_dict() for run in (trained, tmp_path))
+    words, positions, query = (
+        (after[name] - before[name]).abs().max().item()
+        for part in ("embeddings.words", "embeddings.positions", "layers.0.query")
+        for name in [f"encoder.{part}.weight"]
+    )
+    assert [words, positions] == pytest.approx([query / 100] * 2, 0.15)
