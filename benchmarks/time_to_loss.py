@@ -88,9 +88,9 @@ class Contest:
         model, size = self._their_model(family, extra), self.given.batch_size
         optimizer = torch.optim.AdamW(model.parameters(), rate, (0.9, 0.98), 1e-6, fused=True)
         schedule = TrainSettings(size, rate, minutes=self.given.minutes, decay=0.6)
-        share, curve, on_gpu = 0.0, [], self.device.type == "cuda"
-        for step, batch in enumerate(self._their_batches(mask_rate), 1):
-            started = time.perf_counter()
+        share, steps, curve, on_gpu = 0.0, 0, [], self.device.type == "cuda"
+        for batch in self._their_batches(mask_rate):
+            started, steps = time.perf_counter(), steps + 1
             optimizer.param_groups[0]["lr"] = schedule.rate_at(share)
             with torch.autocast(self.device.type, torch.bfloat16, enabled=on_gpu):
                 loss = model(**{name: ids.to(self.device) for name, ids in batch.items()}).loss
@@ -102,7 +102,8 @@ class Contest:
             if share >= min(1, (len(curve) + 1) / EVALUATIONS):
                 curve.append((share * schedule.minutes, self._held_out_loss(model)))
             if share >= 1:
-                return Run(family, f"rate {rate:g}", curve, step * size * LENGTH)
+                break
+        return Run(family, f"rate {rate:g}", curve, steps * size * LENGTH)
 
     def _their_model(self, family, extra):
         shape, kind = SIZES[self.given.size], FAMILIES[family]

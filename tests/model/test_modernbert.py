@@ -14,6 +14,8 @@ from maskwright.model.batch import PackedBatch
 from maskwright.model.folder import Bundle, StoredModel
 from maskwright.model.task_spec import TaskSpec
 from maskwright.tasks.labelled import TASKS
+from maskwright.training.devices import default_micro_batch_tokens
+from maskwright.verbs.plan import make_plan
 
 TEXTS = ["a", prose()[0], " ".join(prose())[:900].strip(), "the value of an object"]
 
@@ -86,6 +88,7 @@ def test_long_texts_are_classified_as_in_transformers_before_and_after_export(
     pooling, every, side, tokenizer, tmp_path
 ):
     changes = {"classifier_pooling": pooling, "global_attn_every_n_layers": every}
+    changes["classifier_activation"] = "silu" if side == "left" else "gelu"
     theirs = saved_by_transformers(tmp_path, tokenizer, "ForSequenceClassification", **changes)
     encode = transformers.AutoTokenizer.from_pretrained(tmp_path)
     expected = torch.cat([theirs(**encode(t, return_tensors="pt")).logits for t in TEXTS]).detach()
@@ -138,6 +141,17 @@ def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path):
         maskwright.pretrain(prepared, tmp_path / name, **options)
     maskwright.pretrain(prepared, cut_back(tmp_path / "b", 3), **options)
     assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.hub("answerdotai/ModernBERT-base")
+def test_defaults_stay_small_beside_the_public_model(corpus):
+    name = "answerdotai/ModernBERT-base"
+    assert make_plan(corpus, {"from_": name}, None).inputs.max_length == 512
+    assert make_plan(corpus, {"teacher": name, "size": "small"}, None).config.rotary
+    with pytest.raises(InputError, match="50,283 unused positions"):
+        make_plan(corpus, {"tokenizer": name, "family": "roberta"}, None)
+    config, cpu = StoredModel(name).config, torch.device("cpu")
+    assert default_micro_batch_tokens(config, 8192, 0, cpu) == 2048
 
 
 def test_a_window_is_refused_for_a_family_without_one(prepared, tmp_path, cli):

@@ -101,7 +101,8 @@ def test_a_masked_student_moves_to_its_teacher_and_resumes(teacher, prepared, tm
 def test_a_student_that_is_its_teacher_has_nothing_to_learn_from_it(task, tuned, tmp_path):
     model = tuned(task).model
     data, options = model.parents[1] / "data.jsonl", STILL | {"dropout": 0, "task": task}
-    maskwright.finetune(model, data, tmp_path / "half", teacher=model, **options)
+    (alias := tmp_path / "alias").symlink_to(model)
+    maskwright.finetune(model, data, tmp_path / "half", teacher=alias, **options)
     assert StoredModel(tmp_path / "half").config.layers == 1
     assert metrics_of(tmp_path / "half")[0]["teacher_loss"] > 1e-6
     if task != "regression":  # whose head always starts anew
@@ -144,6 +145,19 @@ def test_numbers_are_the_teachers_class_indices(tuned, tmp_path, cli):
     assert "class indices" in done.err and done.json["accuracy"] == 1
 
 
+def test_a_study_can_teach_a_model_that_it_has_yet_to_make(tuned, prepared, tmp_path):
+    model = tuned("classification").model
+    (tmp_path / "a.toml").write_text(f"""
+        seeds = 1
+        pretrain = {{ corpus = "{prepared}", width = 32, max-length = 32, steps = 1 }}
+        finetune = {{ data = "{model.parents[1] / "data.jsonl"}", steps = 1 }}
+        arms = {{ alone = {{}}, taught.finetune.teacher = "{model}" }}
+    """)
+    plan = maskwright.study(tmp_path / "a.toml", dry_run=True)
+    _, alone, taught = plan.runs
+    assert taught.flops > alone.flops
+
+
 def test_a_tuned_student_resumes_to_the_same_weights(tuned, tmp_path):
     model = tuned("tagging").model
     data = model.parents[1] / "data.jsonl"
@@ -175,5 +189,6 @@ def test_a_teacher_that_cannot_teach_this_is_refused(
         "masked-language-model"
     )
     cli(*pretrain, teacher, "--size", "tiny", "--max-length", 65).assert_refused("limit of")
+    cli(*pretrain, teacher, "--max-length", 33).assert_refused("trained on up to 32")
     cli(*pretrain, tmp_path / "b", "--from", teacher).assert_refused("one tokenizer")
     assert not (tmp_path / "run").exists()

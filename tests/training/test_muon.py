@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 import torch
 from support import SMALL, assert_same_run, cut_back
@@ -50,6 +53,15 @@ def test_a_run_with_every_shortcut_resumes_to_the_same_weights(family, prepared,
         maskwright.pretrain(prepared, tmp_path / name, **options)
     maskwright.pretrain(prepared, cut_back(tmp_path / "b", 3), **options)
     assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_run_from_before_an_option_existed_does_not_take_it_up(trained, prepared, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    stored = json.loads((run / "settings.json").read_text())
+    del stored["settings"]["optimizer"]
+    (run / "settings.json").write_text(json.dumps(stored))
+    with pytest.raises(maskwright.InputError, match="--optimizer was adamw, now muon"):
+        maskwright.pretrain(prepared, run, steps=40, **SMALL, optimizer="muon")
 
 
 def test_the_tables_take_their_own_rate(trained, prepared, tmp_path):

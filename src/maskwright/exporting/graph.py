@@ -151,6 +151,8 @@ class _Graph:
         return self.g.LayerNormalization(x, *norm.parameters(), epsilon=norm.eps)
 
     def _activation(self, name: str, x: str) -> str:
+        if name == "silu":
+            return self.g.Mul(x, self.g.Sigmoid(x))
         if name in ("relu", "tanh"):
             return self.g.Relu(x) if name == "relu" else self.g.Tanh(x)
         return self.g.Gelu(x, approximate="none" if name == "gelu" else "tanh")

@@ -15,7 +15,8 @@ _QUERIES_AT_ONCE = 128
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
-    fused = query.is_cuda or (query.is_cpu and not rate)  # those kernels keep no weights
+    # Those kernels keep no weights.
+    fused = query.shape[-1] % 8 == 0 if query.is_cuda else query.is_cpu and not rate
     if fused or key.shape[2] <= LONGEST_KEPT:
         return _at_once(query, key, value, bias, rate)
     result: Tensor = _InParts.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
@@ -76,9 +77,11 @@ class _InParts(torch.autograd.Function):
         ctx.save_for_backward(query, key, value, bias)
         ctx.rate, ctx.seed = rate, int(torch.randint(2**62, ()))
         result = torch.empty_like(query)
-        with seeded(ctx.seed, query.device):
+        # As in the backward pass: with no gradient wanted, Apple's GPU would not drop.
+        with seeded(ctx.seed, query.device), torch.set_grad_enabled(rate > 0):
             for part, own_bias in _parts(query, bias):
-                result[:, :, part] = _at_once(query[:, :, part], key, value, own_bias, rate)
+                asking = query[:, :, part].detach().requires_grad_(rate > 0)
+                result[:, :, part] = _at_once(asking, key, value, own_bias, rate).detach()
         return result
 
     @staticmethod

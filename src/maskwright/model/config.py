@@ -64,8 +64,11 @@ class EncoderConfig:
             f"--heads {self.heads} does not divide --width {self.width}",
         )
         require_below_one(dropout=self.dropout, attention_dropout=self.attention_dropout)
-        for name in (self.activation, self.head_activation):
-            require(name in ACTIVATIONS, f"activation {name!r} is not supported")
+        require(self.activation in ACTIVATIONS, f"activation {self.activation!r} is not supported")
+        require(
+            self.head_activation in (*ACTIVATIONS, "silu"),
+            f"activation {self.head_activation!r} is not supported",
+        )
         require(
             not self.rotary or self.width // self.heads % 2 == 0,
             f"rotary positions need heads of an even width, not {self.width // self.heads}",

@@ -15,6 +15,7 @@ from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
 
 FORMAT_VERSION = 1
+_USUAL_ADAPTING_LENGTH = 512
 OUR_FILE, GRAPH, GRAPH_DATA = "maskwright.json", "model.onnx", "model.onnx.data"
 
 
@@ -47,6 +48,11 @@ class Description:
     @property
     def usual_length(self) -> int:
         return self.stated_length or self.config.max_positions
+
+    @property
+    def adapting_length(self) -> int:
+        """Masked text fills every input, which is too costly at a limit of thousands."""
+        return self.stated_length or min(self.config.max_positions, _USUAL_ADAPTING_LENGTH)
 
     @property
     def trained_length(self) -> int:

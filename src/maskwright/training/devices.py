@@ -80,7 +80,7 @@ def default_micro_batch_tokens(
         spare = (memory_bytes(device) or 0) - BYTES_A_PARAMETER * config.parameters
         room, most = max(spare, 0) / 2, _GPU_TOKENS
     fitting = int(room / config.activation_bytes(length, read_share))
-    return max(length, min(most, 1 << max(fitting.bit_length() - 1, 0)))
+    return min(most, 1 << max(fitting.bit_length() - 1, 0))
 
 
 def memory_bytes(device: torch.device) -> int | None:

@@ -45,6 +45,11 @@ class Muon:
                 weight.mul_(1 - rate * decay * applied).addcmul_(update, applied, value=-size)
 
 
+def flops(width: int, parameters: int) -> float:
+    """Of one step, roughly: three products a round."""
+    return _ROUNDS * 5 * width * parameters
+
+
 def _orthogonal(matrices: Tensor) -> Tensor:
     """By Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:

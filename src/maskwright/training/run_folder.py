@@ -29,6 +29,13 @@ _ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names
 # They change where and how often work is saved or done, and not what is learned from which batch.
 _OWN_TO_A_PROCESS = {"compile", "micro_batch_tokens", "checkpoint_activations", "keep_checkpoints"}
 _FREE_TO_CHANGE = {"save_every", "save_minutes", "device", "precision", *_OWN_TO_A_PROCESS}
+# What a run did that was begun by a release without these settings.
+_BEFORE_THEY_EXISTED: dict[str, Any] = {
+    "optimizer": "adamw",
+    "embedding_lr": None,
+    "sampled_words": 0,
+    "keep_layers": None,
+}
 _SECONDS_TO_APPEAR = 70  # NFS remembers for up to a minute that a name did not exist
 
 
@@ -152,11 +159,11 @@ def _changes(stored: Mapping[str, Any], identity: Identity, free: set[str]) -> l
         for name, digest in identity.inputs.items()
         if stored["inputs"].get(name) != digest
     ]
+    earlier = _BEFORE_THEY_EXISTED | stored["settings"]
     settings = [
         f"{flag(name)} was {_shown(before)}, now {_shown(value)}"
         for name, value in identity.settings.items()
-        # A setting that is newer than the run cannot have been given to it.
-        if name not in free and (before := stored["settings"].get(name, value)) != value
+        if name not in free and (before := earlier.get(name, value)) != value
     ]
     return settings + inputs
 

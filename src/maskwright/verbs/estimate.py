@@ -17,6 +17,7 @@ from maskwright.model.dropout import seeded
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.parts import on_device_of
 from maskwright.model.start import start_usual
+from maskwright.training import muon
 from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes, tuning_for
 from maskwright.training.settings import TrainSettings
 from maskwright.verbs.finetune_plan import FinetunePlan
@@ -42,7 +43,8 @@ class Estimate:
 def estimate(plan: Plan) -> Estimate:
     train, length = plan.train, plan.inputs.max_length
     share = plan.masks.rate_at(0.5)
-    flops_a_token = plan.config.training_flops(length, share)
+    scored = min(plan.sampled_words or math.inf, plan.config.vocab_size)
+    flops_a_token = replace(plan.config, vocab_size=int(scored)).training_flops(length, share)
     if plan.teacher:
         flops_a_token += plan.teacher.stored.config.training_flops(length, share) / 3
     batch_tokens = train.batch_size * length
@@ -52,6 +54,8 @@ def estimate(plan: Plan) -> Estimate:
     step_seconds = (
         batch_tokens * flops_a_token / flops_a_second + plan.config.parameters * seconds_a_parameter
     )
+    if train.optimizer == "muon":
+        step_seconds += muon.flops(plan.config.width, plan.config.layer_parameters) / flops_a_second
     unit, amount = train.budget
     steps_a_unit = {
         "steps": lambda: 1.0,

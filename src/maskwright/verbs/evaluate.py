@@ -82,7 +82,7 @@ def _masked(stored: Description, data: Paths, given: Mapping[str, Any]) -> Evalu
             f"{flag(name)} does not apply: {stored.location} has no head trained on labels",
         )
     corpora = open_corpora(data, settings_from(given, ReadSettings))
-    length = InputSettings(given.get("max_length", stored.usual_length)).max_length
+    length = InputSettings(given.get("max_length", stored.adapting_length)).max_length
     stored.require_length(length)
     if length > stored.trained_length:
         log.warning(f"{stored.location}: no position past {stored.trained_length} was ever trained")

@@ -58,7 +58,7 @@ def extend_tokenizer(
     after = with_words(before, words)
     with staged(as_path(out)) as folder:
         grown = _grown(loaded, before.size, words)
-        Bundle(grown, after, stored.usual_length, stored.trained_length).save(folder)
+        Bundle(grown, after, stored.adapting_length, stored.trained_length).save(folder)
     return Extended(
         [word.text for word in words],
         after.size,

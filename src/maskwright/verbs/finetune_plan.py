@@ -65,7 +65,7 @@ class FinetunePlan:
     def settings(self) -> dict[str, Any]:
         """By the options' names, as JSON would give them back."""
         task, masking = self.course.task, self.masking
-        stage = masking and masking.first_stage
+        stage, layers = masking and masking.first_stage, self.config.layers
         values = {
             "task": task.spec.task,
             **task.spec.columns,
@@ -75,7 +75,7 @@ class FinetunePlan:
             "long": task.framing.long,
             "stride": task.framing.stride,
             "dropout": self.config.dropout,
-            "keep_layers": self.config.layers,
+            "keep_layers": layers if layers < self.stored.config.layers else None,
             "teacher_weight": self.teacher and self.teacher.weight,
             **asdict(self.train),
             **asdict(task.loss_settings),
@@ -101,8 +101,7 @@ def make_finetune_plan(
     splits = read_splits(data, given)
     stored = StoredModel(model)
     teacher = Teacher.named_in(given)
-    itself = teacher and teacher.stored.weight_files == stored.weight_files
-    usual_layers = teacher.half_depth if teacher and itself else None
+    usual_layers = teacher.half_depth if teacher and teacher.is_model(stored) else None
     shape = replace(stored.config, layers=kept_layers(given, stored, usual_layers))
     if "dropout" in given:
         shape = replace(shape, dropout=given["dropout"], attention_dropout=given["dropout"])

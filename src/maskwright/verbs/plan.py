@@ -30,7 +30,7 @@ from maskwright.verbs.teacher import Teacher, kept_layers
 _SHAPE, _NEW_TOKENIZER = list(declared(ShapeOptions)), list(declared(TokenizerOptions))
 _DIMENSIONS = ["layers", "width", "heads", "ffn_width"]
 _ROTARY_ONLY = ("local_window", "global_every")
-_USUAL_ADAPTING_LENGTH = 512
+_HIGHEST_PAD_BEFORE_POSITIONS = 1000
 # A flag on the left also sets aside what the TOML file says of the keys on the right.
 _DISPLACES = {
     **dict.fromkeys(BUDGET_UNITS, BUDGET_UNITS),
@@ -124,6 +124,15 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
         shape = replace(shape, dropout=dropout, attention_dropout=dropout)
     if teacher and tokenizer:
         teacher.require_student(tokenizer, max_length)
+        require(
+            "mlm" in teacher.stored.trained_heads(), f"{teacher} has no masked-language-model head"
+        )
+    if tokenizer and not stored and FAMILIES[shape.family].positions_follow_pad:
+        require(
+            tokenizer.special.pad <= _HIGHEST_PAD_BEFORE_POSITIONS,
+            f"--family {shape.family} would keep {tokenizer.special.pad:,} unused positions below "
+            f"the padding id of {tokenizer.name}; give --family modernbert or bert",
+        )
     source = tokenizer or _new_tokenizer(given, shape)
     if not stored:
         size = source.size if isinstance(source, Tokenizer) else source.vocab_size
@@ -171,7 +180,7 @@ def _for_student(given: dict[str, Any], teacher: Teacher) -> dict[str, Any]:
     if same and ("keep_layers" in given or 1 <= layers <= config.layers):
         rest = {n: v for n, v in given.items() if n not in asked or n == "max_positions"}
         return rest | {"from_": given["teacher"], "keep_layers": layers}
-    return {"tokenizer": given["teacher"]} | given
+    return {"tokenizer": given["teacher"], "family": config.family} | given
 
 
 def _stored_model(given: Mapping[str, Any]) -> StoredModel | None:
@@ -210,7 +219,7 @@ def _new_tokenizer(given: Mapping[str, Any], shape: EncoderConfig) -> TokenizerS
 
 def _continued_shape(given: Mapping[str, Any], stored: StoredModel) -> tuple[EncoderConfig, int]:
     held = stored.config.max_positions
-    max_length = given.get("max_length", stored.stated_length or min(held, _USUAL_ADAPTING_LENGTH))
+    max_length = given.get("max_length", stored.adapting_length)
     limit = _limit(given, max_length, held)
     require(limit >= held, f"--max-positions {limit} is below the {held} of {stored.location}")
     layers = kept_layers(given, stored)

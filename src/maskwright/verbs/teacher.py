@@ -36,12 +36,23 @@ class Teacher:
     def half_depth(self) -> int:
         return max(1, self.stored.config.layers // 2)
 
+    def is_model(self, stored: StoredModel) -> bool:
+        one, other = (
+            place.folder.resolve() if place.folder else place.name
+            for place in (self.stored.location, stored.location)
+        )
+        return one == other
+
     def require_student(self, tokenizer: Tokenizer, max_length: int) -> None:
         require(
             tokenizer.fingerprint == self.stored.tokenizer.fingerprint,
             f"{self} and its student need one tokenizer, and that of {tokenizer.name} differs",
         )
         self.stored.require_length(max_length)
+        require(
+            max_length <= self.stored.trained_length,
+            f"{self} was trained on up to {self.stored.trained_length} tokens; lower --max-length",
+        )
 
 
 def kept_layers(given: Mapping[str, Any], stored: StoredModel, usual: int | None = None) -> int:
