@@ -85,7 +85,8 @@ def judge(
         margin, where = margins.get(task, margins.get(EVERY_TASK)), title_of(model, task)
         for baseline in baselines:
             others = [arm for arm in arms if arm not in baselines]
-            if others and baseline not in arms:
+            # An arm that is not pretrained has no held-out loss by design.
+            if others and baseline not in arms and task != LOSS_TASK:
                 warnings.append(f"{where}: the baseline {baseline!r} has no such score")
             for arm in others if baseline in arms else ():
                 if (

@@ -54,10 +54,8 @@ def findings_of_study(outline: Outline, records: Records) -> Findings:
     scores = [score_of(cell, records) for cell in cells]
     found = findings_of_scores(outline.title, scores, outline.baselines, outline.margins)
     costs = costs_of(outline, cells, records)
-    # An arm that is not pretrained has no such loss by design.
-    lacking = tuple(f"{title_of(one.model, LOSS_TASK)}: the baseline" for one in cells)
-    warnings = [one for one in found.warnings if not one.startswith(lacking)]
-    warnings += [*unequal_budgets(costs, outline.baselines), *_about_runs(outline, records)]
+    warnings = [*found.warnings, *unequal_budgets(costs, outline.baselines)]
+    warnings += _about_runs(outline, records)
     try:
         scaling = None if outline.scaling is None else _scaling(outline.scaling, cells, records)
     except InputError as error:
