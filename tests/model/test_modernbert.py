@@ -118,8 +118,11 @@ def test_every_task_is_tuned_exported_and_used(task, modern, tmp_path):
     model = maskwright.finetune(modern, data, tmp_path / "run", task=task, steps=3, **QUICK).model
     exported = maskwright.export(model, tmp_path / "onnx", sample=data)
     assert exported.largest_difference < 1e-3
-    scores = [[p.score for p in maskwright.predict(one, data)] for one in (model, exported.model)]
-    assert scores[0] == pytest.approx(scores[1], 1e-6, 1e-4)
+    scores = [
+        [p.score or [e.score for e in p.entities or ()] for p in maskwright.predict(one, data)]
+        for one in (model, exported.model)
+    ]
+    np.testing.assert_allclose(*map(np.hstack, scores), 1e-6, 1e-4)
 
 
 def test_a_task_head_starts_from_the_masked_heads_hidden_layer(modern):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,14 +11,16 @@ from maskwright.corpus.inputs import Input
 from maskwright.masking.strategy import Masked
 from maskwright.model.batch import PackedBatch
 from maskwright.model.config import EncoderConfig
-from maskwright.tasks.sampled_words import WordSample
+
+if TYPE_CHECKING:  # an exported model is evaluated without torch
+    from maskwright.tasks.sampled_words import WordSample
 
 
 @dataclass(frozen=True)
 class MaskedInput:
     input: Input
     masked: Masked
-    sample: WordSample | None = None  # what its targets are told from, if not the whole vocabulary
+    sample: "WordSample | None" = None  # in place of the whole vocabulary
 
     def __len__(self) -> int:
         return len(self.input)
