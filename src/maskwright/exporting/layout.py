@@ -1,7 +1,6 @@
 """Inside a graph: from a padded batch to packed rows, and attention over those."""
 
 import numpy as np
-import torch
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
 from maskwright.model import rotary
@@ -110,10 +109,9 @@ class Layout:
         g, half = self.g, self._head_width // 2
         if theta not in self._waves:
             # From tables, since a runtime's own cosine may round by a value's place in the batch.
-            places = torch.arange(self._config.max_positions)[:, None]
-            angles = places * rotary.frequencies(theta, self._head_width)
+            tables = rotary.waves(self._config.max_positions, theta, self._head_width)
             at = g.Sub(self.packed(self.places), 1)
-            cos, sin = (g.Gather(w[:, None, None], at) for w in (angles.cos(), angles.sin()))
+            cos, sin = (g.Gather(table[:, None], at) for table in tables)
             self._waves[theta] = cos, g.Concat(g.Neg(sin), sin, axis=2)
         cos, sin = self._waves[theta]
         pairs = g.Reshape(rows, [-1, self._config.heads, 2, half])

@@ -16,15 +16,23 @@ def frequencies(theta: float, head_width: int, device: torch.device | None = Non
     return result
 
 
+def waves(
+    length: int, theta: float, head_width: int, device: torch.device | None = None
+) -> tuple[Tensor, Tensor]:
+    """Cosines and sines, each [length, 1, pairs]."""
+    places = torch.arange(length, device=device)
+    angles = places[:, None, None] * frequencies(theta, head_width, device)
+    return angles.cos(), angles.sin()
+
+
 class Rotation:
     def __init__(
         self, positions: Ints, theta: float, head_width: int, device: torch.device
     ) -> None:
-        places = torch.arange(int(positions.max()) + 1, device=device)
-        angles = places[:, None, None] * frequencies(theta, head_width, device)
+        cos, sin = waves(int(positions.max()) + 1, theta, head_width, device)
         rows = to_device(positions, device)
-        self._cos = angles.cos().repeat(1, 1, 2).index_select(0, rows)
-        self._sin = angles.sin().index_select(0, rows)
+        self._cos = cos.repeat(1, 1, 2).index_select(0, rows)
+        self._sin = sin.index_select(0, rows)
 
     def __call__(self, x: Tensor) -> Tensor:
         turned: Tensor = _Turn.apply(x, self._cos, self._sin)  # type: ignore[no-untyped-call]

@@ -97,8 +97,9 @@ class _Rehearsal:
         if parent:
             given["from_" if run.command == "pretrain" else "model"] = parent.model
         start = given.get("model") or given.get("from_", "")
-        for name in {start, given.get("teacher", "")}.intersection(self._absent_models):
-            return _Rehearsed(name)
+        for name in (start, given.get("teacher", "")):
+            if name in self._absent_models:
+                return _Rehearsed(name)
         cells = self._cells[run.key]
         asked = [[cell.score, cell.submit, cell.wnli] for cell in cells]
         if (key := json.dumps([given, asked], sort_keys=True)) not in self._known:

@@ -1,7 +1,7 @@
 """Masked inputs, one at a time and packed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,8 +26,6 @@ class MaskedInput:
         return len(self.input)
 
     def flops(self, config: EncoderConfig) -> float:
-        if self.sample:
-            config = replace(config, vocab_size=len(self.sample.ids) + 1)
         return len(self) * config.training_flops(len(self), len(self.masked.positions) / len(self))
 
 

@@ -1,7 +1,7 @@
 """Masked language modelling, with next-sentence prediction where the inputs are pairs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -67,6 +67,8 @@ class MaskedLm:
 
     def flops(self, config: EncoderConfig, examples: Sequence[MaskedInput]) -> float:
         taught = self.teacher.flops(examples) if self.teacher else 0
+        if examples and (sample := examples[0].sample):
+            config = replace(config, vocab_size=len(sample.ids) + 1)
         return taught + sum(example.flops(config) for example in examples)
 
     def begin_update(self, counts: Mapping[str, float], scale: float) -> None:

@@ -53,7 +53,6 @@ class WordSampler:
         # Were the first n certain, this scale would give the others what is left of the size.
         scales = (size - np.arange(len(falling))) / np.cumsum(falling[::-1])[::-1]
         self.chances = np.minimum(1, weights * scales[np.argmax(falling * scales <= 1)])
-        self.size = size
 
     def draw(self, rng: np.random.Generator) -> WordSample:
         ids = np.flatnonzero(rng.random(len(self.chances)) < self.chances)
