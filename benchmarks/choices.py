@@ -2,7 +2,7 @@
 
     python benchmarks/choices.py CORPUS [--tokens 2000000]
 
-Each trains the tiny model with the default recipe and one seed, so the losses show that it
+Each trains a tiny RoBERTa from the neighbour start with one seed, so the losses show that it
 learns, and are too few to rank the choices.
 """
 
@@ -18,9 +18,12 @@ import maskwright
 from maskwright.corpus.formats import FORMATS
 from maskwright.masking import STRATEGIES
 from maskwright.tasks.masked_lm import MaskedLm
+from maskwright.tasks.sensitivity import Sensitivities
 
+SETTINGS = {"recipe": "roberta", "size": "tiny", "start": "neighbour"}
+SETTINGS |= {"dropout": 0, "decay": 0.6, "lr": 1.5e-3}
 # Drawing the masks, seeding included, and all that Typhoon does with gradients.
-MASKING_WORK = ("_masked", "_observe", "finish_update")
+MASKING_WORK = ((MaskedLm, "_masked"), (Sensitivities, "note"), (MaskedLm, "finish_update"))
 
 
 def timed(method, seconds):
@@ -36,11 +39,9 @@ def timed(method, seconds):
 def train(prepared, out, tokens, choice):
     seconds = []
     with ExitStack() as patches:
-        for name in MASKING_WORK:
-            patches.enter_context(
-                patch.object(MaskedLm, name, timed(getattr(MaskedLm, name), seconds))
-            )
-        result = maskwright.pretrain(prepared, out, size="tiny", tokens=tokens, **choice)
+        for owner, name in MASKING_WORK:
+            patches.enter_context(patch.object(owner, name, timed(getattr(owner, name), seconds)))
+        result = maskwright.pretrain(prepared, out, tokens=tokens, **SETTINGS, **choice)
     return result, sum(seconds) * result.tokens_per_second / result.tokens
 
 
@@ -56,6 +57,7 @@ def main(corpus, tokens, folder):
     print("|---|---|---|---|---|---|")
     for name, masking in choices:
         choice = {"format": name, "masking": masking}
+        choice["mask_rate"] = STRATEGIES[masking].defaults.get("mask_rate", 0.25)
         result, share = train(folder / "prepared", folder / f"{name}-{masking}", tokens, choice)
         accuracy = "" if result.nsp_accuracy is None else f"{result.nsp_accuracy:.2f}"
         print(

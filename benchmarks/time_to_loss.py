@@ -64,7 +64,7 @@ class Contest:
         maskwright.train_tokenizer(arguments.corpus, folder / "tokenizer", vocab_size=VOCABULARY)
         maskwright.prepare(arguments.corpus, folder / "tokenizer", self.corpus)
         self.options = {"size": arguments.size, "max_length": LENGTH}
-        plan = make_plan(self.corpus, self.options, arguments.config)
+        plan = make_plan(self.corpus, self.options | {"steps": 1}, arguments.config)
         task = _task(plan, folder)
         self.held_out, self.device = task.held_out, torch.device(plan.train.device)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "tokenizer")

@@ -8,7 +8,8 @@ import maskwright
     ("flags", "cause"),
     [
         ("--width 100 --heads 3", "--heads 3 does not divide --width 100"),
-        ("--heads 128", "too narrow"),
+        ("--heads 128 --family bert", "too narrow"),
+        ("--heads 128", "heads of an even width"),
         ("--layers 0", "--layers must be above 0"),
         ("--size huge", "--size must be one of"),
         ("--max-length 100000", "--max-length 100000 is past the limit"),

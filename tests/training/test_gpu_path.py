@@ -222,7 +222,7 @@ def test_fp16_backs_off_from_an_overflow_and_then_follows_fp32(
     maskwright.pretrain(prepared, tmp_path / "fp32", **options)
     monkeypatch.setattr(step, "_STEADY_STEPS", 8)
     runs = {}
-    for name, scale in (("steady", 1024.0), ("high", 2.0**26)):
+    for name, scale in (("steady", 1024.0), ("high", 2.0**21)):
         monkeypatch.setattr(step, "Adapted", partial(Adapted, loss_scale=scale))
         maskwright.pretrain(prepared, tmp_path / name, **options | {"precision": "fp16"})
         runs[name] = metrics_of(tmp_path / name)

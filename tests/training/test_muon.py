@@ -20,6 +20,7 @@ def matrices():
 
 def test_steps_equal_pytorchs_muon(monkeypatch):
     monkeypatch.setattr(muon, "_STACKED_VALUES", 600)
+    monkeypatch.setattr(muon, "_POLYNOMIALS", [(3.4445, -4.775, 2.0315)] * 5)
     monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
     ours, theirs = matrices(), matrices()
     optimizer = muon.Muon(ours)
@@ -31,6 +32,15 @@ def test_steps_equal_pytorchs_muon(monkeypatch):
         optimizer.step(0.05, 0.1, NO, torch.tensor(8.0))
         reference.step()
     torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("fall", [0, 0.5, 1, 2, 30])
+def test_an_update_keeps_its_directions_and_evens_out_their_sizes(fall):
+    left, _, right = torch.linalg.svd(matrices()[1].detach(), full_matrices=False)
+    sizes = torch.arange(1.0, 17) ** -fall
+    evened = left.T @ muon._orthogonal(((left * sizes) @ right)[None])[0] @ right.T
+    torch.testing.assert_close(evened, evened.diag().diag(), atol=1e-4, rtol=0)
+    assert evened.max() < 2.5 and evened.diag()[sizes > 0.01].median() > 0.5
 
 
 def test_a_skipped_step_changes_nothing():
@@ -64,9 +74,11 @@ def test_a_run_from_before_an_option_existed_does_not_take_it_up(trained, prepar
         maskwright.pretrain(prepared, run, steps=40, **SMALL, optimizer="muon")
 
 
-def test_the_tables_take_their_own_rate(trained, prepared, tmp_path):
-    maskwright.pretrain(prepared, tmp_path, from_=trained, steps=1, lr=1e-3, embedding_lr=1e-5)
-    before, after = (StoredModel(run).load().state_dict() for run in (trained, tmp_path))
+def test_the_tables_take_their_own_rate(prepared, tmp_path):
+    runs = tmp_path / "first", tmp_path / "second"
+    maskwright.pretrain(prepared, runs[0], family="roberta", steps=10, **SMALL)
+    maskwright.pretrain(prepared, runs[1], from_=runs[0], steps=1, lr=1e-3, embedding_lr=1e-5)
+    before, after = (StoredModel(run).load().state_dict() for run in runs)
     words, positions, query = (
         (after[name] - before[name]).abs().max().item()
         for part in ("embeddings.words", "embeddings.positions", "layers.0.query")

@@ -32,6 +32,7 @@ def test_next_sentence_prediction_is_learned_where_it_can_be(tokenizer_folder, t
     texts = [f"{n}. " + f"A {words[n % 4]} {words[n % 4]}. " * 8 for n in range(400)]
     corpus = write_jsonl(tmp_path / "a.jsonl", texts)
     options = SMALL | {"width": 64, "max_length": 16, "batch_size": 32, "steps": 500, "lr": 2e-3}
+    options |= {"family": "roberta", "start": "neighbour", "optimizer": "adamw"}
     maskwright.pretrain(
         corpus, tmp_path / "run", tokenizer=tokenizer_folder, format="sentence-pair", **options
     )
@@ -74,7 +75,7 @@ def test_from_trains_longer_and_reports_before_and_after(prepared, trained, tmp_
 def test_keep_layers_keeps_the_lower_ones(prepared, trained, tmp_path):
     maskwright.pretrain(prepared, tmp_path, from_=trained, keep_layers=1, steps=1, lr=1e-9)
     kept, whole = (load_file(run / "model/model.safetensors") for run in (tmp_path, trained))
-    assert kept.keys() == {name for name in whole if ".layer.1." not in name}
+    assert kept.keys() == {name for name in whole if ".layers.1." not in name}
     assert all((kept[name] - whole[name]).abs().max() < 1e-6 for name in kept)
 
 
@@ -164,12 +165,14 @@ def settings(corpus, config=None, **options):
     ("recipe", "expected"),
     [
         ("roberta", {"start": "usual", "dropout": 0.1, "mask_rate": 0.15, "decay": 1}),
-        (None, {"start": "neighbour", "dropout": 0, "mask_rate": 0.25, "decay": 0.6}),
+        ("roberta", {"family": "roberta", "optimizer": "adamw", "sampled_words": 0, "lr": 1e-3}),
+        (None, {"start": "counted", "dropout": 0, "mask_rate": 0.3, "decay": 0.6, "lr": 8e-3}),
+        (None, {"family": "modernbert", "optimizer": "muon", "embedding_lr": 3e-3}),
     ],
 )
 def test_recipes(corpus, recipe, expected):
     common = {"beta2": 0.98, "epsilon": 1e-6, "weight_decay": 0.01, "warmup": 0.06, "clip": None}
-    assert (expected | common).items() <= settings(corpus, recipe=recipe).items()
+    assert (expected | common).items() <= settings(corpus, recipe=recipe, steps=9).items()
     assert settings(corpus, recipe=recipe, dropout=0.3)["dropout"] == 0.3
 
 

@@ -45,7 +45,7 @@ def add_neighbour_start(model: Model, token_counts: Ints) -> None:
     """Makes each head look at one nearby token, and the output predict token frequencies.
 
     A masked model can use context only once attention has found the neighbours, which from
-    random weights takes tens of millions of tokens. docs/pretraining.md gives the construction.
+    random weights takes tens of millions of tokens. docs/recipes.md gives the construction.
     """
     if model.config.rotary:
         _aim_rotary_heads(model)

@@ -16,6 +16,7 @@ _DISCARDED = ".discarded"
 class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.file, self.prepared = path, path / STUDY_FILE, path / "prepared"
+        self.speed = path / "speed.json"
 
     def require_usable(self) -> None:
         if self.file.exists():

@@ -10,10 +10,13 @@ import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
+
+from filelock import FileLock
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.errors import MaskwrightError, first_line
@@ -23,11 +26,12 @@ from maskwright.notices import METRIC_TITLES, hushed, log
 from maskwright.readers.labelled.dataset import read_dataset, split_of
 from maskwright.readers.labelled.examples import Example
 from maskwright.readers.labelled.labels import matched
-from maskwright.storage import digest_of
+from maskwright.storage import LOCK, digest_of, read_json, write_json
 from maskwright.studies.folder import StudyFolder
 from maskwright.studies.outline import Record
 from maskwright.training.ranks import ALONE
 from maskwright.training.run_folder import RunFolder
+from maskwright.training.settings import TrainSettings
 from maskwright.verbs.arguments import declared
 from maskwright.verbs.evaluate import evaluate
 from maskwright.verbs.evaluation import Evaluation
@@ -37,6 +41,7 @@ from maskwright.verbs.finetune_options import EvaluateOptions
 from maskwright.verbs.labelled import data_settings
 from maskwright.verbs.plan import make_plan
 from maskwright.verbs.pretrain import carry_out
+from maskwright.verbs.speed import measured_pace
 
 _ARGUMENTS = ("corpus", "model", "data", "test")
 
@@ -60,9 +65,19 @@ def _file_for_test(given: Mapping[str, Any]) -> Path:
     return split_of(Path(given["test"]), "test") or Path(given["test"])
 
 
+def _shared_pace(path: Path, size: str, train: TrainSettings) -> float:
+    """Measured once, so that noise gives no two seeds or arms different defaults."""
+    with FileLock(path.with_suffix(LOCK)):
+        known = read_json(path) if path.exists() else {}
+        if size not in known:
+            write_json(path, known := known | {size: measured_pace(size, train)})
+    return float(known[size])
+
+
 def _pretrained(study: StudyFolder, run: RunFolder, given: Mapping[str, Any]) -> Record:
-    plan = make_plan(given["corpus"], command_options(given), None)
     with keeping_freed_memory():
+        pace = partial(_shared_pace, study.speed)
+        plan = make_plan(given["corpus"], command_options(given), None, run.begun("pretrain"), pace)
         result = carry_out(plan, run, ALONE, study.prepared)
     sources, model = plan.sources, Description(run.model)
     own: list[Any] = [

@@ -1,4 +1,4 @@
-"""Muon: momentum whose singular values are all brought near 1 before it is applied.
+"""Muon: momentum whose singular values are evened out before it is applied.
 
 PyTorch's own casts to bf16, which most CPUs are very slow at, and takes one matrix at a time.
 """
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 _MOMENTUM = 0.9
-_ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
+# Steep rounds from Polar Express (Amsel et al., 2025). Three train as well as the usual five.
+_POLYNOMIALS = ((8.156, -22.483, 15.879), (4.043, -2.809, 0.5), (3.286, -2.368, 0.464))
 _ADAMS_SIZE = 0.2  # the root mean square of AdamW's usual update, so that one rate suits both
 _STACKED_VALUES = 1 << 22
 
@@ -47,16 +48,15 @@ class Muon:
 
 def flops(width: int, parameters: int) -> float:
     """Of one step, roughly: three products a round."""
-    return _ROUNDS * 5 * width * parameters
+    return len(_POLYNOMIALS) * 5 * width * parameters
 
 
 def _orthogonal(matrices: Tensor) -> Tensor:
     """By Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
         return _orthogonal(matrices.mT).mT
-    linear, cubic, quintic = _POLYNOMIAL
     x = matrices / (matrices.square().sum((1, 2), keepdim=True).sqrt() + 1e-12)
-    for _ in range(_ROUNDS):
+    for linear, cubic, quintic in _POLYNOMIALS:
         gram = x @ x.mT
         x = torch.baddbmm(
             x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear

@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 _ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names
 # They change where and how often work is saved or done, and not what is learned from which batch.
 _OWN_TO_A_PROCESS = {"compile", "micro_batch_tokens", "checkpoint_activations", "keep_checkpoints"}
-_FREE_TO_CHANGE = {"save_every", "save_minutes", "device", "precision", *_OWN_TO_A_PROCESS}
+FREE_TO_CHANGE = {"save_every", "save_minutes", "device", "precision", *_OWN_TO_A_PROCESS}
 # What a run did that was begun by a release without these settings.
 _BEFORE_THEY_EXISTED: dict[str, Any] = {
     "optimizer": "adamw",
@@ -46,6 +46,15 @@ class Identity:
     inputs: Mapping[str, Any]  # digests by the setting that names them, since files may move
     names: Mapping[str, Any]  # what the command called them, for the reader
     preparation: str  # a digest of all that `prepared/` depends on
+    defaults: Sequence[str] = ()  # the settings that were chosen for the user
+
+
+@dataclass(frozen=True)
+class Begun:
+    """A run's settings, which must outlast a change of speed, device or release."""
+
+    settings: Mapping[str, Any]
+    defaults: Sequence[str] | None  # None where its release did not note which they were
 
 
 class RunFolder:
@@ -78,6 +87,15 @@ class RunFolder:
         log.info(f"{self.path}: this run has already finished")
         figures = read_json(self.result)
         return figures | {"resumed_from_step": figures["steps"], "model": self.model}
+
+    def begun(self, command: str) -> Begun | None:
+        """None unless that command has left something here to go on from."""
+        self.require_usable()
+        if not self.has_results:
+            return None
+        stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
+        begun = Begun(_BEFORE_THEY_EXISTED | stored["settings"], stored.get("defaults"))
+        return begun if stored["command"] == command else None
 
     def require_usable(self) -> None:
         """It must be a run of ours, or hold nothing."""
@@ -123,7 +141,7 @@ class RunFolder:
     def _adopt(self, identity: Identity) -> None:
         path = self.path / RUN_FILE
         stored = read_versioned(path, FORMAT_VERSION) if path.exists() else None
-        if stored and (changes := _changes(stored, identity, _FREE_TO_CHANGE)):
+        if stored and (changes := _changes(stored, identity, FREE_TO_CHANGE)):
             how = (
                 f"--from {self.path}" if identity.command == "pretrain" else f"{self.path} as MODEL"
             )

@@ -1,31 +1,20 @@
 """What a run would cost, found without running it."""
 
 import math
-import time
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 
-from maskwright.corpus.shards import PreparedCorpus
 from maskwright.errors import require
-from maskwright.model.batch import PackedBatch
-from maskwright.model.config import EncoderConfig
-from maskwright.model.dropout import seeded
-from maskwright.model.heads import MaskedLmHead, Model
-from maskwright.model.parts import on_device_of
-from maskwright.model.start import start_usual
 from maskwright.training import muon
-from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes, tuning_for
-from maskwright.training.settings import TrainSettings
+from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes
 from maskwright.verbs.finetune_plan import FinetunePlan
 from maskwright.verbs.plan import Plan
+from maskwright.verbs.speed import shallow, step_speed
 
 _PROCESS_BYTES = 400_000_000
-_BYTES_A_TOKEN = 4.0  # of raw text, where the tokenizer may not exist yet
-_PROBE_LAYERS, _PROBE_FLOPS, _PROBE_WORDS = 2, 3e11, 2000
+_PROBE_WORDS = 2000
 
 
 @dataclass(frozen=True)
@@ -48,8 +37,8 @@ def estimate(plan: Plan) -> Estimate:
     if plan.teacher:
         flops_a_token += plan.teacher.stored.config.training_flops(length, share) / 3
     batch_tokens = train.batch_size * length
-    require_memory(replace(plan, config=_shallow(plan.config)))
-    speed = _speed(plan.config, train, length, share, _micro_batch_tokens(plan))
+    require_memory(replace(plan, config=shallow(plan.config)))
+    speed = step_speed(plan.config, train, length, share, _micro_batch_tokens(plan))
     flops_a_second, seconds_a_parameter = speed
     step_seconds = (
         batch_tokens * flops_a_token / flops_a_second + plan.config.parameters * seconds_a_parameter
@@ -60,7 +49,7 @@ def estimate(plan: Plan) -> Estimate:
     steps_a_unit = {
         "steps": lambda: 1.0,
         "tokens": lambda: 1 / batch_tokens,
-        "epochs": lambda: _corpus_tokens(plan) / batch_tokens,
+        "epochs": lambda: plan.sources.tokens() / batch_tokens,
         "minutes": lambda: 60 / step_seconds,
     }
     steps = math.ceil(amount * steps_a_unit[unit]())
@@ -103,7 +92,7 @@ def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
         flops += epochs * an_epoch * sum(passes)
         updates += epochs * steps_an_epoch * (probe if passes == [clean] else config).parameters
     batch_tokens = min(int(an_epoch / steps_an_epoch), plan.train.micro_batch_tokens or an_epoch)
-    rate, a_parameter = _speed(probe, plan.train, round(length), 0.15, batch_tokens)
+    rate, a_parameter = step_speed(probe, plan.train, round(length), 0.15, batch_tokens)
     return round(tokens), flops, flops / rate + updates * a_parameter
 
 
@@ -132,67 +121,3 @@ def _memory(plan: Plan) -> int:
     weights = BYTES_A_PARAMETER * plan.config.parameters
     weights += 4 * plan.teacher.stored.config.parameters if plan.teacher else 0
     return int(_PROCESS_BYTES + weights + _micro_batch_tokens(plan) * a_token)
-
-
-def _corpus_tokens(plan: Plan) -> float:
-    return sum(
-        corpus.tokens
-        if isinstance(corpus, PreparedCorpus)
-        else sum(len(text.encode()) for text in corpus) / _BYTES_A_TOKEN
-        for corpus in plan.sources.training
-    )
-
-
-def _shallow(config: EncoderConfig) -> EncoderConfig:
-    return replace(config, layers=min(config.layers, _PROBE_LAYERS))
-
-
-def _speed(
-    whole: EncoderConfig, train: TrainSettings, length: int, share: float, tokens: int
-) -> tuple[float, float]:
-    """FLOP/s of the passes, and the optimizer's seconds a parameter, on a shallow copy."""
-    config, device = _shallow(whole), torch.device(train.device)
-    flops_a_token = config.training_flops(length, share)
-    if device.type == "cpu":
-        tokens = min(tokens, int(_PROBE_FLOPS / flops_a_token))
-    sequences = max(1, tokens // length)
-    with seeded(0, device):
-        # Only what bears on speed, so that a study's arms share one measurement.
-        computing = {
-            name: getattr(train, name) for name in ("device", "precision", "checkpoint_activations")
-        }
-        plain = TrainSettings(batch_size=1, lr=1, steps=1, compile=False, **computing)
-        passes, update = _timed_step(config, plain, sequences, length, share)
-    return sequences * length * flops_a_token / passes, update / config.parameters
-
-
-@cache
-def _timed_step(
-    config: EncoderConfig,
-    train: TrainSettings,
-    sequences: int,
-    length: int,
-    share: float,
-) -> tuple[float, float]:
-    model, device = Model(config), torch.device(train.device)
-    start_usual(model, 0)
-    model.tune(tuning_for(train))
-    optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=0.0, fused=True)
-    rng = np.random.default_rng(0)
-    batch = PackedBatch.of(list(rng.integers(config.vocab_size, size=(sequences, length))))
-    rows = np.sort(rng.permutation(len(batch.ids))[: math.ceil(share * len(batch.ids))])
-    targets = on_device_of(model.words, batch.ids[rows])
-    passes = update = math.inf
-    for _ in range(2):  # the first pays for memory that later steps reuse
-        started = time.perf_counter()
-        loss = model.head(MaskedLmHead).summed_loss(
-            model.encoder(batch, rows), model.words, targets
-        )
-        torch.autograd.backward(loss)
-        loss.item()  # waits for a GPU, as does the one below
-        middle = time.perf_counter()
-        optimizer.step()
-        optimizer.zero_grad()
-        model.words[0, 0].item()
-        passes, update = min(passes, middle - started), min(update, time.perf_counter() - middle)
-    return passes, update

@@ -36,8 +36,10 @@ class TokenizerOptions(TypedDict, total=False):
 class ShapeOptions(TypedDict, total=False):
     """A new model"""
 
-    size: Annotated[str, "tiny (the default), small, base or large."]
-    family: Annotated[str, "roberta (the default), xlm-roberta, bert, distilbert or modernbert."]
+    size: Annotated[str, "tiny, small, base or large. Default by text and budget."]
+    family: Annotated[
+        str, "modernbert, roberta, xlm-roberta, bert or distilbert. Default by recipe."
+    ]
     layers: Annotated[int, "Transformer layers."]
     width: Annotated[int, "Width of the hidden states."]
     heads: Annotated[int, "Attention heads."]
@@ -85,9 +87,9 @@ class OptimizerOptions(TypedDict, total=False):
 
     batch_size: Annotated[int, "Sequences in one update. It is split to fit memory."]
     lr: Annotated[float, "The peak learning rate. Default by recipe, width and batch."]
-    embedding_lr: Annotated[float, "The peak rate of the embedding tables. Default --lr."]
-    optimizer: Annotated[str, "adamw (the default), or muon for the layers' matrices."]
-    sampled_words: Annotated[int, "Train against so many sampled tokens. Default 0: all."]
+    embedding_lr: Annotated[float, "The peak rate of the embedding tables. Default by recipe."]
+    optimizer: Annotated[str, "adamw, or muon for the layers' matrices. Default by recipe."]
+    sampled_words: Annotated[int, "Train against so many sampled tokens, or 0 for all."]
     warmup: Annotated[float, "The share of the budget over which the rate rises. Default 0.06."]
     warmup_steps: Annotated[int, "The warm-up as a number of steps, with --steps."]
     decay: Annotated[float, "The last share of the budget, over which the rate falls to 0."]

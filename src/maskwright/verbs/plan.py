@@ -5,7 +5,10 @@ Later sources win: the recipe, the masking strategy's own defaults, the TOML fil
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
+
+import torch
 
 from maskwright.corpus.formats import FORMATS, InputSettings
 from maskwright.errors import flag, require, require_choice, require_positive
@@ -20,17 +23,31 @@ from maskwright.storage import PathLike
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.train import PUBLISHED_SIZES, TokenizerSettings
 from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
+from maskwright.training.run_folder import FREE_TO_CHANGE, Begun
 from maskwright.training.settings import BUDGET_UNITS, TrainSettings
 from maskwright.verbs import recipes
 from maskwright.verbs.arguments import Paths, checked, declared, read_config, settings_from
+from maskwright.verbs.choices import Choices
 from maskwright.verbs.options import PretrainOptions, ShapeOptions, TokenizerOptions
 from maskwright.verbs.sources import Sources, tokenizer_of
+from maskwright.verbs.speed import Pace, measured_pace
 from maskwright.verbs.teacher import Teacher, kept_layers
 
 _SHAPE, _NEW_TOKENIZER = list(declared(ShapeOptions)), list(declared(TokenizerOptions))
 _DIMENSIONS = ["layers", "width", "heads", "ffn_width"]
 _ROTARY_ONLY = ("local_window", "global_every")
 _HIGHEST_PAD_BEFORE_POSITIONS = 1000
+# Defaults that a run keeps once it has begun.
+_KEPT = ("batch_size", "lr", "embedding_lr", "optimizer", "sampled_words", "decay", "weight_decay")
+_KEPT_IF_NEW = (
+    "family",
+    *_DIMENSIONS,
+    *_ROTARY_ONLY,
+    "start",
+    "vocab_size",
+    "dropout",
+    "mask_rate",
+)
 # A flag on the left also sets aside what the TOML file says of the keys on the right.
 _DISPLACES = {
     **dict.fromkeys(BUDGET_UNITS, BUDGET_UNITS),
@@ -55,6 +72,8 @@ class Plan:
     train: TrainSettings
     teacher: Teacher | None
     sampled_words: int  # 0 for the whole vocabulary
+    defaults: list[str]  # the settings that were left to us
+    reasons: list[str]  # for those that rest on the text, the budget or the machine
 
     def config_for(self, tokenizer: Tokenizer) -> EncoderConfig:
         """A new model's vocabulary is known only once its tokenizer is."""
@@ -87,7 +106,13 @@ class Plan:
         }
 
 
-def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | None) -> Plan:
+def make_plan(
+    corpus: Paths,
+    options: Mapping[str, object],
+    config: PathLike | None,
+    begun: Begun | None = None,
+    pace: Pace = measured_pace,
+) -> Plan:
     given = checked(options, PretrainOptions)
     if config is not None:
         given = laid_over(given, read_config(config, PretrainOptions))
@@ -102,6 +127,11 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
     if (teacher := Teacher.named_in(given)) and "from_" not in given:
         given = _for_student(given, teacher)
     stored = _stored_model(given)
+    kept = _KEPT if stored else (*_KEPT, *_KEPT_IF_NEW)
+    defaults = [n for n in laid_over(given, dict.fromkeys(kept)) if n not in given]
+    if begun and _is_same_run(given, begun):
+        known = begun.settings if begun.defaults is None else begun.defaults
+        given |= {n: begun.settings[n] for n in defaults if n in known and n in begun.settings}
     name = given.get("recipe", None if stored else "fast")
     if name is not None:
         require_choice("recipe", name, recipes.RECIPES)
@@ -111,16 +141,20 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
         require_choice("start", start, STARTS)
 
     tokenizer = _tokenizer_at_hand(given, stored, sources)
+    choices = Choices(
+        recipe, given, _unchosen_settings({"decay": recipe.decay} | given), sources, pace
+    )
     if stored:
         shape, max_length = _continued_shape(given, stored)
     else:
-        shape, max_length = _new_shape(given)
+        sized = partial(_new_shape, given, recipe)
+        shape, max_length = sized(choices.size(sized))
     require(
         start in (None, "usual") or shape.width >= 2 * shape.heads,
         f"--heads {shape.heads} leaves each one too narrow for the {start} start",
     )
-    dropout = given.get("dropout", recipe.dropout)
-    if dropout is not None:
+    chosen = choices.training(shape, max_length, new=not stored, taught=bool(teacher))
+    if (dropout := chosen["dropout"]) is not None:
         shape = replace(shape, dropout=dropout, attention_dropout=dropout)
     if teacher and tokenizer:
         teacher.require_student(tokenizer, max_length)
@@ -133,7 +167,7 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
             f"--family {shape.family} would keep {tokenizer.special.pad:,} unused positions below "
             f"the padding id of {tokenizer.name}; give --family modernbert or bert",
         )
-    source = tokenizer or _new_tokenizer(given, shape)
+    source = tokenizer or _new_tokenizer(given, shape, choices)
     if not stored:
         size = source.size if isinstance(source, Tokenizer) else source.vocab_size
         shape = replace(shape, vocab_size=size)
@@ -141,12 +175,31 @@ def make_plan(corpus: Paths, options: Mapping[str, object], config: PathLike | N
     inputs = settings_from(given | {"max_length": max_length}, InputSettings)
     inputs = replace(inputs, nsp=given.get("nsp", FORMATS[inputs.format].pairs))
     masks = mask_settings(given, recipe.mask_rate)
-    rates = recipes.CONTINUING if stored else recipe
-    train = _train_settings({"decay": recipe.decay} | given, rates, shape, inputs, masks)
-    sampled = given.get("sampled_words", 0)
+    micro_batch = choices.train.micro_batch_tokens or default_micro_batch_tokens(
+        shape, max_length, masks.mask_rate, torch.device(choices.train.device)
+    )
+    train = settings_from(
+        asdict(choices.train) | chosen | {"micro_batch_tokens": micro_batch}, TrainSettings
+    )
+    sampled = chosen["sampled_words"]
     require(sampled >= 0, f"--sampled-words must be 0 or more, not {sampled}")
     require(not (sampled and teacher), "--sampled-words cannot be set, since --teacher scores all")
-    return Plan(sources, name, stored, start, source, shape, inputs, masks, train, teacher, sampled)
+    return Plan(
+        *(sources, name, stored, start, source, shape, inputs, masks, train, teacher, sampled),
+        defaults=defaults,
+        reasons=choices.reasons,
+    )
+
+
+def _is_same_run(given: Mapping[str, Any], begun: Begun) -> bool:
+    """Another command gets its own defaults, and is then refused for what it changes."""
+    before, size = begun.settings, SIZES.get(given.get("size", ""), {})
+    asked = {"width": size["width"], **given} if size else given
+    return ("teacher" in given) == (before.get("teacher_weight") is not None) and all(
+        before.get(name, value) == value
+        for name, value in asked.items()
+        if name not in FREE_TO_CHANGE
+    )
 
 
 def laid_over(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
@@ -210,11 +263,13 @@ def _tokenizer_at_hand(
     return tokenizer
 
 
-def _new_tokenizer(given: Mapping[str, Any], shape: EncoderConfig) -> TokenizerSettings:
+def _new_tokenizer(
+    given: Mapping[str, Any], shape: EncoderConfig, choices: Choices
+) -> TokenizerSettings:
     kind = given.get("kind", FAMILIES[shape.family].tokenizer_kind)
     require_choice("kind", kind, PUBLISHED_SIZES)
-    size = recipes.default_vocab_size(shape.width, PUBLISHED_SIZES[kind])
-    return settings_from({"kind": kind, "vocab_size": size, **given}, TokenizerSettings)
+    size = choices.vocab_size(shape.width, kind)
+    return settings_from({**given, "kind": kind, "vocab_size": size}, TokenizerSettings)
 
 
 def _continued_shape(given: Mapping[str, Any], stored: StoredModel) -> tuple[EncoderConfig, int]:
@@ -232,8 +287,10 @@ def _limit(given: Mapping[str, Any], max_length: int, least: int = 0) -> int:
     return limit
 
 
-def _new_shape(given: Mapping[str, Any]) -> tuple[EncoderConfig, int]:
-    size, family = given.get("size", "tiny"), given.get("family", "roberta")
+def _new_shape(
+    given: Mapping[str, Any], recipe: recipes.Recipe, size: str
+) -> tuple[EncoderConfig, int]:
+    family = given.get("family", recipe.family)
     require_choice("size", size, SIZES)
     require_choice("family", family, FAMILIES)
     shape = SIZES[size] | {name: given[name] for name in _DIMENSIONS if name in given}
@@ -249,31 +306,18 @@ def _new_shape(given: Mapping[str, Any]) -> tuple[EncoderConfig, int]:
     return FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape), max_length
 
 
-def _train_settings(
-    given: dict[str, Any],
-    recipe: recipes.Recipe,
-    shape: EncoderConfig,
-    inputs: InputSettings,
-    masks: MaskSettings,
-) -> TrainSettings:
-    device = choose_device(given.get("device", "auto"))
-    length = inputs.max_length
-    batch_size = given.get(
-        "batch_size", recipes.default_batch_size(shape.width, length, device.type)
-    )
-    defaults = {
-        "batch_size": batch_size,
-        "lr": recipes.default_lr(recipe, shape.width, batch_size * length),
-        "micro_batch_tokens": default_micro_batch_tokens(shape, length, masks.mask_rate, device),
-    }
+def _unchosen_settings(given: Mapping[str, Any]) -> TrainSettings:
+    """The budget and the device, checked, since the choices rest on them."""
+    usual: dict[str, Any] = {"batch_size": 1, "lr": 1.0}
     if not given.keys() & BUDGET_UNITS:
-        defaults["minutes"] = recipes.DEFAULT_MINUTES
+        usual["minutes"] = recipes.DEFAULT_MINUTES
     if "warmup_steps" in given:
         _refuse(given, ["warmup"], "--warmup-steps is")
         require(
             0 <= given["warmup_steps"] <= given.get("steps", -1),
             "--warmup-steps needs a budget in --steps that is at least as long; or use --warmup",
         )
-        defaults["warmup"] = given["warmup_steps"] / max(given["steps"], 1)
-    settings = settings_from(defaults | given | {"device": str(device)}, TrainSettings)
+        usual["warmup"] = given["warmup_steps"] / max(given["steps"], 1)
+    device = choose_device(given.get("device", "auto"))
+    settings = settings_from({**usual, **given, "device": str(device)}, TrainSettings)
     return replace(settings, precision=precision_for(settings))

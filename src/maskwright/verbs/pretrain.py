@@ -1,6 +1,8 @@
 """Pretraining a masked language model, from nothing or from another."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Unpack, overload
 
@@ -32,7 +34,7 @@ from maskwright.tokenizer.train import learn_tokenizer
 from maskwright.training.devices import described
 from maskwright.training.loop import Trainer
 from maskwright.training.ranks import Ranks, joined_ranks
-from maskwright.training.run_folder import Identity, RunFolder
+from maskwright.training.run_folder import Begun, Identity, RunFolder
 from maskwright.verbs.arguments import Paths, as_path
 from maskwright.verbs.estimate import Estimate, estimate, require_memory
 from maskwright.verbs.options import PretrainOptions
@@ -43,6 +45,7 @@ from maskwright.verbs.outcome import (
     warnings_about,
 )
 from maskwright.verbs.plan import Plan, make_plan
+from maskwright.verbs.speed import measured_pace
 
 _COUNTED_TOKENS = 4_000_000
 
@@ -79,17 +82,28 @@ def pretrain(
     With `dry_run` it writes nothing, and returns what the run would cost.
     """
     with joined_ranks() as ranks, keeping_freed_memory():
-        plan = make_plan(corpus, options, config)
         if dry_run:
+            _explain(plan := make_plan(corpus, options, config))
             return estimate(plan)
         if out is None:
             raise InputError("--out is missing: name a folder for the run")
-        return carry_out(plan, RunFolder(as_path(out)), ranks)
+        run = RunFolder(as_path(out))
+        return carry_out(
+            _agreed(partial(make_plan, corpus, options, config), run, ranks), run, ranks
+        )
+
+
+def _agreed(planned: Callable[..., Plan], run: RunFolder, ranks: Ranks) -> Plan:
+    """No two measurements of speed are equal, so all take the defaults that the leader chose."""
+    if not ranks.leads:
+        return planned(ranks.gathered(None)[0])
+    plan = planned(run.begun("pretrain"), lambda *asked: ranks.size * measured_pace(*asked))
+    ranks.gathered(Begun(plan.settings(), plan.defaults))
+    return plan
 
 
 def carry_out(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None = None) -> Pretrained:
     """With a `shared` folder, runs that would prepare the same text prepare it once, there."""
-    ranks.led(run.require_usable)
     require_memory(plan)
     with run.claimed(identity := _identity(plan, run.path), ranks) as finished:
         if finished:
@@ -98,6 +112,7 @@ def carry_out(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None = No
 
 
 def _train(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None) -> Pretrained:
+    _explain(plan)
     heads = ["mlm", "nsp"] if plan.inputs.nsp else ["mlm"]
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
     # First, so that a broken model is found before the corpus is prepared.
@@ -111,9 +126,10 @@ def _train(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None) -> Pre
     if model is None:
         model = Model(plan.config_for(tokenizer), heads)
         start_usual(model, seed)
-        if plan.start == "neighbour":
+        start = plan.start if ranks.led(run.checkpoints.newest_whole) is None else None
+        if start == "neighbour":
             add_neighbour_start(model, task.held_out.token_counts)
-        elif plan.start == "counted":
+        elif start == "counted":
             text = task.mixture.opening(_COUNTED_TOKENS)
             add_counted_start(model, task.held_out.token_counts, text, seed)
     bundle = Bundle(
@@ -166,7 +182,7 @@ def _identity(plan: Plan, out: Path) -> Identity:
     preparation = digest_of([], repr([inputs, learned, sources.keep_duplicates]))
     inputs["teacher"] = plan.teacher and plan.teacher.stored.digest
     names["teacher"] = plan.teacher and str(plan.teacher.stored.location)
-    return Identity("pretrain", plan.settings(), inputs, names, preparation)
+    return Identity("pretrain", plan.settings(), inputs, names, preparation, plan.defaults)
 
 
 def _tokenizer(plan: Plan, folder: Path) -> Tokenizer:
@@ -211,6 +227,11 @@ def _mixed(counts: list[Ints], weights: list[float]) -> Ints:
     )
     mixed: Ints = (np.array(counts) * scales[:, None]).sum(0).round().astype(np.int64)
     return mixed
+
+
+def _explain(plan: Plan) -> None:
+    for reason in plan.reasons:
+        log.info(reason)
 
 
 def _announce(plan: Plan, model: Model, task: MaskedLm, ranks: Ranks) -> None:

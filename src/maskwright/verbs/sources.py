@@ -1,5 +1,6 @@
 """What CORPUS arguments name: raw text or prepared corpora, to train on or to hold out."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from maskwright.tokenizer.load import load_tokenizer
 from maskwright.verbs.arguments import Paths, as_path, as_paths
 
 Corpus: TypeAlias = RawCorpus | PreparedCorpus
+_BYTES_A_TOKEN = 4  # of raw text, where the tokenizer may not exist yet
 
 
 def tokenizer_of(model: PathLike) -> Tokenizer:
@@ -115,6 +117,15 @@ class Sources:
     def documents(self) -> Iterator[str]:
         return (text for raw in self.training if isinstance(raw, RawCorpus) for text in raw)
 
+    def tokens(self, most_bytes: float = math.inf) -> float:
+        """Roughly. Raw text past `most_bytes` is not read, but judged by the size of its files."""
+        return sum(
+            one.tokens
+            if isinstance(one, PreparedCorpus)
+            else _bytes(one, most_bytes) / _BYTES_A_TOKEN
+            for one in self.training
+        )
+
     def split(self, tokenizer: Tokenizer, folder: Path) -> Split:
         """Prepares raw text under `folder`. No held-out document stays in any training corpus."""
 
@@ -148,6 +159,14 @@ class Sources:
 
     def _prepared(self) -> list[PreparedCorpus]:
         return [one for one in (*self.training, *self.valid) if isinstance(one, PreparedCorpus)]
+
+
+def _bytes(corpus: RawCorpus, most: float) -> int:
+    read = 0
+    for text in corpus:
+        if (read := read + len(text.encode())) > most:
+            return max(read, sum(file.stat().st_size for file in corpus.files))
+    return read
 
 
 def _documents(passages: Iterable[Passage]) -> Ints:
