@@ -204,3 +204,9 @@ def test_two_gpus_match_one_process(prepared, alone, tmp_path):
     done = torchrun(*COMMAND, "pretrain", prepared, "--out", tmp_path, *flags)
     assert done.status == 0, done.err
     assert_close_runs(alone, tmp_path, 1e-4)
+
+
+def test_all_take_the_defaults_that_the_leader_measured(prepared, tmp_path):
+    flags = as_flags(out=tmp_path, minutes=0.01, device="cpu", json=True)
+    done = torchrun(*COMMAND, "pretrain", prepared, *flags)
+    assert done.json["steps"] > 0 and done.err.count("chose --batch-size") == 1
