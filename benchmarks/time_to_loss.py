@@ -198,10 +198,10 @@ if __name__ == "__main__":
     parser.add_argument("corpus")
     parser.add_argument("--size", default="tiny", choices=SIZES)
     parser.add_argument("--config", help="settings for our runs, in place of the defaults")
-    parser.add_argument("--ours", type=float, nargs="+", default=[0.5, 1, 2], help="our minutes")
+    parser.add_argument("--ours", type=float, nargs="+", default=[1, 1.9, 3], help="our minutes")
     parser.add_argument("--minutes", type=float, default=10, help="for each of the peers' runs")
     parser.add_argument("--batch-size", type=int, default=32, help="the peers'")
-    parser.add_argument("--rates", type=float, nargs="+", default=[1e-3, 2e-3, 4e-3])
+    parser.add_argument("--rates", type=float, nargs="+", default=[4e-3, 6e-3, 9e-3])
     parser.add_argument("--roberta-rates", type=float, nargs="*", default=[1e-3])
     parser.add_argument("--plot", type=Path)
     with tempfile.TemporaryDirectory() as scratch:

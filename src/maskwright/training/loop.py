@@ -20,8 +20,8 @@ from maskwright.training.step import Outcome, Stepper
 from maskwright.training.task import Example, Metrics, Task
 
 _MOST_EVALUATIONS = 20
-# Evaluating a token costs a third of training on one, so this keeps evaluation near 5% of a run.
-_TRAINED_FOR_EACH_EVALUATED = 7
+# Evaluating a token costs up to half of training on one, so this keeps it within 5% of a run.
+_TRAINED_FOR_EACH_EVALUATED = 10
 _MOST_SKIPPED_IN_A_ROW = 5
 
 

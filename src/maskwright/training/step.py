@@ -124,7 +124,7 @@ class Stepper(Generic[Example]):
             if self._exchange and self._has_fitted and examples is groups[-1]:
                 loss, self._exchanging = self._exchange.along_with(loss), True
             # A loss that is not finite must spoil the gradient, which is what all processes see.
-            torch.autograd.backward(loss, loss.detach() * 0 + scale)
+            torch.autograd.backward(loss * (loss.detach() * 0 + scale))
         return torch.stack(list(means.values()))
 
     def _shrink(self, groups: list[list[Example]]) -> None:

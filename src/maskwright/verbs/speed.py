@@ -18,6 +18,7 @@ from maskwright.model.modernbert import MODERNBERT
 from maskwright.model.parts import on_device_of
 from maskwright.model.start import start_usual
 from maskwright.training.devices import tuning_for
+from maskwright.training.optimizer import Optimizer
 from maskwright.training.settings import TrainSettings
 
 # The useful FLOP/s of training a model of one of the named sizes.
@@ -68,7 +69,7 @@ def _timed_step(
     model, device = Model(config), torch.device(train.device)
     start_usual(model, 0)
     model.tune(tuning_for(train))
-    optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=0.0, fused=True)
+    optimizer = Optimizer(model.to(device), train, None)
     rng = np.random.default_rng(0)
     batch = PackedBatch.of(list(rng.integers(config.vocab_size, size=(sequences, length))))
     rows = np.sort(rng.permutation(len(batch.ids))[: math.ceil(share * len(batch.ids))])
@@ -82,8 +83,7 @@ def _timed_step(
         torch.autograd.backward(loss)
         loss.item()  # waits for a GPU, as does the one below
         middle = time.perf_counter()
-        optimizer.step()
-        optimizer.zero_grad()
+        optimizer.step(0.0, 1.0)
         model.words[0, 0].item()
         passes, update = min(passes, middle - started), min(update, time.perf_counter() - middle)
     return passes, update
