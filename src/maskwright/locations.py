@@ -4,27 +4,39 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from maskwright.errors import InputError, first_line, require
+from maskwright.errors import InputError, require
 from maskwright.storage import PathLike
 
+if TYPE_CHECKING:
+    from maskwright.hub import HubModel
+
 RUN_FILE = "settings.json"
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?")
 
 
 @dataclass(frozen=True)
 class ModelLocation:
     name: str
-    folder: Path | None  # None for a model on the hub
+    source: "Path | HubModel"
 
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def folder(self) -> Path | None:
+        return self.source if isinstance(self.source, Path) else None
+
+    @property
+    def repository(self) -> str | None:
+        return None if isinstance(self.source, Path) else self.source.repository
+
     def find(self, filename: str) -> Path | None:
         """The file on this disk, downloaded if need be, or None where the model has none."""
-        if self.folder is None:
-            return _download(self.name, filename)
-        path = self.folder / filename
+        if not isinstance(self.source, Path):
+            return self.source.find(filename)
+        path = self.source / filename
         return path if path.is_file() else None
 
     def get(self, filename: str) -> Path:
@@ -48,23 +60,6 @@ def locate(model: PathLike) -> ModelLocation:
         return ModelLocation(name, path)
     require(not path.exists(), f"{name}: is a file; name the folder that holds the model")
     require(isinstance(model, str) and _HUB_NAME.fullmatch(name), f"{name}: no such folder")
-    location = ModelLocation(name, None)
-    require(
-        location.find("config.json") or location.find("tokenizer.json"),
-        f"{name}: no such folder, and no model of that name could be had from Hugging Face",
-    )
-    return location
+    from maskwright.hub import hub_model
 
-
-def _download(repository: str, filename: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repository, filename))
-    except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError):
-        return None
-    except OSError as error:
-        raise InputError(
-            f"{repository}: no such folder, and Hugging Face did not supply its {filename}: "
-            + first_line(error)
-        ) from None
+    return ModelLocation(name, hub_model(name))

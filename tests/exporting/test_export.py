@@ -131,6 +131,8 @@ def test_a_wrong_graph_is_caught_and_not_written(tokenizer, tmp_path, monkeypatc
 
 def test_weights_too_large_for_one_file_go_beside_it(tokenizer, tmp_path, monkeypatch):
     monkeypatch.setattr("maskwright.exporting.builder._MOST_BYTES_INSIDE", 1000)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.onnx.data").touch()  # as an earlier export may have left
     model = save_random(tmp_path / "model", tokenizer, "classification", "ab")
     report = maskwright.export(model, tmp_path / "onnx")
     assert (report.model / "model.onnx.data").stat().st_size > report.bytes / 2

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.external_data_helper import set_external_data
 from torch import Tensor
 
 from maskwright.model.description import GRAPH_DATA
@@ -15,6 +16,7 @@ FLOAT, INTEGER = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 _FLAG = onnx.TensorProto.BOOL
 RUNTIME_DOMAIN = "com.microsoft"
 _OPSET, _IR_VERSION = 20, 9
+_LEAST_BYTES_OUTSIDE = 1024
 _MOST_BYTES_INSIDE = 1.9e9  # a protocol buffer ends at 2 GB
 
 Shape = Sequence[int | str]
@@ -77,5 +79,8 @@ class Builder:
         self._model.opset_import.append(helper.make_opsetid("", _OPSET))
         if any(node.domain for node in self._graph.node):
             self._model.opset_import.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
-        outside = self._bytes > _MOST_BYTES_INSIDE
-        onnx.save(self._model, path, save_as_external_data=outside, location=GRAPH_DATA)
+        # By hand, since `save_as_external_data` looks for its file in the working directory.
+        for tensor in self._model.graph.initializer if self._bytes > _MOST_BYTES_INSIDE else ():
+            if len(tensor.raw_data) >= _LEAST_BYTES_OUTSIDE:
+                set_external_data(tensor, GRAPH_DATA)
+        onnx.save(self._model, path)

@@ -92,7 +92,9 @@ def make_app(loaded: Loaded, settings: ServerSettings, lengths: dict[str, Any]) 
     async def refuse(_: Request, error: Refusal | HTTPException) -> Response:
         if isinstance(error, Refusal):
             return error_response(error.status, str(error))
-        return error_response(error.status_code, f"{error.detail}; see /openapi.json")
+        response = error_response(error.status_code, f"{error.detail}; see /openapi.json")
+        response.headers.update(error.headers or {})
+        return response
 
     for route, (name, media_type) in _PAGE.items():
         app.add_route(route, _file(name, media_type), include_in_schema=False)

@@ -5,7 +5,7 @@ from typing import Any
 import tokenizers
 from tokenizers import models
 
-from maskwright.errors import InputError, first_line
+from maskwright.errors import InputError, MaskwrightError, first_line
 from maskwright.locations import ModelLocation
 from maskwright.storage import read_json
 from maskwright.tokenizer import pipelines
@@ -22,7 +22,7 @@ def load_tokenizer(location: ModelLocation) -> Tokenizer:
     }
     try:
         backend = _backend(location, config)
-    except InputError:
+    except MaskwrightError:
         raise
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise InputError(f"{location}: its tokenizer is damaged: {first_line(error)}") from None

@@ -127,7 +127,7 @@ def _for_sharing(bundle: Bundle, spec: TaskSpec) -> Bundle:
 
 def _model_card(plan: FinetunePlan, bundle: Bundle, outcome: Finetuned) -> str:
     spec, location = plan.course.task.spec, plan.stored.location
-    public = None if location.folder else location.name
+    public = location.repository
     rows = {
         "Architecture": bundle.model.config,
         "Longest input": f"{plan.config.max_positions} tokens; trained at {bundle.max_length}",

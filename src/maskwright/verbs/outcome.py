@@ -83,7 +83,7 @@ def warnings_about(outcome: Pretrained, last_loss: float) -> Iterator[str]:
 
 def model_card(plan: Plan, bundle: Bundle, outcome: Pretrained) -> str:
     config = bundle.model.config
-    public = plan.stored.location.name if plan.stored and not plan.stored.location.folder else None
+    public = plan.stored.location.repository if plan.stored else None
     origin = (
         f"continued from {public or 'another model'}" if plan.stored else "trained from scratch"
     )
