@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,6 +15,7 @@ from maskwright.errors import InputError, RunError, first_line, require
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PARTIAL = ".partial"
+DISCARDED = ".discarded"
 LOCK = ".lock"
 
 
@@ -94,20 +95,40 @@ def require_vacant(out: Path, ignoring: tuple[str, ...] = ()) -> None:
             all(entry.name in (PARTIAL, *ignoring) for entry in out.iterdir()),
             f"--out {out} already holds something else; name a new or empty folder",
         )
-    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    require(
-        nearest.is_dir() and os.access(nearest, os.W_OK),
-        f"--out {out} cannot be created: {nearest} is not a folder that you can write to",
-    )
+    _require_reachable(out, f"--out {out} cannot be created")
 
 
 def require_writable(file: Path, option: str) -> None:
     require(not file.is_dir(), f"{option} {file} is a folder; name a file")
-    nearest = next(folder for folder in file.absolute().parents if folder.exists())
+    _require_reachable(file.parent, f"{option} {file} cannot be written")
+
+
+def _require_reachable(folder: Path, failure: str) -> None:
+    nearest = next(one for one in (folder, *folder.absolute().parents) if one.exists())
     require(
         nearest.is_dir() and os.access(nearest, os.W_OK),
-        f"{option} {file} cannot be written: {nearest} is not a folder that you can write to",
+        f"{failure}: {nearest} is not a folder that you can write to",
     )
+
+
+def discard(folder: Path) -> None:
+    """By a rename first, so that a kill never leaves half of it under its name."""
+    aside = folder.with_name(f".{folder.name}{DISCARDED}")
+    shutil.rmtree(aside, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder.rename(aside))
+
+
+@contextmanager
+def kept_only_if_used(folder: Path) -> Iterator[None]:
+    """Removes the folders on the way to it that the block creates and leaves empty."""
+    created = [one for one in (folder, *folder.parents) if not one.exists()]
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for one in created:
+                one.rmdir()
 
 
 @contextmanager

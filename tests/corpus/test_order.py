@@ -78,5 +78,5 @@ def test_weights_set_each_corpuss_share_of_the_tokens(stream):
     tokens = Counter()
     for _ in range(500):
         placed = mixture.take()
-        tokens[placed.source] += placed.input.consumed
+        tokens[placed.place[0]] += placed.input.consumed
     assert tokens[0] / tokens.total() == pytest.approx(0.75, abs=0.005)

@@ -154,7 +154,7 @@ def test_defaults_stay_small_beside_the_public_model(corpus):
     with pytest.raises(InputError, match="50,283 unused positions"):
         make_plan(corpus, {"tokenizer": name, "family": "roberta"}, None)
     config, cpu = StoredModel(name).config, torch.device("cpu")
-    assert default_micro_batch_tokens(config, 8192, 0, cpu) == 2048
+    assert default_micro_batch_tokens(config, 8192, 0, cpu) == 1024
 
 
 def test_a_window_is_refused_for_a_family_without_one(prepared, tmp_path, cli):

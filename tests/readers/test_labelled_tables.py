@@ -3,14 +3,16 @@
 import csv
 import io
 import json
+from decimal import Decimal
 
 import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from toys import toy_rows, write_rows
 
 from maskwright import InputError
-from maskwright.readers.labelled.dataset import read_dataset, split_of
+from maskwright.readers.labelled.dataset import read_dataset, read_unlabelled, split_of
 from maskwright.readers.labelled.labels import class_names, matched, positive_label
 from maskwright.readers.labelled.settings import DataSettings
 
@@ -291,3 +293,25 @@ def test_rows_that_stray_quotation_marks_merged_are_reported(tmp_path, capsys):
 def test_a_record_without_its_text_is_not_predicted_as_empty(tmp_path):
     with pytest.raises(InputError, match=r"line 2: has no 'text'$"):
         read(tmp_path / "a.jsonl", '{"text": "a b"}\n{"txt": "c d"}\n', labelled=False)
+
+
+def test_class_names_keep_their_thousands_and_lose_a_zero_aloud(tmp_path, capsys):
+    cells = labelled_with("5,000", "5", "250.0", "250")
+    dataset = read(tmp_path / "a.csv", cells, task="classification")
+    assert [example.label for example in dataset.examples] == ["5,000", "5", "250", "250"]
+    assert capsys.readouterr().err.count("are taken as one") == 1
+
+
+def test_a_databases_decimals_are_numbers(tmp_path):
+    columns = {"text": ["one thing", "another"], "price": [Decimal("4.50"), Decimal("12.25")]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
+    assert pairs(read(tmp_path / "a.parquet")) == [["one thing", 4.5], ["another", 12.25]]
+
+
+def test_a_late_unanswerable_question_counts_for_the_whole_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("maskwright.readers.labelled.dataset.PART_ROWS", 2)
+    rows = toy_rows("question-answering", 5)[1:]
+    assert [bool(row["answers"]) for row in rows] == [True, True, True, False]
+    path = write_rows(tmp_path / "a.jsonl", rows)
+    examples = read_unlabelled(path, DataSettings(task="question-answering")).examples
+    assert [one.may_lack_answer for one in examples] == [True] * 4

@@ -86,3 +86,13 @@ def test_pairs_without_scores_are_learned_against_the_rest_of_the_batch(untraine
         result.model, [r["passage"] for r in rows], rows[7]["query"], top_k=1
     )
     assert hit.index == 7
+
+
+def test_pairs_with_scores_and_without_do_not_validate_each_other(untrained, tmp_path, cli):
+    rows = toy_rows("similarity", 30)
+    scored = write_rows(tmp_path / "scored.csv", rows)
+    bare = write_rows(tmp_path / "bare.csv", [dict(list(row.items())[:2]) for row in rows])
+    flags = "--task", "similarity", "--masking", "none", "--steps", 1, "--out", tmp_path / "run"
+    for data, valid in ((scored, bare), (bare, scored)):
+        cli("finetune", untrained, data, "--valid", valid, *flags).assert_refused(valid.name)
+    assert cli("finetune", untrained, bare, *flags).status == 0

@@ -352,3 +352,12 @@ def test_one_class_and_an_unknown_label_are_named_with_their_rows(untrained, dat
     valid = write_rows(tmp_path / "valid.csv", rows)
     done = cli("finetune", untrained, data, "--valid", valid, "--out", tmp_path / "run")
     done.assert_refused("valid.csv, line 6", "'OBJCT'", "did you mean 'OBJECT'")
+
+
+def test_a_head_is_kept_however_its_labels_accents_are_stored(tokenizer, tmp_path, cli):
+    model = save_random(tmp_path / "model", tokenizer, "classification", ["n\u00e9gatif", "ok"])
+    rows = [{"text": f"a {n}", "label": ["ne\u0301gatif", "ok"][n % 2]} for n in range(40)]
+    data = write_rows(tmp_path / "a.csv", rows)
+    assert (
+        "goes on learning" in cli("finetune", model, data, "--steps=1", "--out", tmp_path / "b").err
+    )

@@ -9,6 +9,7 @@ from toys import save_random, toy_rows, write_rows
 
 import maskwright
 from maskwright.tasks.labelled import TASKS
+from maskwright.tasks.labelled.multiple_choice import _stated
 
 KEYS = {
     "question-answering": {"answer", "start", "end", "score"},
@@ -145,3 +146,31 @@ def test_labels_renamed_in_config_json_are_used(tokenizer, tmp_path):
     config = json.loads((model / "config.json").read_text()) | {"id2label": {0: "low", 1: "high"}}
     (model / "config.json").write_text(json.dumps(config))
     assert maskwright.predict(model, ["a"], threshold=0.0)[0].label == "high"
+
+
+def test_a_data_frames_arrays_and_gaps_are_taken(tuned, tmp_path):
+    model, words = tuned("tagging").model, ["the", "class", "name"]
+    row = {"tokens": np.array(words), "weight": np.float32("nan"), "note": "NaN"}
+    said = maskwright.predict(model, [row], tmp_path / "out.jsonl")
+    assert said == maskwright.predict(model, [{"tokens": words}])
+    written = json.loads((tmp_path / "out.jsonl").read_text())
+    assert [written[key] for key in row] == [words, None, "NaN"]
+
+
+def test_no_label_of_several_at_once_is_the_positive_one(tuned, cli):
+    run = tuned("multi-label")
+    cli("predict", run.model, data_of(run), "--positive", "class").assert_refused("--positive")
+
+
+@pytest.mark.parametrize(
+    ("question", "stated"),
+    [
+        ("It is _ here.", "It is X here."),
+        ("It is because_.", "It is becauseX."),
+        ("A ____was seen", "A Xwas seen"),
+        ("What is my_list or x_1?", "What is my_list or x_1? X"),
+        ("__init__ returns _", "__init__ returns X"),
+    ],
+)
+def test_only_a_blank_takes_the_option(question, stated):
+    assert _stated(question, "X") == stated

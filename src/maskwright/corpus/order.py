@@ -20,7 +20,6 @@ BLOCK_PASSAGES = 50_000
 @dataclass(frozen=True)
 class Placed:
     input: Input
-    source: int
     place: tuple[int, ...]  # tells this input from all others, and so seeds its masks
 
 
@@ -104,7 +103,7 @@ class Stream:
         )
         inputs = list(FORMATS[self.settings.format].pack([self.text[i] for i in members], packing))
         order = rng(Purpose.ORDER, epoch, block).permutation(len(inputs)).tolist()
-        return [Placed(inputs[i], self.source, (self.source, copy, block, i)) for i in order]
+        return [Placed(inputs[i], (self.source, copy, block, i)) for i in order]
 
 
 class Mixture:

@@ -5,7 +5,7 @@ import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from maskwright.storage import (
     LOCK,
     PARTIAL,
     digest_of,
+    kept_only_if_used,
     locked,
     require_vacant,
     staged,
@@ -74,17 +75,13 @@ def _claimed(out: Path) -> Iterator[None]:
     unfinished = (out / PARTIAL).is_dir()
     left = [path for path in out.glob("*") if unfinished and _OURS.fullmatch(path.name)]
     require_vacant(out, ignoring=(LOCK, *(path.name for path in left)))
-    created = [folder for folder in (out, *out.parents) if not folder.exists()]
-    with locked(out):
+    with kept_only_if_used(out), locked(out):
         try:
             for path in left:
                 path.unlink()
             yield
         finally:
             (out / LOCK).unlink(missing_ok=True)
-            with suppress(OSError):
-                for folder in created:
-                    folder.rmdir()
 
 
 def _write(

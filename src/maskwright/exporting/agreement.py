@@ -12,7 +12,7 @@ from maskwright.model.pooling import Pooling, unit_length
 from maskwright.readers.labelled.examples import Example
 from maskwright.scoring.amounts import pearson
 from maskwright.tasks.labelled import AnyTask
-from maskwright.tasks.labelled.task import softmax
+from maskwright.tasks.labelled.losses import softmax
 from maskwright.tasks.labelled.windows import Framing, Window
 
 LEAST = {"labels": 0.98, "cosine": 0.99, "correlation": 0.99}

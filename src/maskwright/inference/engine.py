@@ -85,15 +85,7 @@ def beliefs_by(engine: Engine, task: AnyTask, encoded: Sequence[Encoded]) -> lis
     readout = readout_of(task)
     keep = hidden_log_shares if readout == VOCABULARY else lambda _, rows: rows.astype(np.float64)
     beliefs = []
-    for part in by_budget(map(_Counted, encoded), _TOKENS_IN_HAND):
+    for part in by_budget(encoded, _TOKENS_IN_HAND, lambda one: sum(map(len, one.windows))):
         outputs = iter(run_all(engine, readout, [w for one in part for w in one.windows], keep))
-        beliefs += [task.belief(one.encoded, [next(outputs) for _ in one.windows]) for one in part]
+        beliefs += [task.belief(one, [next(outputs) for _ in one.windows]) for one in part]
     return beliefs
-
-
-class _Counted:
-    def __init__(self, encoded: Encoded) -> None:
-        self.encoded, self.windows = encoded, encoded.windows
-
-    def __len__(self) -> int:
-        return sum(map(len, self.windows))

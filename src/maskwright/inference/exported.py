@@ -8,8 +8,8 @@ import numpy as np
 from maskwright.arrays import Floats
 from maskwright.errors import InputError, first_line, import_extra, require
 from maskwright.inference.engine import STATES, VOCABULARY, Readout
-from maskwright.model.description import GRAPH, Description
-from maskwright.tasks.labelled.windows import Window
+from maskwright.model.description import Description
+from maskwright.tasks.labelled.windows import Window, by_window
 
 _SHORT = 64  # tokens; attention over so few costs too little for its padding to matter
 
@@ -18,7 +18,7 @@ class ExportedEngine:
     batch_tokens = 512
 
     def __init__(self, stored: Description) -> None:
-        runtime, path = import_extra("onnxruntime", "onnx"), stored.location.get(GRAPH)
+        runtime, path = import_extra("onnxruntime", "onnx"), stored.weight_files[0]
         options = runtime.SessionOptions()
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it meets
         options.log_severity_level = 3  # it would warn that `read_mask` has a default
@@ -46,7 +46,7 @@ class ExportedEngine:
         )
         (output,) = self.session.run(["token_embeddings" if readout == STATES else "logits"], feed)
         if readout == VOCABULARY:
-            return np.split(output, np.cumsum([len(w.reads) for w in windows[:-1]], dtype=int))
+            return by_window(output, windows)
         if output.ndim == 2:
             return list(output[:, None])
         return [rows[window.reads] for rows, window in zip(output, windows, strict=True)]

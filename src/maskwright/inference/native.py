@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +10,7 @@ from maskwright.errors import require
 from maskwright.inference.engine import TASK, VOCABULARY, Readout
 from maskwright.model.description import Description
 from maskwright.model.folder import StoredModel
-from maskwright.tasks.labelled.windows import Window
+from maskwright.tasks.labelled.windows import Window, by_window
 from maskwright.tasks.outputs import outputs_of, packed, rows_read
 from maskwright.training.devices import choose_device
 
@@ -30,8 +29,7 @@ class NativeEngine:
 
     @torch.inference_mode()
     def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
-        ends = np.cumsum([len(window.reads) for window in windows[:-1]], dtype=int)
-        return np.split(self.outputs(readout, windows).cpu().numpy(), ends)
+        return by_window(self.outputs(readout, windows).cpu().numpy(), windows)
 
     def outputs(self, readout: Readout, windows: Sequence[Window]) -> Tensor:
         model, batch = self.model, packed(windows)

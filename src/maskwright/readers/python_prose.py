@@ -1,6 +1,7 @@
 """The prose that ships inside Python: its help topics, and the standard library's docstrings."""
 
 import ast
+import json
 import re
 import sysconfig
 import tokenize
@@ -12,6 +13,12 @@ from pathlib import Path
 _NOT_THE_LIBRARY = {"site-packages", "dist-packages", "test", "tests", "idle_test", "pydoc_data"}
 _NOT_PROSE = re.compile(r">>>|[-=*~_+]{4}")
 _LEAST_WORDS = 4
+
+
+def write_prose(path: Path) -> Path:
+    lines = (json.dumps({"text": text}) + "\n" for text in python_prose())
+    path.write_text("".join(lines), encoding="utf-8")
+    return path
 
 
 def python_prose() -> Iterator[str]:

@@ -13,7 +13,8 @@ from maskwright.inference.engine import Engine
 from maskwright.serving.batcher import Allowance
 from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
 from maskwright.serving.settings import Refusal, ServerSettings
-from maskwright.verbs.loaded import Loaded, examples_of
+from maskwright.verbs.loaded import USUAL_TOP_K, Loaded
+from maskwright.verbs.texts import examples_of
 
 _MOST_CHARACTERS_OUT = 16_000_000
 
@@ -47,7 +48,9 @@ class Answers:
 
     def fill(self, body: FillBody) -> object:
         loaded = self._admitted(body, "fill")
-        copies = max(body.top_k or 5, len(body.targets))  # each candidate quotes the whole text
+        copies = max(
+            body.top_k or USUAL_TOP_K, len(body.targets)
+        )  # each candidate quotes the whole text
         masks = (text.lower().count("mask") * len(text) for text in body.items)
         if copies * sum(masks) > _MOST_CHARACTERS_OUT:
             raise Refusal(

@@ -13,7 +13,8 @@ from maskwright.notices import log
 from maskwright.serving.settings import ServerSettings
 from maskwright.storage import PathLike
 from maskwright.verbs.arguments import checked, declared, settings_from
-from maskwright.verbs.loaded import framing_for, load
+from maskwright.verbs.loaded import load_described
+from maskwright.verbs.texts import framing_for
 from maskwright.verbs.use_options import LengthOptions, ServeOptions
 
 
@@ -29,13 +30,14 @@ def serve(model: PathLike, **options: Unpack[ServeOptions]) -> None:
     from maskwright.serving.app import make_app
 
     lengths = {name: given[name] for name in declared(LengthOptions) if name in given}
-    longest = framing_for(Description(model), lengths).max_length
+    stored = Description(model)
+    longest = framing_for(stored, lengths).max_length
     require(
         settings.max_tokens >= longest,
         f"--max-tokens {settings.max_tokens} is less than one input of {longest} tokens",
     )
     with _listening(settings) as listener, keeping_freed_memory(), suppress(KeyboardInterrupt):
-        app = make_app(load(model, device=given.get("device", "auto")), settings, lengths)
+        app = make_app(load_described(stored, given.get("device", "auto")), settings, lengths)
         host, port = listener.getsockname()[:2]
         if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
             log.warning(f"anyone who can reach {host} can use this model; --api-key prevents that")

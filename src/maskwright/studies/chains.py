@@ -34,6 +34,9 @@ class Run:
     parent: str | None  # the run whose model it starts from
     label: str  # of the first cell that needed it
 
+    def starting_from(self, model: str) -> dict[str, str]:
+        return {"from_" if self.command == "pretrain" else "model": model}
+
 
 class Chains:
     """The runs are in an order that finishes seed by seed, each after its parent."""

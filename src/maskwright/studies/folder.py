@@ -1,16 +1,14 @@
 """A study's folder: what it is to run, and a record of each run that has ended."""
 
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 
-from maskwright.storage import LOCK, PARTIAL, read_versioned, require_vacant, write_json
+from maskwright.storage import LOCK, PARTIAL, discard, read_versioned, require_vacant, write_json
 from maskwright.studies.outline import Cell, Outline, Record
 from maskwright.training.run_folder import RunFolder
 
 FORMAT_VERSION = 1
 STUDY_FILE = "study.json"
-_DISCARDED = ".discarded"
 
 
 class StudyFolder:
@@ -60,12 +58,12 @@ class StudyFolder:
         return self.run(key).model.exists()
 
     def clear(self, key: str) -> None:
-        _discard(self.run(key).path)
+        discard(self.run(key).path)
 
     def trim(self, key: str, keep_model: bool) -> None:
         run = self.run(key)
         for folder in (run.checkpoints.folder, run.first_stage, *[run.model] * (not keep_model)):
-            _discard(folder)
+            discard(folder)
 
     def clear_if_trimmed(self, key: str) -> None:
         """So that a run whose weights are wanted again starts over."""
@@ -74,12 +72,4 @@ class StudyFolder:
             self.clear(key)
 
     def discard_prepared(self) -> None:
-        _discard(self.prepared)
-
-
-def _discard(folder: Path) -> None:
-    """By a rename first, so that a kill never leaves half a model under its name."""
-    aside = folder.with_name(folder.name + _DISCARDED)
-    shutil.rmtree(aside, ignore_errors=True)
-    if folder.exists():
-        shutil.rmtree(folder.rename(aside))
+        discard(self.prepared)

@@ -16,15 +16,16 @@ from maskwright.locations import locate
 from maskwright.model.description import FORMAT_VERSION, OUR_FILE
 from maskwright.model.families import FAMILIES
 from maskwright.notices import hushed
-from maskwright.readers.labelled.dataset import read_unlabelled, split_of
-from maskwright.readers.python_prose import python_prose
+from maskwright.readers.labelled.dataset import read_unlabelled, split_or_whole
+from maskwright.readers.python_prose import write_prose
 from maskwright.storage import write_json
 from maskwright.studies.chains import FILES, Chains, Run, listed_paths
 from maskwright.studies.outline import Cell
-from maskwright.studies.worker import command_options, examples_for_test
+from maskwright.studies.running import command_options, examples_for_test
+from maskwright.studies.tuning_cost import tuning_cost
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.train import learn_tokenizer
-from maskwright.verbs.estimate import estimate, require_memory, tuning_cost
+from maskwright.verbs.estimate import estimate, require_memory
 from maskwright.verbs.finetune_plan import FinetunePlan, make_finetune_plan
 from maskwright.verbs.labelled import data_settings
 from maskwright.verbs.plan import Plan, make_plan
@@ -95,7 +96,7 @@ class _Rehearsal:
         parent = self.of(self._chains.runs[run.parent]) if run.parent else None
         given = {**run.options, "seed": 0, "device": self._device}
         if parent:
-            given["from_" if run.command == "pretrain" else "model"] = parent.model
+            given |= run.starting_from(parent.model)
         start = given.get("model") or given.get("from_", "")
         for name in (start, given.get("teacher", "")):
             if name in self._absent_models:
@@ -129,13 +130,12 @@ class _Rehearsal:
             )
             _require_submittable(plan, cell, self._scratch / "glue.zip")
         if "test" in given:
-            examples_for_test(given, plan.course.task.spec)
+            plan.course.task.require_scorable(examples_for_test(given, plan.course.task.spec))
         return _Rehearsed(given["model"], tuning_cost(plan) if self._costs else ())
 
     def _prose(self, number: int) -> str:
         path = self._scratch / f"prose-{number}.jsonl"
-        path.write_text("".join(json.dumps({"text": text}) + "\n" for text in python_prose()))
-        return str(path)
+        return str(path if path.exists() else write_prose(path))
 
     def _stand_in(self, plan: Plan) -> str:
         tokenizer, folder = plan.tokenizer, Path(tempfile.mkdtemp(dir=self._scratch))
@@ -158,7 +158,7 @@ def _require_submittable(plan: FinetunePlan, cell: Cell, archive: Path) -> None:
     spec, wnli = plan.course.task.spec, Path(cell.wnli) if cell.wnli else None
     paths = list(map(Path, cell.submit))
     for path in paths if all(one.exists() for one in filter(None, [*paths, wnli])) else ():
-        dataset = read_unlabelled(split_of(path, "test", "dev") or path, data_settings({}, spec))
+        dataset = read_unlabelled(split_or_whole(path, "test", "dev"), data_settings({}, spec))
         writer_for(archive, dataset, spec, wnli)
 
 

@@ -95,8 +95,7 @@ class Schedule:
         folder.log(key).parent.mkdir(exist_ok=True)
         given = dict(run.options)
         if run.parent:
-            start = str(folder.run(run.parent).model.absolute())
-            given["from_" if run.command == "pretrain" else "model"] = start
+            given |= run.starting_from(str(folder.run(run.parent).model.absolute()))
         worker.send(folder.path.absolute(), key, run.command, given)
         return worker
 

@@ -16,7 +16,7 @@ from maskwright.model.heads import Model
 from maskwright.model.parts import on_device_of
 from maskwright.tasks.labelled import AnyTask
 from maskwright.tasks.labelled.task import Encoded
-from maskwright.tasks.labelled.windows import Window
+from maskwright.tasks.labelled.windows import Window, by_window
 from maskwright.training.task import Spread
 
 _TOKENS_AT_ONCE = {"cpu": 2048}
@@ -85,4 +85,4 @@ def each_output(
 @torch.inference_mode()
 def _each_window(model: Model, heads: Sequence[str], windows: list[Window]) -> list[Floats]:
     rows = outputs_of(model, heads, windows, packed(windows)).cpu().numpy().astype(np.float64)
-    return np.split(rows, np.cumsum([len(window.reads) for window in windows[:-1]], dtype=int))
+    return by_window(rows, windows)

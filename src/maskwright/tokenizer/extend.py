@@ -11,6 +11,7 @@ import tokenizers
 from tokenizers import Regex, pre_tokenizers
 
 from maskwright.errors import require
+from maskwright.grouping import in_batches
 from maskwright.tokenizer.core import Tokenizer
 
 _LEAST_COUNT = 2
@@ -65,10 +66,7 @@ def with_words(tokenizer: Tokenizer, words: Sequence[Word]) -> Tokenizer:
 
 def tokens_per_word(texts: Sequence[str], tokenizer: Tokenizer) -> float:
     """A word is what stands between spaces."""
-    tokens = sum(
-        sum(map(len, tokenizer.encode_all(texts[start : start + 256])))
-        for start in range(0, len(texts), 256)
-    )
+    tokens = sum(sum(map(len, tokenizer.encode_all(part))) for part in in_batches(texts, 256))
     return tokens / max(sum(len(text.split()) for text in texts), 1)
 
 

@@ -16,13 +16,21 @@ from maskwright.model.folder import Bundle, StoredModel, write_tensors
 from maskwright.model.heads import Model
 from maskwright.model.weights import read_tensors
 from maskwright.notices import log
-from maskwright.storage import PARTIAL, digest_of, read_json, read_versioned, staged, write_json
+from maskwright.storage import (
+    DISCARDED,
+    PARTIAL,
+    digest_of,
+    discard,
+    read_json,
+    read_versioned,
+    staged,
+    write_json,
+)
 from maskwright.training.step import Adapted
 from maskwright.training.task import Metrics, TaskState
 
 FORMAT_VERSION = 1
 _STATE, _OPTIMIZER, _TASK_ARRAYS = "state.json", "optimizer.safetensors", "task.safetensors"
-_DISCARDED = ".discarded"
 _NAME = re.compile(r"step-(\d+)")
 
 
@@ -105,7 +113,7 @@ class Checkpoints:
         for leftover in list(self.folder.glob(".*")):
             if leftover.suffix == PARTIAL:
                 log.warning(f"passed over {leftover}: the run ended while it was being written")
-            if leftover.suffix in (PARTIAL, _DISCARDED):
+            if leftover.suffix in (PARTIAL, DISCARDED):
                 shutil.rmtree(leftover)
         for step in reversed(self.steps()):
             checkpoint = self.at(step)
@@ -151,8 +159,7 @@ class Checkpoints:
             except (InputError, KeyError, TypeError):
                 continue  # a damaged one will never be resumed, so its best is not needed
         for step in set(steps) - kept:
-            # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
-            shutil.rmtree(self.at(step).folder.rename(self.folder / f".{step}{_DISCARDED}"))
+            discard(self.at(step).folder)
 
 
 def _checksum(state: dict[str, Any]) -> str:

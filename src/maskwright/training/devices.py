@@ -13,7 +13,7 @@ from maskwright.training.settings import TrainSettings
 
 BYTES_A_PARAMETER = 16  # the weight, its gradient and AdamW's two moments
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_CPU_ACTIVATION_BYTES, _CPU_TOKENS, _GPU_TOKENS = 2.5e9, 4096, 65_536
+_CPU_ACTIVATION_BYTES, _CPU_TOKENS, _GPU_TOKENS = 1.5e9, 4096, 65_536
 
 
 def choose_device(name: str = "auto") -> torch.device:

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from maskwright.grouping import in_batches
+
 _MOMENTUM = 0.9
 # Steep rounds from Polar Express (Amsel et al., 2025). Three train as well as the usual five.
 _POLYNOMIALS = ((8.156, -22.483, 15.879), (4.043, -2.809, 0.5), (3.286, -2.368, 0.464))
@@ -25,7 +27,7 @@ class Muon:
         self.momenta: dict[Tensor, Tensor] = {}
         for shape, alike in by_shape.items():
             most = max(1, _STACKED_VALUES // shape.numel())
-            for stack in (alike[start : start + most] for start in range(0, len(alike), most)):
+            for stack in in_batches(alike, most):
                 self._stacks.append((stack, momenta := stack[0].new_zeros(len(stack), *shape)))
                 self.momenta.update(zip(stack, momenta, strict=True))
 

@@ -15,6 +15,7 @@ from maskwright.notices import log
 from maskwright.storage import (
     LOCK,
     PARTIAL,
+    kept_only_if_used,
     locked,
     read_json,
     read_versioned,
@@ -82,6 +83,10 @@ class RunFolder:
         """Without the model's path, since the folder may move."""
         write_json(self.result, {key: value for key, value in figures.items() if key != "model"})
 
+    def store_masking_rates(self, table: str | None) -> None:
+        if table:
+            (self.path / "masking_rates.txt").write_text(table, encoding="utf-8")
+
     def stored_result(self) -> dict[str, Any]:
         """That of a finished run, which needs none of its checkpoints."""
         log.info(f"{self.path}: this run has already finished")
@@ -104,6 +109,11 @@ class RunFolder:
                 return
         require_vacant(self.path, ignoring=(LOCK, RUN_FILE + PARTIAL))
 
+    def require_outside(self, *inputs: Path | None) -> None:
+        for path in filter(None, inputs):
+            inside = path.exists() and path.resolve().is_relative_to(self.path.resolve())
+            require(not inside, f"{path}: lies inside --out {self.path}; name another --out")
+
     @contextmanager
     def claimed(self, identity: Identity, ranks: Ranks) -> Iterator[bool]:
         """The leader holds the folder for all. Yields whether its run has already finished."""
@@ -122,8 +132,7 @@ class RunFolder:
     def _locked(self, identity: Identity) -> Iterator[None]:
         """Bad input found meanwhile leaves no trace of a new run."""
         self.require_usable()
-        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
-        with locked(self.path):
+        with kept_only_if_used(self.path), locked(self.path):
             new = not (self.path / RUN_FILE).exists()
             try:
                 self._adopt(identity)
@@ -133,9 +142,6 @@ class RunFolder:
                     self._clear()
                     for name in (RUN_FILE, LOCK):
                         (self.path / name).unlink(missing_ok=True)
-                    with suppress(OSError):
-                        for folder in created:
-                            folder.rmdir()
                 raise
 
     def _adopt(self, identity: Identity) -> None:

@@ -3,7 +3,7 @@
 import numbers
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
@@ -108,3 +108,8 @@ def as_paths(paths: Paths) -> list[Path]:
 
 def as_path(path: PathLike) -> Path:
     return as_paths(path)[0]
+
+
+def refuse_given(given: Mapping[str, Any], names: Iterable[str], because: str) -> None:
+    for name in names:
+        require(name not in given, f"{flag(name)} cannot be set, since {because}")

@@ -1,6 +1,5 @@
 """A first run, with no data and no download."""
 
-import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from maskwright.errors import require_positive
 from maskwright.inference.filling import Candidate
 from maskwright.notices import log
-from maskwright.readers.python_prose import python_prose
+from maskwright.readers.python_prose import write_prose
 from maskwright.storage import PathLike
 from maskwright.training.run_folder import RunFolder
 from maskwright.verbs.arguments import as_path
@@ -34,9 +33,7 @@ def demo(out: PathLike = "runs/demo", *, minutes: float = 3.0) -> Demo:
     RunFolder(as_path(out)).require_usable()
     log.info("gathering Python's help topics and docstrings")
     with tempfile.TemporaryDirectory() as folder:
-        corpus = Path(folder, "python.jsonl")
-        lines = (json.dumps({"text": text}) + "\n" for text in python_prose())
-        corpus.write_text("".join(lines), encoding="utf-8")
+        corpus = write_prose(Path(folder, "python.jsonl"))
         trained = pretrain(
             corpus, out, size="tiny", vocab_size=4096, max_length=64, minutes=minutes
         )

@@ -1,33 +1,28 @@
 """A file's texts as vectors, and searching among them."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.arrays import Floats
 from maskwright.errors import require, require_positive
-from maskwright.grouping import in_batches
 from maskwright.inference.embedding import Embedded, Embedder
 from maskwright.model.description import Description
 from maskwright.model.pooling import unit_length
 from maskwright.notices import log
-from maskwright.readers.labelled.dataset import read_unlabelled
 from maskwright.readers.labelled.examples import Example
-from maskwright.readers.labelled.settings import DataSettings
 from maskwright.storage import PathLike
-from maskwright.tasks.labelled.windows import Framing
-from maskwright.verbs.arguments import as_path, checked, settings_from
+from maskwright.verbs.arguments import as_path, checked
 from maskwright.verbs.labelled import announce_long
-from maskwright.verbs.loaded import Loaded, embedder_for, examples_of, load
+from maskwright.verbs.loaded import Loaded, load_described
+from maskwright.verbs.texts import Texts, embedder_for, examples_of, texts_in
 from maskwright.verbs.use_options import EmbedOptions, SearchOptions
 from maskwright.writers.vectors import VectorFile
 
-Texts: TypeAlias = PathLike | Sequence[str]
 _AT_ONCE = 4096
 
 
@@ -54,7 +49,7 @@ def embed(
     embedder, file = embedder_for(stored, given), out and VectorFile(as_path(out), "--out")
     examples = texts_in(data, given, embedder.framing)
     with keeping_freed_memory():
-        loaded = load(model, device=given.get("device", "auto"))
+        loaded = load_described(stored, given.get("device", "auto"))
         return _embeddings(loaded, examples, given, file or None)
 
 
@@ -70,7 +65,7 @@ def search(model: PathLike, data: Texts, query: str, **options: Unpack[SearchOpt
     if not stored.task or stored.task.task != "similarity":
         log.info(f"{stored.location}: was not tuned for similarity, so its ranking may be poor")
     with keeping_freed_memory():
-        loaded = load(model, device=given.get("device", "auto"))
+        loaded = load_described(stored, given.get("device", "auto"))
         (asked,) = loaded.embedded(examples_of(query), given)
         announce_long([asked.long], embedder.framing)
         if file and file.path.exists():
@@ -84,26 +79,6 @@ def search(model: PathLike, data: Texts, query: str, **options: Unpack[SearchOpt
     best = dict.fromkeys(np.argsort(-scores, kind="stable")[:top_k].tolist(), "")
     best |= {index: one.text for index, one in enumerate(examples) if index in best}
     return [Hit(i, text, float(scores[i]), found.long.get(i)) for i, text in best.items()]
-
-
-def texts_in(data: Texts, given: Mapping[str, Any], framing: Framing) -> Sequence[Example]:
-    """Whatever is wrong with any of them is found here, before the model is loaded."""
-    examples: Sequence[Example]
-    if isinstance(data, str | os.PathLike):
-        dataset = read_unlabelled(
-            as_path(data), settings_from({**given, "task": "classification"}, DataSettings)
-        )
-        require(
-            "text_pair" not in dataset.columns,
-            f"{data}: holds pairs of texts; name one of the two columns with --text",
-        )
-        examples = dataset.examples
-    else:
-        examples = list(examples_of(data))
-    for part in in_batches(examples, _AT_ONCE) if framing.long == "error" else ():
-        for one, ids in zip(part, framing.ids([one.text for one in part]), strict=True):
-            framing.policy(one, len(ids), framing.frame.room)
-    return examples
 
 
 def _embeddings(

@@ -22,7 +22,7 @@ from maskwright.inference.engine import (
 from maskwright.model.description import Description
 from maskwright.notices import log
 from maskwright.readers.documents import ReadSettings
-from maskwright.readers.labelled.dataset import read_dataset, split_of
+from maskwright.readers.labelled.dataset import read_dataset, split_or_whole
 from maskwright.readers.labelled.labels import matched
 from maskwright.storage import PathLike
 from maskwright.tasks.fixed_masks import Sums, summed
@@ -60,9 +60,7 @@ def _labelled(stored: Description, data: Paths, given: Mapping[str, Any]) -> Eva
     require(len(paths) == 1, f"a {spec.task} model is scored on one file or folder at a time")
     refuse_unless(False, given, ["documents"], spec.task)
     task = task_for(stored, spec, given)
-    dataset = read_dataset(
-        split_of(paths[0], "dev", "test") or paths[0], data_settings(given, spec)
-    )
+    dataset = read_dataset(split_or_whole(paths[0], "dev", "test"), data_settings(given, spec))
     examples = task.scorable(matched(dataset.examples, spec.labels, str(stored.location)))
     announce_declining(task.spec, examples[0])
     encoded = task.encode(examples)

@@ -22,12 +22,12 @@ from maskwright.inference.native import NativeEngine
 from maskwright.model.description import FORMAT_VERSION, GRAPH, GRAPH_DATA, OUR_FILE, Description
 from maskwright.model.task_spec import TaskSpec
 from maskwright.notices import log
-from maskwright.readers.labelled.dataset import read_unlabelled, split_of
+from maskwright.readers.labelled.dataset import read_unlabelled, split_or_whole
 from maskwright.storage import PathLike, require_vacant, staged, write_json
 from maskwright.verbs.arguments import as_path, checked
 from maskwright.verbs.finetune_options import TableOptions
 from maskwright.verbs.labelled import data_settings, task_for
-from maskwright.verbs.loaded import framing_for
+from maskwright.verbs.texts import framing_for
 
 _TOLERANCE = 1e-3
 _CALIBRATION_TOKENS = 4096
@@ -120,7 +120,7 @@ def _trial(
     if sample:
         path = as_path(sample)
         settings = data_settings(given, spec)
-        found = read_unlabelled(split_of(path, "dev", "train") or path, settings).examples
+        found = read_unlabelled(split_or_whole(path, "dev", "train"), settings).examples
     else:
         found = stand_ins(spec)
     examples = drawn_from(found, stored.tokenizer)

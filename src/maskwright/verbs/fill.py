@@ -8,9 +8,9 @@ from maskwright.model.description import Description
 from maskwright.storage import PathLike
 from maskwright.tokenizer.markers import split_at_masks
 from maskwright.verbs.arguments import checked
-from maskwright.verbs.embed import Texts, texts_in
 from maskwright.verbs.labelled import announce_long
-from maskwright.verbs.loaded import framing_for, load
+from maskwright.verbs.loaded import load_described
+from maskwright.verbs.texts import Texts, framing_for, texts_in
 from maskwright.verbs.use_options import FillCommandOptions, ScoreOptions
 
 
@@ -21,7 +21,7 @@ def fill(
     given: dict[str, Any] = checked(options, FillCommandOptions)
     stored = Description(model)
     split_at_masks(text, stored.tokenizer)  # before the weights are fetched
-    candidates = load(model, device=given.pop("device", "auto")).fill(text, **given)
+    candidates = load_described(stored, given.pop("device", "auto")).fill(text, **given)
     announce_long([candidates[0][0].long], framing_for(stored, given, stored.trained_length))
     return candidates
 
@@ -31,4 +31,4 @@ def score(model: PathLike, data: Texts, **options: Unpack[ScoreOptions]) -> list
     given = checked(options, ScoreOptions)
     stored = Description(model)
     examples = texts_in(data, given, framing_for(stored, given, stored.trained_length))
-    return list(load(model, device=given.get("device", "auto")).scored(examples, given))
+    return list(load_described(stored, given.get("device", "auto")).scored(examples, given))

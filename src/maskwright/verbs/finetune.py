@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Unpack
 
 from maskwright.allocator import keeping_freed_memory
-from maskwright.errors import require, require_positive
+from maskwright.errors import require_positive
 from maskwright.model.folder import Bundle, StoredModel
 from maskwright.model.heads import Model
 from maskwright.model.task_spec import TaskSpec
 from maskwright.notices import log
+from maskwright.readers.labelled.labels import folded
 from maskwright.seeds import Purpose, derived_seed
 from maskwright.storage import PathLike, staged
 from maskwright.tasks.supervised import Drill, Supervised
@@ -57,7 +58,7 @@ def finetune(
 
         def train(seed: int, path: Path) -> Finetuned:
             own, run = plan.with_seed(seed), RunFolder(path)
-            with keeping_freed_memory(), run.claimed(_identity(own, path), ranks) as finished:
+            with keeping_freed_memory(), run.claimed(_identity(own, run), ranks) as finished:
                 return (
                     Finetuned(**ranks.led(run.stored_result))
                     if finished
@@ -140,7 +141,7 @@ def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
         return False
     same = earlier.task == spec.task and spec.task != "regression"
     # In one order too, which is a teacher's if there is one.
-    same &= list(map(str.casefold, earlier.labels)) == list(map(str.casefold, spec.labels))
+    same &= list(map(folded, earlier.labels)) == list(map(folded, spec.labels))
     if spec.labels and all(name.isdecimal() for name in spec.labels):
         same &= earlier.columns == spec.columns
     fate = "goes on learning" if same else "was made for other labels, so a new one starts"
@@ -166,15 +167,12 @@ def _text_masking(plan: FinetunePlan, masking: MaskingPlan) -> TextMasking:
 
 
 def _save_rates(task: Supervised, run: RunFolder) -> None:
-    if table := task.masking and task.masking.strategy.report():
-        (run.path / "masking_rates.txt").write_text(table, encoding="utf-8")
+    run.store_masking_rates(task.masking.strategy.report() if task.masking else None)
 
 
-def _identity(plan: FinetunePlan, out: Path) -> Identity:
+def _identity(plan: FinetunePlan, run: RunFolder) -> Identity:
     splits, location = plan.splits, plan.stored.location
-    for path in filter(None, (splits.path, splits.valid_path, location.folder)):
-        inside = path.resolve().is_relative_to(out.resolve())
-        require(not inside, f"{path}: lies inside --out {out}; name another --out")
+    run.require_outside(splits.path, splits.valid_path, location.folder)
     inputs = {
         "model": plan.stored.digest,
         "teacher": plan.teacher and plan.teacher.stored.digest,

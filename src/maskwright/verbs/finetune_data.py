@@ -9,15 +9,16 @@ from typing import Any
 from maskwright.errors import InputError, require
 from maskwright.model.task_spec import TaskSpec
 from maskwright.notices import counted, log
-from maskwright.readers.labelled.dataset import Dataset, read_dataset, split_of
+from maskwright.readers.labelled.dataset import Dataset, read_dataset, split_of, split_or_whole
 from maskwright.readers.labelled.examples import Example
-from maskwright.readers.labelled.labels import matched, positive_label
+from maskwright.readers.labelled.labels import folded, matched, positive_label
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.readers.labelled.split import held_out_rows, normalised
 from maskwright.readers.rows import listed
 from maskwright.storage import PathLike, digest_of
 from maskwright.tasks.labelled import TASKS
 from maskwright.verbs.arguments import as_path, settings_from
+from maskwright.verbs.labelled import refuse_unless
 
 # The digests of stored runs depend on these names and their order.
 _LEARNED = ("text", "label", "pair", "words", "question", "options", "pronoun", "query", "rivals")
@@ -35,15 +36,15 @@ class Splits:
 
     def in_order_of(self, labels: Sequence[str]) -> tuple[str, ...]:
         """Our spelling of the same labels."""
-        ours = {label.casefold(): label for label in self.spec.labels}
-        return tuple(ours[label.casefold()] for label in labels)
+        ours = {folded(label): label for label in self.spec.labels}
+        return tuple(ours[folded(label)] for label in labels)
 
 
 def read_splits(data: PathLike, given: Mapping[str, Any]) -> Splits:
     path, settings = as_path(data), settings_from(given, DataSettings)
     valid_path = as_path(given["valid"]) if "valid" in given else None
     if valid_path:
-        valid_path = split_of(valid_path, "dev") or valid_path
+        valid_path = split_or_whole(valid_path, "dev")
     if inside := split_of(path, "train"):
         path, valid_path = inside, valid_path or split_of(path, "dev")
     share, seed = given.get("valid_share"), given.get("split_seed", 0)
@@ -55,6 +56,7 @@ def read_splits(data: PathLike, given: Mapping[str, Any]) -> Splits:
     dataset = read_dataset(path, settings)
     kind = TASKS[dataset.task]
     spec = replace(kind.spec_for(dataset.task, dataset.examples), columns=dataset.columns)
+    refuse_unless(spec.task != "multi-label", given, ["positive"], spec.task)
     if "positive" in given:
         spec = replace(spec, positive=positive_label(spec.labels, given["positive"]))
     require(

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from maskwright.model.config import EncoderConfig
 from maskwright.model.folder import StoredModel
 from maskwright.model.task_spec import TaskSpec
 from maskwright.notices import log
+from maskwright.readers.labelled.labels import same_labels
 from maskwright.storage import PathLike
 from maskwright.tasks.labelled import TASKS, AnyTask
 from maskwright.tasks.labelled.task import Recipe
@@ -25,6 +26,7 @@ from maskwright.verbs.finetune_data import Splits, read_splits
 from maskwright.verbs.finetune_options import FinetuneOptions, StageOptions
 from maskwright.verbs.labelled import announce_long, refuse_unless, task_for
 from maskwright.verbs.options import MaskOptions
+from maskwright.verbs.recipes import rounded
 from maskwright.verbs.teacher import Teacher, kept_layers
 
 _SMALL_BATCH = 16
@@ -109,12 +111,13 @@ def make_finetune_plan(
     metric = given.get("metric") or splits.usual_metric or task.metric
     require_choice("metric", metric, task.usable_metrics)
 
+    task.require_scorable(splits.valid.examples)
     encoded, valid_encoded = task.encode(splits.training), task.encode(splits.valid.examples)
     announce_long((one.long for one in (*encoded, *valid_encoded)), task.framing)
     lessons = task.lessons(splits.training, encoded)
     require(lessons, f"{splits.path}: none of its training examples can be learned from")
     course = Course(task, lessons, splits.valid.examples, valid_encoded, metric)
-    train = _train_settings(given, task, shape, len(lessons))
+    train = _train_settings(given, course, shape)
     masking = _masking(given, task, train)
     return FinetunePlan(
         stored, shape, splits, course, train, masking, given.get("tune_threshold", False), teacher
@@ -130,7 +133,7 @@ def default_rate(recipe: Recipe, shape: EncoderConfig, batch_size: int) -> float
     """Narrower and shallower models need, and bear, much higher rates than the paper's."""
     for_size = _BASE_RATE * (768 / shape.width) ** 2 * (12 / shape.layers)
     rate = min(max(for_size * math.sqrt(batch_size / _SMALL_BATCH), recipe.lr), _HIGHEST_RATE)
-    return float(f"{rate:.2g}")
+    return rounded(rate)
 
 
 def _task(
@@ -152,7 +155,8 @@ def _task(
     pronouns = spec.task == "pronouns"
     refuse_unless(kind.weighs_classes, given, ["class_weights"], spec.task)
     refuse_unless(pronouns, given, ["pronoun_loss", "margin", "margin_weight"], spec.task)
-    refuse_unless(not pronouns and not spec.matching, given, ["masking"], spec.task)
+    masks = given.get("masking") != "none" and (pronouns or spec.matching)
+    refuse_unless(not masks, given, ["masking"], spec.task)
     answers_all = spec.task == "question-answering" and not spec.answerable
     refuse_unless(not answers_all, given, ["tune_threshold"], spec.task)
     if teacher:
@@ -182,14 +186,11 @@ def _taught_task(teacher: Teacher, spec: TaskSpec) -> TaskSpec:
     return taught
 
 
-def same_labels(ours: Sequence[str], theirs: Sequence[str]) -> bool:
-    return sorted(map(str.casefold, ours)) == sorted(map(str.casefold, theirs))
-
-
 def _train_settings(
-    given: Mapping[str, Any], task: AnyTask, shape: EncoderConfig, examples: int
+    given: Mapping[str, Any], course: Course, shape: EncoderConfig
 ) -> TrainSettings:
-    recipe, device = task.recipe, choose_device(given.get("device", "auto"))
+    examples, longest = len(course.lessons), max(map(len, course.windows))
+    recipe, device = course.task.recipe, choose_device(given.get("device", "auto"))
     plenty = examples >= _FEWEST_STEPS_AN_EPOCH * recipe.batch_size
     batch_size = given.get("batch_size", recipe.batch_size if plenty else _SMALL_BATCH)
     steps_an_epoch = math.ceil(examples / batch_size)
@@ -203,7 +204,7 @@ def _train_settings(
         # A few rows make a short epoch, and a model can take many of those to start learning.
         "patience": max(_PATIENCE, math.ceil(_PATIENT_STEPS / every)),
         "keep_checkpoints": 1,
-        "micro_batch_tokens": default_micro_batch_tokens(shape, task.framing.max_length, 0, device),
+        "micro_batch_tokens": default_micro_batch_tokens(shape, longest, 0, device),
     }
     if "steps" not in given:
         enough = max(_FEWEST_EPOCHS, math.ceil(_ENOUGH_STEPS / steps_an_epoch))

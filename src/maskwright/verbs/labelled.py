@@ -31,6 +31,7 @@ def spec_of(stored: Description, given: Mapping[str, Any]) -> TaskSpec:
     spec = stored.task
     stored.require_known_stages()
     require(asked in (None, spec.task), f"--task {asked}: {stored.location} does {spec.task}")
+    refuse_unless(spec.task != "multi-label", given, ["positive"], spec.task)
     if "positive" in given:
         positive = positive_label(spec.labels, given["positive"])
         changed = positive != (spec.positive or positive_label(spec.labels))

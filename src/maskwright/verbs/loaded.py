@@ -6,27 +6,26 @@ from typing import Any, TypeAlias, Unpack, overload
 
 import numpy as np
 
-from maskwright.errors import InputError, require, require_choice, require_positive
+from maskwright.errors import require, require_positive
 from maskwright.grouping import in_batches
-from maskwright.inference.embedding import Embedded, Embedder, layer_numbers
+from maskwright.inference.embedding import Embedded
 from maskwright.inference.engine import Engine, beliefs_by, open_engine
 from maskwright.inference.filling import Candidate, fill_all
 from maskwright.inference.likelihood import Scored, score_all
 from maskwright.model.description import Description
-from maskwright.model.pooling import MODES
 from maskwright.readers.labelled.dataset import datasets_of_rows
 from maskwright.readers.labelled.examples import Example
 from maskwright.readers.text import UNDECODABLE
 from maskwright.storage import PathLike
 from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.windows import Framing
 from maskwright.verbs.arguments import checked
 from maskwright.verbs.finetune_options import DecisionOptions
 from maskwright.verbs.labelled import announce_long, data_settings, spec_of, task_for
+from maskwright.verbs.texts import embedder_for, examples_of, framing_for
 from maskwright.verbs.use_options import FillOptions, LengthOptions, VectorOptions
 
 Row: TypeAlias = str | Mapping[str, Any]
-_TEXTS_IN_HAND = 1024
+USUAL_TOP_K, _TEXTS_IN_HAND = 5, 1024
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,10 @@ class Loaded:
         r"""For each `<mask>`, in the text's order, its candidates. `\<mask>` is not a mask."""
         self._require("fill")
         given = checked(options, FillOptions)
-        top_k, targets = given.get("top_k", 5), list(dict.fromkeys(given.get("targets", ())))
+        top_k, targets = (
+            given.get("top_k", USUAL_TOP_K),
+            list(dict.fromkeys(given.get("targets", ()))),
+        )
         require_positive(top_k=top_k)
         require(not any(map(UNDECODABLE.search, targets)), "a target is not valid Unicode")
         framing = framing_for(self.stored, given, self.stored.trained_length)
@@ -124,7 +126,10 @@ class Loaded:
 
 def load(model: PathLike, *, device: str = "auto") -> Loaded:
     """From a hub name, a model folder, a run, a checkpoint or an exported folder."""
-    stored = Description(model)
+    return load_described(Description(model), device)
+
+
+def load_described(stored: Description, device: str) -> Loaded:
     heads = stored.usable_heads()
     embeds = not stored.exported or heads[:1] in ([], ["mlm"], ["vector"])
     verbs = {
@@ -134,36 +139,3 @@ def load(model: PathLike, *, device: str = "auto") -> Loaded:
         "embed": embeds,
     }
     return Loaded(stored, open_engine(stored, heads, device), tuple(v for v in verbs if verbs[v]))
-
-
-def examples_of(texts: str | Iterable[str], strip: bool = True) -> Iterator[Example]:
-    """Outer spaces go, as they do from a file's texts in training and in use."""
-    for number, text in enumerate([texts] if isinstance(texts, str) else texts, 1):
-        place = "the text" if isinstance(texts, str) else f"text {number}"
-        if not isinstance(text, str):
-            raise InputError(f"{place}: is {type(text).__name__}, not text")
-        require(not UNDECODABLE.search(text), f"{place}: holds a byte that is not valid UTF-8")
-        yield Example(place=place, cells={}, text=text.strip() if strip else text)
-
-
-def framing_for(stored: Description, given: Mapping[str, Any], usual: int | None = None) -> Framing:
-    length = given.get("max_length", usual or stored.usual_length)
-    stored.require_length(length)
-    return Framing(stored.tokenizer, length, given.get("long", "window"))
-
-
-def embedder_for(stored: Description, given: Mapping[str, Any]) -> Embedder:
-    pooling = stored.pooling
-    if "pooling" in given:
-        mode = {"cls": "first"}.get(given["pooling"], given["pooling"])
-        require_choice("pooling", mode, [*MODES, "none"])
-        pooling = (
-            replace(pooling, modes=[mode])
-            if mode != "none"
-            else replace(pooling, modes=[], normalize=False)
-        )
-    else:
-        stored.require_known_stages()
-    pooling = replace(pooling, normalize=given.get("normalize", pooling.normalize))
-    layers = layer_numbers(given.get("layer", ()), stored.config.layers)
-    return Embedder(framing_for(stored, given), pooling, layers)

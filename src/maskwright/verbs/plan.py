@@ -3,7 +3,7 @@
 Later sources win: the recipe, the masking strategy's own defaults, the TOML file, the flags.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from maskwright.corpus.formats import FORMATS, InputSettings
-from maskwright.errors import flag, require, require_choice, require_positive
+from maskwright.errors import require, require_choice, require_positive
 from maskwright.masking import mask_settings
 from maskwright.masking.strategy import MaskSettings
-from maskwright.model.config import LONGEST_INPUT, SIZES, EncoderConfig
+from maskwright.model.config import SIZES, EncoderConfig
 from maskwright.model.families import FAMILIES
 from maskwright.model.folder import StoredModel
 from maskwright.model.start import STARTS
@@ -26,23 +26,37 @@ from maskwright.training.devices import choose_device, default_micro_batch_token
 from maskwright.training.run_folder import FREE_TO_CHANGE, Begun
 from maskwright.training.settings import BUDGET_UNITS, TrainSettings
 from maskwright.verbs import recipes
-from maskwright.verbs.arguments import Paths, checked, declared, read_config, settings_from
+from maskwright.verbs.arguments import (
+    Paths,
+    checked,
+    declared,
+    read_config,
+    refuse_given,
+    settings_from,
+)
 from maskwright.verbs.choices import Choices
-from maskwright.verbs.options import PretrainOptions, ShapeOptions, TokenizerOptions
+from maskwright.verbs.options import PretrainOptions, TokenizerOptions
+from maskwright.verbs.shapes import (
+    DIMENSIONS,
+    ROTARY_ONLY,
+    SHAPE,
+    continued_shape,
+    for_student,
+    new_shape,
+    stored_model,
+)
 from maskwright.verbs.sources import Sources, tokenizer_of
 from maskwright.verbs.speed import Pace, measured_pace
-from maskwright.verbs.teacher import Teacher, kept_layers
+from maskwright.verbs.teacher import Teacher
 
-_SHAPE, _NEW_TOKENIZER = list(declared(ShapeOptions)), list(declared(TokenizerOptions))
-_DIMENSIONS = ["layers", "width", "heads", "ffn_width"]
-_ROTARY_ONLY = ("local_window", "global_every")
+_NEW_TOKENIZER = list(declared(TokenizerOptions))
 _HIGHEST_PAD_BEFORE_POSITIONS = 1000
 # Defaults that a run keeps once it has begun.
 _KEPT = ("batch_size", "lr", "embedding_lr", "optimizer", "sampled_words", "decay", "weight_decay")
 _KEPT_IF_NEW = (
     "family",
-    *_DIMENSIONS,
-    *_ROTARY_ONLY,
+    *DIMENSIONS,
+    *ROTARY_ONLY,
     "start",
     "vocab_size",
     "dropout",
@@ -53,8 +67,8 @@ _DISPLACES = {
     **dict.fromkeys(BUDGET_UNITS, BUDGET_UNITS),
     "warmup": ["warmup_steps"],
     "warmup_steps": ["warmup"],
-    "size": _DIMENSIONS,
-    "from_": [*_SHAPE, *_NEW_TOKENIZER, "tokenizer"],
+    "size": DIMENSIONS,
+    "from_": [*SHAPE, *_NEW_TOKENIZER, "tokenizer"],
     "tokenizer": _NEW_TOKENIZER,
 }
 
@@ -90,8 +104,8 @@ class Plan:
     def settings(self) -> dict[str, Any]:
         """By the options' names."""
         learned = self.tokenizer if isinstance(self.tokenizer, TokenizerSettings) else None
-        shape: tuple[str, ...] = ("family", *_DIMENSIONS, "max_positions", "dropout")
-        shape += _ROTARY_ONLY if self.config.rotary else ()
+        shape: tuple[str, ...] = ("family", *DIMENSIONS, "max_positions", "dropout")
+        shape += ROTARY_ONLY if self.config.rotary else ()
         return {
             "recipe": self.recipe,
             "start": self.start,
@@ -125,8 +139,8 @@ def make_plan(
         given.get("keep_duplicates", False),
     )
     if (teacher := Teacher.named_in(given)) and "from_" not in given:
-        given = _for_student(given, teacher)
-    stored = _stored_model(given)
+        given = for_student(given, teacher)
+    stored = stored_model(given)
     kept = _KEPT if stored else (*_KEPT, *_KEPT_IF_NEW)
     defaults = [n for n in laid_over(given, dict.fromkeys(kept)) if n not in given]
     if begun and _is_same_run(given, begun):
@@ -145,9 +159,9 @@ def make_plan(
         recipe, given, _unchosen_settings({"decay": recipe.decay} | given), sources, pace
     )
     if stored:
-        shape, max_length = _continued_shape(given, stored)
+        shape, max_length = continued_shape(given, stored)
     else:
-        sized = partial(_new_shape, given, recipe)
+        sized = partial(new_shape, given, recipe)
         shape, max_length = sized(choices.size(sized))
     require(
         start in (None, "usual") or shape.width >= 2 * shape.heads,
@@ -213,38 +227,6 @@ def laid_over(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in file.items() if key not in displaced} | flags
 
 
-def _refuse(given: Mapping[str, Any], names: Iterable[str], because: str) -> None:
-    for name in names:
-        require(name not in given, f"{flag(name)} cannot be set, since {because}")
-
-
-def _for_student(given: dict[str, Any], teacher: Teacher) -> dict[str, Any]:
-    """It starts from the teacher's lower layers, unless the shape that is asked for differs."""
-    config, size = teacher.stored.config, given.get("size")
-    if size:
-        require_choice("size", size, SIZES)
-    asked = {**SIZES.get(size or "", {}), **{n: given[n] for n in _SHAPE if n in given}}
-    layers = given.get("keep_layers", asked.get("layers", teacher.half_depth))
-    same = all(
-        value == getattr(config, name, None)
-        for name, value in asked.items()
-        if name not in ("size", "layers", "max_positions")
-    )
-    if same and ("keep_layers" in given or 1 <= layers <= config.layers):
-        rest = {n: v for n, v in given.items() if n not in asked or n == "max_positions"}
-        return rest | {"from_": given["teacher"], "keep_layers": layers}
-    return {"tokenizer": given["teacher"], "family": config.family} | given
-
-
-def _stored_model(given: Mapping[str, Any]) -> StoredModel | None:
-    if "from_" not in given:
-        _refuse(given, ["keep_layers"], "there is no --from model; use --layers")
-        return None
-    fixed = [name for name in _SHAPE if name != "max_positions"]
-    _refuse(given, fixed, "the --from model has its own shape and weights")
-    return StoredModel(given["from_"])
-
-
 def _tokenizer_at_hand(
     given: Mapping[str, Any], stored: StoredModel | None, sources: Sources
 ) -> Tokenizer | None:
@@ -258,7 +240,7 @@ def _tokenizer_at_hand(
     if tokenizer:
         agrees = given.get("vocab_size") == tokenizer.size
         others = [name for name in _NEW_TOKENIZER if not (agrees and name == "vocab_size")]
-        _refuse(given, others, f"the tokenizer is that of {tokenizer.name}")
+        refuse_given(given, others, f"the tokenizer is that of {tokenizer.name}")
         sources.require_tokenizer(tokenizer)
     return tokenizer
 
@@ -272,47 +254,13 @@ def _new_tokenizer(
     return settings_from({**given, "kind": kind, "vocab_size": size}, TokenizerSettings)
 
 
-def _continued_shape(given: Mapping[str, Any], stored: StoredModel) -> tuple[EncoderConfig, int]:
-    held = stored.config.max_positions
-    max_length = given.get("max_length", stored.adapting_length)
-    limit = _limit(given, max_length, held)
-    require(limit >= held, f"--max-positions {limit} is below the {held} of {stored.location}")
-    layers = kept_layers(given, stored)
-    return replace(stored.config, layers=layers, max_positions=limit), max_length
-
-
-def _limit(given: Mapping[str, Any], max_length: int, least: int = 0) -> int:
-    limit: int = given.get("max_positions", max(least, min(max_length, LONGEST_INPUT)))
-    require(max_length <= limit, f"--max-length {max_length} is past the limit of {limit} tokens")
-    return limit
-
-
-def _new_shape(
-    given: Mapping[str, Any], recipe: recipes.Recipe, size: str
-) -> tuple[EncoderConfig, int]:
-    family = given.get("family", recipe.family)
-    require_choice("size", size, SIZES)
-    require_choice("family", family, FAMILIES)
-    shape = SIZES[size] | {name: given[name] for name in _DIMENSIONS if name in given}
-    if "heads" not in given and shape["width"] % 64 == 0:
-        shape["heads"] = shape["width"] // 64
-    shape.setdefault("ffn_width", round(FAMILIES[family].ffn_ratio * shape["width"]))
-    if not FAMILIES[family].traits.get("rotary"):
-        _refuse(given, _ROTARY_ONLY, f"every layer of --family {family} sees all the input")
-    shape |= {name: given[name] for name in _ROTARY_ONLY if name in given}
-    usual = min(recipes.default_length(shape["width"]), given.get("max_positions", LONGEST_INPUT))
-    max_length = given.get("max_length", usual)
-    limit = _limit(given, max_length)
-    return FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape), max_length
-
-
 def _unchosen_settings(given: Mapping[str, Any]) -> TrainSettings:
     """The budget and the device, checked, since the choices rest on them."""
     usual: dict[str, Any] = {"batch_size": 1, "lr": 1.0}
     if not given.keys() & BUDGET_UNITS:
         usual["minutes"] = recipes.DEFAULT_MINUTES
     if "warmup_steps" in given:
-        _refuse(given, ["warmup"], "--warmup-steps is")
+        refuse_given(given, ["warmup"], "--warmup-steps is")
         require(
             0 <= given["warmup_steps"] <= given.get("steps", -1),
             "--warmup-steps needs a budget in --steps that is at least as long; or use --warmup",

@@ -18,7 +18,7 @@ from maskwright.readers.labelled.dataset import (
     Dataset,
     datasets_of_rows,
     read_unlabelled,
-    split_of,
+    split_or_whole,
 )
 from maskwright.readers.labelled.labels import folded
 from maskwright.readers.labelled.settings import DataSettings
@@ -108,7 +108,7 @@ def iter_predictions(
 def _dataset(data: PathLike | Rows, settings: DataSettings) -> Dataset:
     if isinstance(data, str | os.PathLike):
         path = as_path(data)
-        return read_unlabelled(split_of(path, "test", "dev") or path, settings)
+        return read_unlabelled(split_or_whole(path, "test", "dev"), settings)
     require(data, "data: holds no rows")
     return next(datasets_of_rows(data, settings, whole=True))
 

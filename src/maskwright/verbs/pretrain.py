@@ -13,7 +13,7 @@ from maskwright.allocator import keeping_freed_memory
 from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Frame
 from maskwright.corpus.order import Mixture, Stream
-from maskwright.errors import InputError, require
+from maskwright.errors import InputError
 from maskwright.locations import locate
 from maskwright.masking import strategy_named
 from maskwright.model.folder import Bundle
@@ -105,7 +105,7 @@ def _agreed(planned: Callable[..., Plan], run: RunFolder, ranks: Ranks) -> Plan:
 def carry_out(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None = None) -> Pretrained:
     """With a `shared` folder, runs that would prepare the same text prepare it once, there."""
     require_memory(plan)
-    with run.claimed(identity := _identity(plan, run.path), ranks) as finished:
+    with run.claimed(identity := _identity(plan, run), ranks) as finished:
         if finished:
             return Pretrained(**ranks.led(run.stored_result))
         return _train(plan, run, ranks, shared and shared / identity.preparation[:12])
@@ -147,8 +147,7 @@ def _train(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None) -> Pre
 def _deliver(plan: Plan, trainer: Trainer[MaskedInput], task: MaskedLm) -> Pretrained:
     run, bundle = trainer.run, trainer.bundle
     outcome = outcome_of(trainer.progress, trainer.resumed_from_step, run.model)
-    if table := task.strategy.report():
-        (run.path / "masking_rates.txt").write_text(table, encoding="utf-8")
+    run.store_masking_rates(task.strategy.report())
     run.store_result(vars(outcome))
     warnings = list(warnings_about(outcome, trainer.progress.latest["valid_loss"]))
     write_report(run, warnings)
@@ -160,12 +159,12 @@ def _deliver(plan: Plan, trainer: Trainer[MaskedInput], task: MaskedLm) -> Pretr
     return outcome
 
 
-def _identity(plan: Plan, out: Path) -> Identity:
+def _identity(plan: Plan, run: RunFolder) -> Identity:
     sources, stored = plan.sources, plan.stored
     at_hand = plan.tokenizer if isinstance(plan.tokenizer, Tokenizer) else None
-    for path in (*sources.paths, *sources.valid_paths, *([Path(at_hand.name)] if at_hand else [])):
-        inside = path.exists() and path.resolve().is_relative_to(out.resolve())
-        require(not inside, f"{path}: lies inside --out {out}; name another --out")
+    run.require_outside(
+        *sources.paths, *sources.valid_paths, Path(at_hand.name) if at_hand else None
+    )
     inputs: dict[str, Any] = {
         "corpus": [corpus.digest for corpus in sources.training],
         "valid": [corpus.digest for corpus in sources.valid],

@@ -112,6 +112,10 @@ def _write_json(
         for example, new in zip(dataset.examples, added, strict=True):
             own = example.cells.nested if isinstance(example.cells, Record) else example.cells
             text = json.dumps({**own, **new}, ensure_ascii=False, default=str)
+            if "NaN" in text or "Infinity" in text:  # as numbers, neither is JSON
+                text = json.dumps(
+                    json.loads(text, parse_constant=lambda _: None), ensure_ascii=False
+                )
             file.write(before + _ENDS_A_LINE.sub(lambda m: f"\\u{ord(m[0]):04x}", text))
             before = between
         file.write(after)

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from maskwright.errors import require
-from maskwright.readers.labelled.dataset import Dataset, read_dataset, split_of
+from maskwright.readers.labelled.dataset import Dataset, read_dataset, split_or_whole
 from maskwright.readers.labelled.examples import Pronoun, TextExample
 from maskwright.readers.labelled.settings import DataSettings
 
@@ -16,7 +16,7 @@ def wnli_rows(path: Path, wsc: Dataset) -> list[tuple[str, int]]:
     """Each WNLI index, with the WSC row whose text and resolved sentence are most like its pair."""
     from scipy.optimize import linear_sum_assignment
 
-    wnli = read_dataset(split_of(path, "test") or path, DataSettings(task="classification"), False)
+    wnli = read_dataset(split_or_whole(path, "test"), DataSettings(task="classification"), False)
     pairs = [one for one in wnli.examples if isinstance(one, TextExample)]
     pronouns = [one for one in wsc.examples if isinstance(one, Pronoun)]
     require(

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from maskwright.readers.labelled.table import BadRow, is_empty
@@ -13,7 +14,7 @@ from maskwright.readers.records import Record
 from maskwright.readers.rows import Row, cell_text
 from maskwright.readers.text import UNDECODABLE
 
-_WHOLE = re.compile(r"([-+]?\d+)[.,]0+")
+_WHOLE = re.compile(r"([-+]?\d+)[.,]00?")  # with three zeros it may be thousands
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-\d.]+"""
 _ARRAY = re.compile(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]")
 _GROUPED = {
@@ -46,15 +47,19 @@ def decoded(text: str) -> str:
 
 
 def name_of(cell: object) -> str:
-    """A spreadsheet's 1.0 and a text file's 1 are the same class."""
     if isinstance(cell, list | dict):
         raise BadRow(f"its label is a {type(cell).__name__}, not one name")
     name = str(cell).lower() if isinstance(cell, bool) else decoded(str(cell)).strip()
+    return without_zeros(name)
+
+
+def without_zeros(name: str) -> str:
+    """A spreadsheet's 1.0 and a text file's 1 are the same class."""
     return whole[1] if (whole := _WHOLE.fullmatch(name)) else name
 
 
 def number_of(cell: object, decimal: str = "point") -> float | None:
-    if isinstance(cell, bool) or not isinstance(cell, str | int | float):
+    if isinstance(cell, bool) or not isinstance(cell, str | int | float | Decimal):
         return None
     text = str(cell).strip().strip("$€£¥% ").replace("\u2212", "-")
     if isinstance(cell, str):

@@ -8,7 +8,7 @@ from typing import Any
 
 from maskwright.errors import InputError, require
 from maskwright.readers.labelled import choices, pronouns, questions, tagged
-from maskwright.readers.labelled.examples import Example, Found
+from maskwright.readers.labelled.examples import Example, Found, Question
 from maskwright.readers.labelled.formats import read_table
 from maskwright.readers.labelled.glue import GlueTask, as_glue, split_in
 from maskwright.readers.labelled.settings import DataSettings
@@ -57,24 +57,34 @@ def read_unlabelled(path: Path, settings: DataSettings) -> Dataset:
 
     reading = parts(quiet=False)
     first = next(reading)
-    count, columns = len(first.examples), first.all_columns
-    for part in reading:
+    count, columns, may_lack = 0, first.all_columns, False
+    for part in chain([first], reading):
         count, columns = count + len(part.examples), part.all_columns
+        may_lack |= isinstance(one := part.examples[0], Question) and one.may_lack_answer
     if count == len(first.examples):
         return first
-    examples = _Reread(count, lambda: (one for part in parts(quiet=True) for one in part.examples))
-    return replace(first, examples=examples, all_columns=columns)
+
+    def examples() -> Iterator[Example]:
+        for one in (one for part in parts(quiet=True) for one in part.examples):
+            yield replace(one, may_lack_answer=may_lack) if isinstance(one, Question) else one
+
+    return replace(first, examples=_Reread(count, examples), all_columns=columns)
 
 
 def datasets_of_rows(
     rows: Iterable[object], settings: DataSettings, whole: bool = False
 ) -> Iterator[Dataset]:
     """Of texts or records that a program gives."""
-    records = (dict(row) if isinstance(row, Mapping) else row for row in rows)
+    records = (_plain(row) if isinstance(row, Mapping) else row for row in rows)
     numbered = (row_of(f"record {number}", record) for number, record in enumerate(records, 1))
     table = Table(Path("data"), quiet=True, part_rows=None if whole else _part_rows(settings))
     if first := list(islice(numbered, 1)):
         yield from _parts(table.started("a list", chain(first, numbered)), settings, None)
+
+
+def _plain(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A data frame's cells may be NumPy's arrays and numbers."""
+    return {key: cell.tolist() if hasattr(cell, "tolist") else cell for key, cell in record.items()}
 
 
 def _part_rows(settings: DataSettings) -> int | None:
@@ -133,6 +143,10 @@ def split_of(path: Path, *splits: str) -> Path | None:
         if found:
             return found[0]
     return None
+
+
+def split_or_whole(path: Path, *splits: str) -> Path:
+    return split_of(path, *splits) or path
 
 
 def _grouped(table: Table, examples: Sequence[Example], group: str) -> list[Example]:

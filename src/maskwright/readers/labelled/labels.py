@@ -22,6 +22,10 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+def same_labels(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    return sorted(map(folded, ours)) == sorted(map(folded, theirs))
+
+
 def names_in(example: Example) -> Iterator[str]:
     if isinstance(example.label, str):
         yield example.label

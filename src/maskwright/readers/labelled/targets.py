@@ -1,14 +1,15 @@
 """What a table's label cells hold: a class, several classes or a number."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from maskwright.errors import InputError, require
-from maskwright.readers.labelled.cells import list_of, name_of, number_of
+from maskwright.readers.labelled.cells import list_of, name_of, number_of, without_zeros
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.readers.labelled.table import BadRow, Table, is_empty
-from maskwright.readers.rows import Row
+from maskwright.readers.rows import Row, listed
 
 _YES, _NO = {"1", "true", "yes", "x"}, {"0", "false", "no"}
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -53,6 +54,8 @@ def label_reader(
     (column,) = columns
     numeric = task in ("regression", "similarity")
     decimal = settings.decimal or (_decimal_mark(table, column) if numeric else "")
+    if not numeric:
+        _announce_merged(table, column)
 
     def single(row: Row) -> str | float:
         if is_empty(cell := row.cells.get(column)):
@@ -64,6 +67,15 @@ def label_reader(
         return number
 
     return single
+
+
+def _announce_merged(table: Table, column: str) -> None:
+    spellings = defaultdict(list)
+    for spelling in {cell.strip() for cell in table.cells(column) if isinstance(cell, str)}:
+        spellings[without_zeros(spelling)].append(spelling)
+    for name, several in sorted(spellings.items()):
+        if several[1:]:
+            table.note(f"the labels {listed(sorted(several))} are taken as one, {name!r}")
 
 
 def _marks_reader(columns: list[str]) -> Callable[[Row], tuple[str, ...]]:

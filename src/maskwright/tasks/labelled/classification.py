@@ -13,17 +13,15 @@ from maskwright.readers.labelled.examples import TextExample
 from maskwright.readers.labelled.labels import class_names, positive_label
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.classes import Ranking, Tallies, mean
-from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.task import (
-    LabelledTask,
-    Lesson,
+from maskwright.tasks.labelled.losses import (
     balancing,
     class_losses,
-    require_classes,
     softmax,
     surprise,
     weighted_sum,
 )
+from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.tasks.labelled.task import LabelledTask, Lesson, require_classes
 from maskwright.tasks.labelled.windows import Windowed
 
 if TYPE_CHECKING:

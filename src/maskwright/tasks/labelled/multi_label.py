@@ -14,17 +14,15 @@ from maskwright.readers.labelled.labels import class_names
 from maskwright.scoring.assessment import Assessment, Mistake, per_class
 from maskwright.scoring.classes import Ranking, Tallies, mean
 from maskwright.tasks.labelled.classification import window_lessons
-from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.task import (
-    LabelledTask,
-    Lesson,
+from maskwright.tasks.labelled.losses import (
     binary_losses,
     floats_beside,
-    require_classes,
     sigmoid,
     surprise,
     weighted_sum,
 )
+from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.tasks.labelled.task import LabelledTask, Lesson, require_classes
 from maskwright.tasks.labelled.windows import Windowed
 
 if TYPE_CHECKING:

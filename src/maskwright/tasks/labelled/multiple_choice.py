@@ -12,22 +12,21 @@ from maskwright.arrays import Floats, Ints
 from maskwright.readers.labelled.examples import Choice
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.classes import mean
-from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.task import (
-    LabelledTask,
-    Lesson,
-    Recipe,
+from maskwright.tasks.labelled.losses import (
     class_losses,
     padded_rows,
     softmax,
     surprise,
     weighted_sum,
 )
+from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.tasks.labelled.task import LabelledTask, Lesson, Recipe
 from maskwright.tasks.labelled.windows import Window, Windowed, shares_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_BLANK_OR_NAME = re.compile(r"_{3,}|(?P<name>\b_+[^\W_]\w*)|_+(?!\w)")
 _LONGEST_OPTION = 128  # with its question
 
 
@@ -116,8 +115,8 @@ class MultipleChoice(LabelledTask[Choice, Windowed]):
 
 
 def _stated(question: str, option: str) -> str:
-    whole = re.sub("_+", lambda _: option, question) if "_" in question else f"{question} {option}"
-    return " ".join(whole.split())
+    filled = _BLANK_OR_NAME.sub(lambda found: found["name"] or option, question)
+    return " ".join((f"{question} {option}" if filled == question else filled).split())
 
 
 def _letter(index: int) -> str:

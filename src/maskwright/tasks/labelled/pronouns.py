@@ -14,14 +14,9 @@ from maskwright.notices import counted, log
 from maskwright.readers.labelled.examples import Pronoun
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.classes import Tallies, mean
+from maskwright.tasks.labelled.losses import floats_beside, softmax
 from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.task import (
-    LabelledTask,
-    Lesson,
-    Recipe,
-    floats_beside,
-    softmax,
-)
+from maskwright.tasks.labelled.task import LabelledTask, Lesson, Recipe
 from maskwright.tasks.labelled.windows import Window
 
 if TYPE_CHECKING:

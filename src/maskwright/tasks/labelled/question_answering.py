@@ -17,11 +17,7 @@ from maskwright.readers.labelled.examples import Question
 from maskwright.scoring.answers import answer_scores
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.classes import mean
-from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.task import (
-    LabelledTask,
-    Lesson,
-    Recipe,
+from maskwright.tasks.labelled.losses import (
     binary_losses,
     class_losses,
     floats_beside,
@@ -30,6 +26,8 @@ from maskwright.tasks.labelled.task import (
     softmax,
     weighted_sum,
 )
+from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.tasks.labelled.task import LabelledTask, Lesson, Recipe
 from maskwright.tasks.labelled.windows import Window
 
 if TYPE_CHECKING:

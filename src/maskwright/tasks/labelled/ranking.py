@@ -17,16 +17,9 @@ from maskwright.readers.labelled.labels import affirmative, class_names
 from maskwright.readers.rows import listed
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.classes import mean
+from maskwright.tasks.labelled.losses import floats_beside, indices_beside, softmax, surprise
 from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.task import (
-    LabelledTask,
-    Lesson,
-    floats_beside,
-    indices_beside,
-    require_classes,
-    softmax,
-    surprise,
-)
+from maskwright.tasks.labelled.task import LabelledTask, Lesson, require_classes
 from maskwright.tasks.labelled.windows import Windowed
 
 if TYPE_CHECKING:

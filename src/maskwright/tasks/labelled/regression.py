@@ -15,13 +15,9 @@ from maskwright.scoring.amounts import Ranks, pearson
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.classes import mean
 from maskwright.tasks.labelled.classification import window_lessons
+from maskwright.tasks.labelled.losses import floats_beside, weighted_sum
 from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.tasks.labelled.task import (
-    LabelledTask,
-    Lesson,
-    floats_beside,
-    weighted_sum,
-)
+from maskwright.tasks.labelled.task import LabelledTask, Lesson
 from maskwright.tasks.labelled.windows import Windowed
 
 if TYPE_CHECKING:

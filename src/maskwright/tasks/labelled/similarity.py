@@ -16,15 +16,10 @@ from maskwright.readers.labelled.examples import TextExample
 from maskwright.scoring.amounts import Ranks, pearson
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.classes import mean
+from maskwright.tasks.labelled.losses import class_losses, floats_beside
 from maskwright.tasks.labelled.prediction import Prediction
 from maskwright.tasks.labelled.regression import Regression
-from maskwright.tasks.labelled.task import (
-    LabelledTask,
-    Lesson,
-    Recipe,
-    class_losses,
-    floats_beside,
-)
+from maskwright.tasks.labelled.task import LabelledTask, Lesson, Recipe
 from maskwright.tasks.labelled.windows import Window, Windowed
 
 if TYPE_CHECKING:
@@ -72,6 +67,13 @@ class Similarity(LabelledTask[TextExample, TwoTexts]):
     @classmethod
     def strata(cls, examples: Sequence[TextExample]) -> Sequence[Hashable]:
         return [0] * len(examples) if examples[0].label is None else Regression.strata(examples)
+
+    def require_scorable(self, examples: Sequence[TextExample]) -> None:
+        own, other = ("have", "have none") if self.spec.matching else ("lack", "have them")
+        require(
+            (examples[0].label is None) == self.spec.matching,
+            f"{examples[0].place}: these pairs {own} scores, and the training pairs {other}",
+        )
 
     @property
     def usable_metrics(self) -> Sequence[str]:

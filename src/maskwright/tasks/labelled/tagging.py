@@ -19,17 +19,15 @@ from maskwright.readers.labelled.labels import class_names, folded
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.classes import Tallies, mean
 from maskwright.scoring.entities import entities_in, marks_entities, strays
-from maskwright.tasks.labelled.prediction import Entity, Prediction
-from maskwright.tasks.labelled.task import (
-    LabelledTask,
-    Lesson,
+from maskwright.tasks.labelled.losses import (
     balancing,
     class_losses,
     floats_beside,
-    require_classes,
     softmax,
     surprise,
 )
+from maskwright.tasks.labelled.prediction import Entity, Prediction
+from maskwright.tasks.labelled.task import LabelledTask, Lesson, require_classes
 from maskwright.tasks.labelled.windows import Window, most_context
 
 if TYPE_CHECKING:

@@ -156,3 +156,8 @@ def most_context(spans: Sequence[range], tokens: int) -> Ints:
         owners[inside] = np.where(context > best[inside], number, owners[inside])
         best[inside] = np.maximum(context, best[inside])
     return owners
+
+
+def by_window(rows: Floats, windows: Sequence[Window]) -> list[Floats]:
+    """From a row for each position that each window reads."""
+    return np.split(rows, np.cumsum([len(window.reads) for window in windows[:-1]], dtype=int))
