@@ -1,100 +1,79 @@
-"""Fine-tuning steps beside transformers: examples a second, and peak memory.
+"""Fine-tuning steps beside transformers, in tokens of text a second.
 
-    python benchmarks/finetuning_step.py GLUE_FOLDER [MRPC] [CoLA] [--share-allocator]
-
-Both sides train roberta-base in fp32 at batch 16, with dropout 0.1 and fused AdamW, on the same
-batches. Ours are the steps of a real `maskwright.finetune`. transformers gets each batch
-ready-made, padded to its longest text, and does not clip its gradient.
+Both sides train roberta-base in fp32 at batch 16, with dropout 0.1 and fused AdamW. Ours are the
+steps of a real `maskwright.finetune`. transformers gets each batch ready-made, padded to its
+longest text, and does not clip its gradient. Its batches are ours; or, where they are grouped, they
+lie evenly over the whole set sorted by length, so that it pads next to nothing.
 """
 
-import argparse
-import logging
 import tempfile
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from turns import in_turns
+from forms import FOR_RAGGED_TEXT
+from table import Row, duels
+from turns import in_turns, matrix_products, quiet_transformers, time_our_steps
 
 import maskwright
-from maskwright.allocator import keeping_freed_memory
 from maskwright.readers.labelled.dataset import read_dataset
 from maskwright.readers.labelled.settings import DataSettings
 from maskwright.seeds import Purpose, generator
-from maskwright.training.loop import Trainer
 
 MODEL, BATCH, WARM_STEPS = "FacebookAI/roberta-base", 16, 3
-TIMED_STEPS = {"MRPC": 16, "CoLA": 30}
+TIMED_STEPS = {"MRPC": 10, "CoLA": 20}
 
 
 def ours(task, steps, folder, turn):
-    def step_in_turn(*arguments, step=Trainer._step):
-        with turn():
-            return step(*arguments)
-
-    Trainer._step = step_in_turn
-    logging.getLogger("maskwright").setLevel(logging.ERROR)
+    time_our_steps(turn)
     valid = folder / task.name / "dev.tsv"
     valid.parent.mkdir()
-    valid.write_bytes(b"".join((task / "dev.tsv").read_bytes().splitlines(True)[:100]))
+    valid.write_bytes(b"".join((task / "dev.tsv").read_bytes().splitlines(True)[:20]))
     settings = {"steps": steps, "batch_size": BATCH, "valid": valid, "device": "cpu"}
     maskwright.finetune(MODEL, task, folder / "run", **settings)
 
 
-def theirs(task, steps, allocator, turn):
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    logging.getLogger("maskwright").setLevel(logging.ERROR)
+def theirs(task, steps, form, turn):
+    transformers = quiet_transformers()
     examples = read_dataset(task / "train.tsv", DataSettings()).examples
-    order = generator(0, Purpose.ORDER, 0).permutation(len(examples))
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    pairs = [one.pair for one in examples] if examples[0].pair else None
+    ids = tokenizer([one.text for one in examples], pairs)["input_ids"]
     model = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL).train()
+    forward = form.forward(model, dynamic=True)
     optimizer = torch.optim.AdamW(model.parameters(), 2e-5, (0.9, 0.98), 1e-6, 0.1, fused=True)
-    with allocator():
-        for rows in order[: steps * BATCH].reshape(steps, BATCH):
-            chosen = [examples[row] for row in rows]
-            pairs = [one.pair for one in chosen] if chosen[0].pair else None
-            batch = tokenizer(
-                [one.text for one in chosen], pairs, padding=True, return_tensors="pt"
-            )
-            labels = torch.tensor([int(one.label) for one in chosen])
-            with turn():
-                model(**batch, labels=labels).loss.backward()
+    with form.memory():
+        for rows in batches([len(one) for one in ids], steps, form.grouped):
+            batch = tokenizer.pad({"input_ids": [ids[row] for row in rows]}, return_tensors="pt")
+            labels = torch.tensor([int(examples[row].label) for row in rows])
+            with turn() as taken:
+                taken.amount = int(batch["attention_mask"].sum())
+                forward(**batch, labels=labels).loss.backward()
                 optimizer.step()
                 optimizer.zero_grad()
 
 
-def compare(task, folder, share_allocator):
-    steps = WARM_STEPS + TIMED_STEPS[task.name]
-    allocator = keeping_freed_memory if share_allocator else nullcontext
-    rivals = {
-        "maskwright": partial(ours, task, steps, folder),
-        "transformers": partial(theirs, task, steps, allocator),
-    }
-    timings = in_turns(rivals, steps)
-    seconds = {name: timing.seconds[WARM_STEPS:] for name, timing in timings.items()}
-    print(f"\n{task.name}, {MODEL}, batch {BATCH}, on {torch.get_num_threads()} threads")
-    for name, taken in seconds.items():
-        peak = timings[name].peak_bytes / 1e9
-        print(f"  {name:13}{BATCH / taken.mean():6.1f} examples/s, {peak:.2f} GB")
-    ratio = seconds["transformers"].sum() / seconds["maskwright"].sum()
-    low, high = np.percentile(seconds["transformers"] / seconds["maskwright"], [25, 75])
-    memory = timings["maskwright"].peak_bytes / timings["transformers"].peak_bytes
-    print(f"  {ratio:.2f}x (quartiles {low:.2f} and {high:.2f}), in {memory:.0%} of the memory")
+def batches(lengths, steps, grouped):
+    order = generator(0, Purpose.ORDER, 0).permutation(len(lengths))
+    drawn = order[: steps * BATCH].reshape(steps, BATCH)
+    if not grouped:
+        return drawn
+    timed, by_length = steps - WARM_STEPS, np.argsort(lengths)[::-1]
+    starts = ((np.arange(timed) + 0.5) / timed * (len(lengths) - BATCH)).astype(int)
+    spread = [by_length[start : start + BATCH] for start in starts]
+    return [spread[0], spread[-1], *drawn[: WARM_STEPS - 2], *spread]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("glue", type=Path, help="the folder that holds MRPC/ and CoLA/")
-    parser.add_argument("tasks", nargs="*", default=list(TIMED_STEPS), help="MRPC or CoLA")
-    parser.add_argument(
-        "--share-allocator", action="store_true", help="give transformers our allocator setting"
-    )
-    arguments = parser.parse_args()
-    for name in arguments.tasks:
-        with tempfile.TemporaryDirectory() as scratch:
-            compare(arguments.glue / name, Path(scratch), arguments.share_allocator)
+def compare(task):
+    timed = TIMED_STEPS[task.name]
+    steps = WARM_STEPS + timed
+    with tempfile.TemporaryDirectory() as scratch:
+        rivals = {
+            "ours": partial(ours, task, steps, Path(scratch)),
+            "products": partial(matrix_products, steps),
+            **{form: partial(theirs, task, steps, form) for form in FOR_RAGGED_TEXT},
+        }
+        timings = in_turns(rivals, timed, WARM_STEPS)
+    found = duels(timings, "ours", FOR_RAGGED_TEXT)
+    return Row(f"Fine-tuning, {task.name}", "tokens/s", found, timings["products"])

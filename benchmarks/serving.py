@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from inference import CLASSIFIER, sentences
+from predicting import CLASSIFIER, sentences
 
 import maskwright
 

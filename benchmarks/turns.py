@@ -1,9 +1,10 @@
 """Timing rivals step by step in turn, so that a machine's changing speed meets them all alike.
 
 Each has a process of its own, for the sake of its allocator and its peak memory. A rival is a
-function of one argument: a context manager to hold around each of its steps.
+function of one argument: a context manager to hold around each of its steps, which gives a `Turn`.
 """
 
+import logging
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,30 +14,89 @@ import numpy as np
 import torch
 
 from maskwright.training.devices import peak_memory_bytes
+from maskwright.training.loop import Trainer
+
+
+@dataclass
+class Turn:
+    amount: float = 1  # of the work's unit
+    flops: float = 0  # that the result needs
+    peak_bytes: int = 0  # where another process does the work
+    seconds: float = 0
 
 
 @dataclass(frozen=True)
 class Timing:
-    seconds: np.ndarray  # of each step
+    turns: list
     peak_bytes: int
 
+    def each(self, figure="amount"):
+        """So much a second, in each turn."""
+        return np.array([getattr(turn, figure) / turn.seconds for turn in self.turns])
 
-def in_turns(rivals, steps):
+    def rate(self, figure="amount"):
+        return np.average(self.each(figure), weights=[turn.seconds for turn in self.turns])
+
+
+def in_turns(rivals, timed, warm=0):
     context = get_context("spawn")
-    pipes, seconds = {}, {name: [] for name in rivals}
+    pipes, turns = {}, {name: [] for name in rivals}
     for name, rival in rivals.items():
         pipes[name], far_end = context.Pipe()
         context.Process(target=_serve, args=(rival, far_end), daemon=True).start()
         far_end.close()
         pipes[name].recv()
-    for _ in range(steps):
+    for _ in range(warm + timed):
         for name, pipe in pipes.items():
             pipe.send("go")
-            seconds[name].append(pipe.recv())
+            turns[name].append(pipe.recv())
             pipe.recv()  # it has come to its next step, or to its end, and the cores are free
-    for pipe in pipes.values():
+    timings = {}
+    for name, pipe in pipes.items():
         pipe.send("report")
-    return {name: Timing(np.array(seconds[name]), pipe.recv()) for name, pipe in pipes.items()}
+        own, elsewhere = pipe.recv(), max(turn.peak_bytes for turn in turns[name])
+        timings[name] = Timing(turns[name][warm:], elsewhere or own)
+    return timings
+
+
+def time_our_steps(turn):
+    """Makes each step of this process's training a turn, counted in tokens."""
+
+    def step_in_turn(trainer, *arguments, step=Trainer._step):
+        progress = trainer.progress
+        tokens, flops = progress.tokens, progress.flops
+        with turn() as taken:
+            line = step(trainer, *arguments)
+            taken.amount, taken.flops = progress.tokens - tokens, progress.flops - flops
+        return line
+
+    Trainer._step = step_in_turn
+
+
+def matrix_products(turns, turn, device="cpu", dtype=torch.float32):
+    """The rival that shows what the machine can do."""
+    rows, inner, columns = (2048, 768, 3072) if device == "cpu" else (16_384, 8192, 8192)
+    left = torch.randn(rows, inner, device=device, dtype=dtype)
+    right = torch.randn(inner, columns, device=device, dtype=dtype)
+    for _ in range(turns):
+        out = left @ right  # wakes the threads
+        out[0, 0].item()
+        with turn() as taken:
+            for _ in range(2):
+                torch.mm(left, right, out=out)
+                taken.flops += 2 * rows * inner * columns
+
+
+def quiet_transformers():
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def quiet_maskwright():
+    logging.getLogger("maskwright").setLevel(logging.ERROR)
 
 
 def _serve(rival, pipe):
@@ -47,12 +107,14 @@ def _serve(rival, pipe):
     @contextmanager
     def turn():
         wait()
-        started = time.perf_counter()
-        yield
+        taken, started = Turn(), time.perf_counter()
+        yield taken
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        pipe.send(time.perf_counter() - started)
+        taken.seconds = time.perf_counter() - started
+        pipe.send(taken)
 
+    quiet_maskwright()
     rival(turn)
     wait()
     pipe.send(peak_memory_bytes(torch.device("cuda" if torch.cuda.is_initialized() else "cpu")))

@@ -1,0 +1,178 @@
+"""Predicting and embedding beside the peers: texts a second, from raw text to results.
+
+The rivals take turns on the same texts, and all cut a text at the model's limit. The ONNX Runtime
+peers run PyTorch's export of the transformers model, sorted by length, with ONNX Runtime's own
+fusions and dynamic quantisation. Only our int8 meets an int8 peer.
+"""
+
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from forms import FOR_RAGGED_TEXT, USUAL
+from table import Row, duels
+from turns import in_turns, matrix_products, quiet_transformers
+
+import maskwright
+from maskwright.model.description import Description
+
+CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+BATCH = 32
+
+
+def sentences(data):
+    lines = (data / "glue/SST-2/dev.tsv").read_text().splitlines()[1:]
+    texts, labels = zip(*(line.split("\t") for line in lines), strict=True)
+    return list(texts), np.array(labels, int)
+
+
+def articles(data, count):
+    paths = sorted((data / "corpora/bbc").glob("*/*.txt"))
+    return [path.read_text() for path in paths[:: len(paths) // count][:count]]
+
+
+def our_classifier(model):
+    loaded = maskwright.load(model, device="cpu")
+    return lambda texts: [one.label == "POSITIVE" for one in loaded.predict(texts, long="truncate")]
+
+
+def in_batches(tokenizer, size, grouped, kind, logits_of, texts):
+    ids = tokenizer(texts, truncation=True)["input_ids"]
+    order = np.argsort([len(one) for one in ids]) if grouped else np.arange(len(ids))
+    labels = np.zeros(len(texts), int)
+    for rows in np.split(order, range(size, len(order), size)):
+        inputs = tokenizer.pad({"input_ids": [ids[row] for row in rows]}, return_tensors=kind)
+        labels[rows] = logits_of(dict(inputs)).argmax(1)
+    return labels
+
+
+def their_classifier(form, size):
+    transformers = quiet_transformers()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(CLASSIFIER)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(CLASSIFIER)
+    forward = form.forward(model, dynamic=True)
+
+    @torch.inference_mode()
+    def classify(texts):
+        with form.memory():
+            return in_batches(
+                tokenizer, size, form.grouped, "pt", lambda x: forward(**x).logits.numpy(), texts
+            )
+
+    return classify
+
+
+def runtime_classifier(path, size):
+    import onnxruntime
+
+    tokenizer = quiet_transformers().AutoTokenizer.from_pretrained(CLASSIFIER)
+    session = onnxruntime.InferenceSession(path)
+    return partial(in_batches, tokenizer, size, True, "np", lambda x: session.run(None, x)[0])
+
+
+def export_peers(folder):
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = quiet_transformers().AutoModelForSequenceClassification.from_pretrained(CLASSIFIER)
+    names, ids = ["input_ids", "attention_mask"], torch.tensor([[101, 2000, 102], [101, 102, 0]])
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            model,
+            (ids, (ids > 0).long()),
+            folder / "peer.onnx",
+            input_names=names,
+            dynamic_axes={name: {0: "batch", 1: "tokens"} for name in names},
+            dynamo=False,
+        )
+    quantize_dynamic(folder / "peer.onnx", folder / "peer-int8.onnx")
+
+
+def our_embedder(model):
+    return partial(maskwright.load(model, device="cpu").embed, long="truncate")
+
+
+def their_embedder():
+    quiet_transformers()
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(EMBEDDER, device="cpu").encode
+
+
+def rival(make, texts, flops, turns, results, turn):
+    run = make()
+    run(texts)  # so that it has met every shape
+    for _ in range(turns):
+        with turn() as taken:
+            taken.amount, taken.flops, found = len(texts), flops, run(texts)
+    np.save(results, found)
+
+
+def flops_of(model, texts, reads_all):
+    stored = Description(model)
+    tokenizer = quiet_transformers().AutoTokenizer.from_pretrained(model)
+    ids = tokenizer(texts, truncation=True, max_length=stored.usual_length)["input_ids"]
+    lengths, each = map(len, ids), stored.config.training_flops
+    return sum(n * each(n, 1 if reads_all else 1 / n, False) / 3 for n in lengths)
+
+
+def race(makers, texts, flops, turns, folder):
+    """Each rival's timing, and its results."""
+    files = {name: folder / f"{number}.npy" for number, name in enumerate(makers)}
+    rivals = {
+        name: partial(rival, make, texts, flops, turns, files[name])
+        for name, make in makers.items()
+    }
+    timings = in_turns(rivals | {"products": partial(matrix_products, turns)}, turns)
+    return timings, {name: np.load(file) for name, file in files.items()}
+
+
+def our_forms(maker, model, data, folder):
+    maskwright.export(model, folder / "fp32")
+    maskwright.export(model, folder / "int8", int8=True, sample=data / "glue/SST-2/train.tsv")
+    models = {"PyTorch": model, "exported": folder / "fp32", "int8": folder / "int8"}
+    return {name: partial(maker, one) for name, one in models.items()}
+
+
+def rows_of(title, timings, peers, int8_peers=()):
+    for name in ("PyTorch", "exported"):
+        yield Row(f"{title}, {name}", "texts/s", duels(timings, name, peers), timings["products"])
+    yield Row(f"{title}, int8", "texts/s", duels(timings, "int8", [*peers, *int8_peers]))
+
+
+def classifying(data):
+    texts, gold = sentences(data)
+    works = [("SST-2", texts, (8, BATCH), 3), ("BBC articles", articles(data, 16), (1, 8), 3)]
+    with tempfile.TemporaryDirectory() as scratch:
+        export_peers(folder := Path(scratch))
+        ours = our_forms(our_classifier, CLASSIFIER, data, folder)
+        for title, texts, sizes, turns in works:
+            best = BATCH if title == "SST-2" else 1
+            peers = {
+                form: partial(their_classifier, form, BATCH if form == USUAL else best)
+                for form in FOR_RAGGED_TEXT
+            }
+            plain, quantised = (
+                {f"{name}, batch {n}": partial(runtime_classifier, folder / file, n) for n in sizes}
+                for name, file in (("ONNX", "peer.onnx"), ("ONNX int8", "peer-int8.onnx"))
+            )
+            flops = flops_of(CLASSIFIER, texts, reads_all=False)
+            timings, labels = race(ours | peers | plain | quantised, texts, flops, turns, folder)
+            assert all((labels[name] == labels[USUAL]).all() for name in ("PyTorch", "exported"))
+            for name in (USUAL, "int8", *quantised) if title == "SST-2" else ():
+                print(f"  accuracy {np.mean(labels[name] == gold):.4f}: {name}")
+            yield from rows_of(f"Classifying {title}", timings, [*peers, *plain], quantised)
+
+
+def embedding(data):
+    texts, peer = sentences(data)[0], "the same"
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = our_forms(our_embedder, EMBEDDER, data, folder := Path(scratch))
+        flops = flops_of(EMBEDDER, texts, reads_all=True)
+        timings, vectors = race(ours | {peer: their_embedder}, texts, flops, 5, folder)
+    for name in ours:
+        print(f"  largest difference {np.abs(vectors[name] - vectors[peer]).max():.1e}: {name}")
+    yield from rows_of("Embedding SST-2", timings, [peer])

@@ -1,0 +1,57 @@
+"""The benchmarks' arithmetic, and their hold on the library's inner names. Nothing is timed."""
+
+import importlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import ROOT
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module
+
+
+def test_every_script_imports(script):
+    scripts = [script(path.stem) for path in (ROOT / "benchmarks").glob("*.py")]
+    assert all(one.__doc__ for one in scripts)
+
+
+def test_a_row_names_the_peer_that_comes_closest(script):
+    table, turns = script("table"), script("turns")
+
+    def timing(*seconds, gigabytes=1):
+        return turns.Timing([turns.Turn(100, 50, seconds=one) for one in seconds], gigabytes * 1e9)
+
+    timings = {"ours": timing(1, 1), "a": timing(2, 4, gigabytes=3), "b": timing(2, 2)}
+    row = table.Row("Work", "things/s", table.duels(timings, "ours", "ab"), timing(0.5, 0.5))
+    assert str(row).split(" | ")[1:] == [
+        *("100 things/s", "33.3", "3.00× (2.50 to 3.50)"),
+        *("b: 50", "2.00× (2.00 to 2.00)", "1.00 against 3.00", "50% |"),
+    ]
+
+
+def test_a_new_figure_replaces_its_own_row_of_the_manual(script):
+    every, head = script("all"), script("table").printed([])
+    page = "\n".join(["Before", *head, "| a | 1 |", "| b | 2 |", "", "| a | 1 |"])
+    merged = every.merged(page, [*head, "| a | 3 |", "| c | 4 |"])
+    assert merged.splitlines()[3:] == ["| a | 3 |", "| b | 2 |", "| c | 4 |", "", "| a | 1 |"]
+    assert head[0] in every.PAGE.read_text()
+
+
+def test_grouped_batches_are_as_long_as_the_rest_and_hardly_padded(script):
+    step = script("finetuning_step")
+    lengths = np.random.default_rng(0).integers(10, 100, 4000)
+    timed = lengths[np.array(step.batches(lengths, 13, grouped=True)[step.WARM_STEPS :])]
+    assert timed.mean() == pytest.approx(lengths.mean(), rel=0.02)
+    assert timed.max(1).mean() < 1.01 * timed.mean()
+
+
+def test_both_sides_of_a_pretraining_step_do_the_same_work(script):
+    step = script("pretraining_step")
+    work = replace(step.SMALL, size="tiny", vocab_size=300, batch_size=2, length=16)
+    row = step.compare(replace(work, warm_steps=0, timed_steps=2, heats=((step.USUAL,),)))
+    (duel,) = row.duels
+    assert [turn.amount for turn in (*duel.ours.turns, *duel.theirs.turns)] == [32] * 4
