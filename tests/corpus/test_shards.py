@@ -16,6 +16,7 @@ from maskwright.corpus.sentences import split_sentences
 from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText, hold_out
 from maskwright.readers.documents import RawCorpus
+from maskwright.tokenizer.train import TokenizerSettings, learn_tokenizer
 
 
 @given(st.text(st.sampled_from('ab Z.!?\n\t"。ก।')) | st.just("x" * 5000))
@@ -104,6 +105,19 @@ def split(documents, tokenizer, folder):
         [tokenizer.decode(p.tokens.tolist()) for p in side if len(p.tokens)]
         for side in (text, held)
     ]
+
+
+def test_documents_in_scripts_of_their_own_each_give_their_end(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def document(first):
+        words = ["".join(map(chr, first + rng.integers(16, size=4))) for _ in range(30)]
+        return " ".join(" ".join(rng.choice(words, 8)) + ".\n" for _ in range(60)).strip()
+
+    documents = [document(0x1200 + 16 * number) for number in range(4)]
+    documents += [document(0xAC00 + 64 * number) for number in range(12)]
+    training, held = split(documents, learn_tokenizer(documents, TokenizerSettings(1500)), tmp_path)
+    assert [front + end for front, end in zip(training, held, strict=True)] == documents
 
 
 def test_whole_documents_are_held_out_and_no_copy_stays(tokenizer, tmp_path):

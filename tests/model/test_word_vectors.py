@@ -36,3 +36,9 @@ def test_the_counted_start_learns_sooner(family, prepared, tmp_path):
         for start in ("counted", "neighbour")
     )
     assert counted < neighbour - 0.2
+
+
+def test_a_wide_model_starts_near_the_frequency_baseline(prepared, tmp_path):
+    options = SMALL | {"layers": 1, "width": 768, "heads": 12, "steps": 1, "lr": 1e-9}
+    result = maskwright.pretrain(prepared, tmp_path, **options)
+    assert result.valid_loss == pytest.approx(result.baseline_loss, abs=0.35)

@@ -1,4 +1,4 @@
-"""Holding text out. The choice depends on the text alone, not on the seed or the tokenizer."""
+"""Holding text out. Which documents are chosen depends on the text alone, not on the seed."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ from maskwright.notices import log
 
 HELD_OUT_SHARE = 0.05
 HELD_OUT_BYTES = 500_000
+_FEW_DOCUMENTS = 200
 
 
 @dataclass
@@ -64,9 +65,36 @@ def hold_out(text: TrainingText) -> list[Passage]:
         if size < target and size + document_size <= 2 * target:
             chosen.append(document)
             size += document_size
-    if size >= target / 4:
-        return list(_without_copies(text.remove(np.array(chosen))))
-    return _hold_out_end(text, target)
+    if size < target / 4:
+        return _hold_out_end(text, target)
+    held = text.remove(np.array(chosen))
+    if text.corpus.documents <= _FEW_DOCUMENTS and _is_foreign(held, text):
+        held = _hold_out_every_end(text, target / text.corpus.size) or held
+    return list(_without_copies(held))
+
+
+def _is_foreign(held: list[Passage], text: TrainingText) -> bool:
+    """Whether the rest's token frequencies predict it worse than an even guess would."""
+    counts = text.token_counts(len(text.corpus.summary.token_counts)) + 1.0
+    tokens = np.concatenate([passage.tokens for passage in held])
+    return bool(np.log(counts[tokens] / counts.mean()).mean() < 0)
+
+
+def _hold_out_every_end(text: TrainingText, share: float) -> list[Passage]:
+    """In place of what was held out, unless no passage has sentences enough."""
+    held, fronts = [], {}
+    for index in range(len(text)):
+        passage = text.corpus[index]
+        count = len(passage.sentences)
+        if (keep := round(count * (1 - share))) < count:
+            held.append(passage.part(keep, count))
+            fronts[index] = passage.part(0, keep)
+    if held:
+        text.shortened = fronts
+        log.info(
+            f"{text.name}: its few documents are unlike each other, so their ends are held out"
+        )
+    return held
 
 
 def _candidates(corpus: PreparedCorpus, target: float) -> list[tuple[int, int]]:

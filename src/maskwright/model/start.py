@@ -18,6 +18,7 @@ _FREQUENCIES = 12
 _PEAK_LOGIT = 6.0
 _COUNTED_SHARE = 0.9  # of a word vector's variance; the rest stays random, to tell twins apart
 _COUNTED_LENGTH = 1.35  # of a word vector, and so the deviation of the first logits
+_WIDEST_AT_FULL_GAIN = 320
 _MARK = 0.01  # the deviation of what the start adds to each token's vector
 _NORMED_MARK = _MARK / math.hypot(_MARK, _DEVIATION)
 
@@ -71,6 +72,8 @@ def add_counted_start(model: Model, token_counts: Ints, text: Ints, seed: int) -
     for table in model.encoder.embeddings.children():
         if isinstance(table, nn.Embedding):
             table.weight *= _COUNTED_LENGTH / (_DEVIATION * math.sqrt(width))
+    # The first logits are noise, which a wide model's low rate would take long to quieten.
+    model.head(MaskedLmHead).norm.weight.fill_(min(1, _WIDEST_AT_FULL_GAIN / width))
 
 
 def _aim_by_position_table(model: Model) -> None:
