@@ -145,7 +145,7 @@ def rows_of(title, timings, peers, int8_peers=()):
 
 def classifying(data):
     texts, gold = sentences(data)
-    works = [("SST-2", texts, (8, BATCH), 3), ("BBC articles", articles(data, 16), (1, 8), 3)]
+    works = [("SST-2", texts, (8, BATCH), 3), ("BBC articles", articles(data, 32), (1, 8), 3)]
     with tempfile.TemporaryDirectory() as scratch:
         export_peers(folder := Path(scratch))
         ours = our_forms(our_classifier, CLASSIFIER, data, folder)
