@@ -74,6 +74,12 @@ def test_a_student_starts_from_the_teachers_layers_where_widths_agree(
     assert (ours.shape == theirs.shape and torch.allclose(ours, theirs)) == copied
 
 
+def test_a_new_students_inputs_are_no_longer_than_its_teachers(teacher, prepared, tmp_path):
+    options = STILL | {"teacher": teacher, "size": "tiny"}
+    student = maskwright.pretrain(prepared, tmp_path / "run", **options).model
+    assert StoredModel(student).trained_length == StoredModel(teacher).trained_length < 128
+
+
 def test_a_masked_student_moves_to_its_teacher_and_resumes(teacher, prepared, tmp_path):
     options = SMALL | {"family": "modernbert", "steps": 30, "lr": 5e-3, "save_every": 15}
     options |= {"keep_checkpoints": 9, "eval_every": 30}

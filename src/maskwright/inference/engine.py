@@ -36,7 +36,9 @@ class Engine(Protocol):
         """An array for each window, which does not depend on the other windows."""
 
 
-def open_engine(stored: Description, heads: Sequence[str], device: str = "auto") -> Engine:
+def open_engine(
+    stored: Description, heads: Sequence[str], device: str = "auto", for_one_text: bool = False
+) -> Engine:
     if stored.exported:
         lacking = set(heads) - set(stored.usable_heads())
         require(not lacking, f"{stored.location}: was exported without the head that this needs")
@@ -46,7 +48,10 @@ def open_engine(stored: Description, heads: Sequence[str], device: str = "auto")
         return ExportedEngine(stored)
     from maskwright.inference.native import NativeEngine
 
-    return NativeEngine(stored, heads, device)
+    engine = NativeEngine(stored, heads, device)
+    if not for_one_text:
+        engine.arrange()
+    return engine
 
 
 def run_all(

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from maskwright.arrays import Floats
 from maskwright.errors import require
 from maskwright.inference.engine import TASK, VOCABULARY, Readout
 from maskwright.model.description import Description
 from maskwright.model.folder import StoredModel
+from maskwright.model.products import arrange_for_inference
 from maskwright.tasks.labelled.windows import Window, by_window
 from maskwright.tasks.outputs import outputs_of, packed, rows_read
 from maskwright.training.devices import choose_device
@@ -23,9 +24,11 @@ class NativeEngine:
         self.batch_tokens = 1024 if where.type == "cpu" else 16_384
         finite = all(weight.detach().sum().isfinite() for weight in self.model.parameters())
         require(finite, f"{stored.location}: some of its weights are not finite")
-        for part in self.model.encoder.modules() if where.type == "cpu" else ():
-            if isinstance(part, nn.Linear):  # MKL is up to half as fast again this way on AMD
-                part.weight.data = part.weight.data.T.contiguous().T
+
+    def arrange(self) -> None:
+        """Quickens every later batch, and takes as long as a few hundred tokens do."""
+        if self.model.words.is_cpu:
+            arrange_for_inference(self.model.encoder)
 
     @torch.inference_mode()
     def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:

@@ -11,6 +11,7 @@ from maskwright.model.activations import ACTIVATIONS
 from maskwright.model.config import EncoderConfig
 from maskwright.model.encoder import Encoder
 from maskwright.model.parts import Linear, Tuned, norm_for
+from maskwright.model.products import linear, weight_gradient
 from maskwright.model.task_heads import SentenceHead, TokenHead
 from maskwright.model.tuning import Tuning
 
@@ -29,7 +30,7 @@ class MaskedLmHead(Tuned):
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
     def forward(self, states: Tensor, words: Tensor) -> Tensor:
-        return functional.linear(self.transform(states), words, self.bias)
+        return linear(self.transform(states), words, self.bias)
 
     def summed_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
         tuning = self.tuning
@@ -61,7 +62,7 @@ class _VocabularyLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, words: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        logits = functional.linear(states, words, bias)
+        logits = linear(states, words, bias)
         column = targets[:, None]
         peak = logits.amax(1, keepdim=True)
         below_peak = peak - logits.gather(1, column)
@@ -75,8 +76,9 @@ class _VocabularyLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         states, words, errors = ctx.saved_tensors
-        to_states = (errors @ words).mul_(gradient)
-        return to_states, errors.T @ (states * gradient), errors.sum(0).mul_(gradient), None
+        to_states = linear(errors, words.T).mul_(gradient)
+        to_words = weight_gradient(errors, states * gradient)
+        return to_states, to_words, errors.sum(0).mul_(gradient), None
 
 
 class NextSentenceHead(nn.Module):

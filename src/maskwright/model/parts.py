@@ -6,12 +6,16 @@ from torch.nn import functional
 
 from maskwright.arrays import Ints
 from maskwright.model.config import EncoderConfig
+from maskwright.model.products import linear
 from maskwright.model.tuning import Tuning, to_device
 
 
 class Linear(nn.Linear):
     def reset_parameters(self) -> None:
         """Weights are loaded or initialised later; drawing them here would only cost time."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
 
 class Table(nn.Embedding):

@@ -16,7 +16,7 @@ from maskwright.exporting import agreement
 from maskwright.exporting.agreement import LEAST, Trial, largest_difference
 from maskwright.exporting.sample import drawn_from, stand_ins
 from maskwright.grouping import by_budget
-from maskwright.inference.engine import Engine, run_all
+from maskwright.inference.engine import Engine, open_engine, run_all
 from maskwright.inference.exported import ExportedEngine
 from maskwright.inference.native import NativeEngine
 from maskwright.model.description import FORMAT_VERSION, GRAPH, GRAPH_DATA, OUR_FILE, Description
@@ -77,8 +77,8 @@ def export(
     if int8 and not sample:
         log.warning("without --sample it is checked on Python's prose, which may be unlike yours")
 
+    expected, original_speed = _timed(open_engine(stored, heads, "cpu"), trial)
     native = NativeEngine(stored, heads, "cpu")
-    expected, original_speed = _timed(native, trial)
     with staged(folder) as staging:
         _describe(stored, staging, heads, int8)
         _require_exact(stored, native, _written(staging, native, stored, {}), trial)

@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+from maskwright.allocator import keeping_freed_memory
 from maskwright.inference.filling import Candidate
 from maskwright.inference.likelihood import Scored
 from maskwright.model.description import Description
@@ -21,7 +22,8 @@ def fill(
     given: dict[str, Any] = checked(options, FillCommandOptions)
     stored = Description(model)
     split_at_masks(text, stored.tokenizer)  # before the weights are fetched
-    candidates = load_described(stored, given.pop("device", "auto")).fill(text, **given)
+    loaded = load_described(stored, given.pop("device", "auto"), for_one_text=True)
+    candidates = loaded.fill(text, **given)
     announce_long([candidates[0][0].long], framing_for(stored, given, stored.trained_length))
     return candidates
 
@@ -31,4 +33,5 @@ def score(model: PathLike, data: Texts, **options: Unpack[ScoreOptions]) -> list
     given = checked(options, ScoreOptions)
     stored = Description(model)
     examples = texts_in(data, given, framing_for(stored, given, stored.trained_length))
-    return list(load_described(stored, given.get("device", "auto")).scored(examples, given))
+    with keeping_freed_memory():
+        return list(load_described(stored, given.get("device", "auto")).scored(examples, given))

@@ -129,7 +129,7 @@ def load(model: PathLike, *, device: str = "auto") -> Loaded:
     return load_described(Description(model), device)
 
 
-def load_described(stored: Description, device: str) -> Loaded:
+def load_described(stored: Description, device: str, for_one_text: bool = False) -> Loaded:
     heads = stored.usable_heads()
     embeds = not stored.exported or heads[:1] in ([], ["mlm"], ["vector"])
     verbs = {
@@ -138,4 +138,5 @@ def load_described(stored: Description, device: str) -> Loaded:
         "score": "mlm" in heads,
         "embed": embeds,
     }
-    return Loaded(stored, open_engine(stored, heads, device), tuple(v for v in verbs if verbs[v]))
+    engine = open_engine(stored, heads, device, for_one_text)
+    return Loaded(stored, engine, tuple(verb for verb in verbs if verbs[verb]))

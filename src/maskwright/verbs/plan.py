@@ -161,7 +161,7 @@ def make_plan(
     if stored:
         shape, max_length = continued_shape(given, stored)
     else:
-        sized = partial(new_shape, given, recipe)
+        sized = partial(new_shape, given, recipe, teacher)
         shape, max_length = sized(choices.size(sized))
     require(
         start in (None, "usual") or shape.width >= 2 * shape.heads,

@@ -55,7 +55,7 @@ def continued_shape(given: Mapping[str, Any], stored: StoredModel) -> tuple[Enco
 
 
 def new_shape(
-    given: Mapping[str, Any], recipe: recipes.Recipe, size: str
+    given: Mapping[str, Any], recipe: recipes.Recipe, teacher: Teacher | None, size: str
 ) -> tuple[EncoderConfig, int]:
     family = given.get("family", recipe.family)
     require_choice("size", size, SIZES)
@@ -68,6 +68,8 @@ def new_shape(
         refuse_given(given, ROTARY_ONLY, f"every layer of --family {family} sees all the input")
     shape |= {name: given[name] for name in ROTARY_ONLY if name in given}
     usual = min(recipes.default_length(shape["width"]), given.get("max_positions", LONGEST_INPUT))
+    if teacher:
+        usual = min(usual, teacher.stored.trained_length)
     max_length = given.get("max_length", usual)
     limit = _limit(given, max_length)
     return FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape), max_length
