@@ -1,11 +1,15 @@
 """How long a new process takes to answer, beside transformers. The model is already downloaded."""
 
+import compileall
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 from table import SECONDS, Row, duels
 from turns import in_turns
+
+import maskwright
 
 MODEL, TEXT, TURNS = "FacebookAI/roberta-base", "The war ended in the <mask> century.", 5
 # `ru_maxrss` would start from that of the parent.
@@ -30,6 +34,7 @@ def rival(code, turn):
 
 
 def rows():
+    compileall.compile_dir(Path(maskwright.__file__).parent, quiet=1)  # as pip did for the peer
     for work, (ours, theirs) in WORKS.items():
         rivals = {"ours": partial(rival, ours), "the same": partial(rival, theirs)}
         yield Row(work, SECONDS, duels(in_turns(rivals, TURNS, warm=1), "ours", ["the same"]))

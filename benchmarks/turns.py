@@ -13,6 +13,8 @@ from multiprocessing import get_context
 import numpy as np
 import torch
 
+from maskwright.allocator import keeping_freed_memory
+from maskwright.model.products import arrange_for_inference
 from maskwright.training.devices import peak_memory_bytes
 from maskwright.training.loop import Trainer
 
@@ -74,17 +76,19 @@ def time_our_steps(turn):
 
 
 def matrix_products(turns, turn, device="cpu", dtype=torch.float32):
-    """The rival that shows what the machine can do."""
+    """The rival that shows what the machine can do, with the library that is quickest on it."""
     rows, inner, columns = (2048, 768, 3072) if device == "cpu" else (16_384, 8192, 8192)
     left = torch.randn(rows, inner, device=device, dtype=dtype)
-    right = torch.randn(inner, columns, device=device, dtype=dtype)
-    for _ in range(turns):
-        out = left @ right  # wakes the threads
-        out[0, 0].item()
-        with turn() as taken:
-            for _ in range(2):
-                torch.mm(left, right, out=out)
-                taken.flops += 2 * rows * inner * columns
+    layer = torch.nn.Sequential(torch.nn.Linear(inner, columns, False, device, dtype))
+    if device == "cpu":
+        arrange_for_inference(layer)
+    with keeping_freed_memory(), torch.inference_mode():
+        for _ in range(turns):
+            layer(left)[0, 0].item()  # wakes the threads
+            with turn() as taken:
+                for _ in range(2):
+                    layer(left)
+                    taken.flops += 2 * rows * inner * columns
 
 
 def quiet_transformers():

@@ -48,7 +48,7 @@ def open_engine(
         return ExportedEngine(stored)
     from maskwright.inference.native import NativeEngine
 
-    engine = NativeEngine(stored, heads, device)
+    engine = NativeEngine(stored, heads, device, mapped=for_one_text)
     if not for_one_text:
         engine.arrange()
     return engine

@@ -17,10 +17,12 @@ from maskwright.training.devices import choose_device
 
 
 class NativeEngine:
-    def __init__(self, stored: Description, heads: Sequence[str], device: str = "auto") -> None:
+    def __init__(
+        self, stored: Description, heads: Sequence[str], device: str, mapped: bool = False
+    ) -> None:
         where = choose_device(device)
         self.heads = heads
-        self.model = StoredModel(stored.location).load(heads).to(where)
+        self.model = StoredModel(stored.location).load(heads, mapped=mapped).to(where)
         self.batch_tokens = 1024 if where.type == "cpu" else 16_384
         finite = all(weight.detach().sum().isfinite() for weight in self.model.parameters())
         require(finite, f"{stored.location}: some of its weights are not finite")

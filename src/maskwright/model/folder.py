@@ -39,11 +39,13 @@ class StoredModel(Description):
         new_head_seed: int | None = None,
         fresh: Sequence[str] = (),
         outputs: int | None = None,
+        mapped: bool = False,
     ) -> Model:
         """`config` may differ in dropout, have fewer layers, or take longer inputs.
 
         A head that the folder lacks is an error, unless there is a seed to start it from.
         The `fresh` heads start from that seed whatever the folder has.
+        `mapped` weights are read in place, which is quick, but their file must then not change.
         """
         outputs = outputs or (self.task.outputs if self.task else 1)
         model = Model(config or self.config, heads, outputs)
@@ -72,7 +74,9 @@ class StoredModel(Description):
                 f"{self.location}: {theirs} has the shape {list(tensors[name].shape)}, "
                 f"but config.json implies {list(expected.shape)}",
             )
-        model.load_state_dict(tensors)
+        if mapped:
+            tensors = {name: tensor.float() for name, tensor in tensors.items()}
+        model.load_state_dict(tensors, assign=mapped)
         return model.eval()
 
     def trained_heads(self) -> list[str]:
