@@ -1,13 +1,16 @@
 import math
 import os
 import pty
+import re
 import subprocess
 from contextlib import suppress
 
 import pytest
+import typer
 from support import SMALL, as_flags, command_line, metrics_of, run_process, write_jsonl
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+from maskwright.cli.commands import app
 from maskwright.corpus.formats import FORMATS
 from maskwright.masking import STRATEGIES
 
@@ -114,3 +117,8 @@ def test_demo(cli, tmp_path):
 def test_help(cli, arguments):
     done = cli(*arguments)
     assert done.status == 0 and "Usage" in done.out
+
+
+def test_the_overview_lists_every_command(cli):
+    listed = re.findall(r"^  (\w+)  ", cli("--help").out, re.MULTILINE)
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)

@@ -42,7 +42,7 @@ def test_a_product_and_its_gradients_are_those_of_fp64(shapes, rows, inner, colu
     result, expected = products.linear(*ours), torch.nn.functional.linear(*exact)
     result.backward(direction)
     expected.backward(direction.double())
-    assert len(shapes) == 2 + (inner > 256)
+    assert len(shapes) == 3
     for one, other in [
         (result, expected),
         *((a.grad, b.grad) for a, b in zip(ours, exact, strict=True)),

@@ -1,5 +1,7 @@
 """The command line: arguments in, library calls, results out."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -19,6 +21,7 @@ _SECONDS_FOR_THE_FIRST = 5
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Every expected failure is one line: exit 2 for bad input or usage, 1 while running."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    atexit.register(gc.freeze)  # or the exit would search all of torch for garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     given = list(sys.argv[1:] if arguments is None else arguments)

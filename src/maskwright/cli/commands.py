@@ -8,6 +8,7 @@ import maskwright
 from maskwright.cli import results, scores, studying, using
 from maskwright.cli.arguments import Config, Corpus, Json, Model, Out, Seed, Tokenizer
 from maskwright.cli.flags import with_flags
+from maskwright.cli.overview import Overview
 from maskwright.errors import InputError
 from maskwright.verbs.finetune_options import EvaluateOptions, FinetuneOptions
 from maskwright.verbs.options import (
@@ -18,7 +19,9 @@ from maskwright.verbs.options import (
     TrainTokenizerOptions,
 )
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    cls=Overview, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
 tokenizer_app = typer.Typer(help="Train a tokenizer, or add a domain's words to a model's.")
 app.add_typer(using.app)
 app.add_typer(studying.app)

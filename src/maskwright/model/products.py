@@ -14,7 +14,6 @@ from torch.nn import functional
 from maskwright.model.tuning import is_hand_tuned
 
 _LEAST_ROWS, _LEAST_WIDTH = 32, 256  # below which the call costs what it saves
-_LEAST_WIDTH_TO_TRANSPOSE = 384
 _USUAL_ROWS = 1024
 
 
@@ -36,13 +35,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     """`gradient.T @ x`."""
-    if not _suits_onednn(x, gradient.T) or x.shape[1] < _LEAST_WIDTH_TO_TRANSPOSE:
+    if not _suits_onednn(x, gradient.T):
         return gradient.T @ x
-    x = _rounded(x)
-    turned = gradient.new_empty(1, gradient.shape[1], len(x))
-    turned[..., len(gradient) :] = 0
-    turned[..., : len(gradient)] = gradient.T[None]  # in two dimensions it would use one thread
-    return _by_onednn(turned[0], x.T, None)
+    return _by_onednn(_transposed(_rounded(gradient)), _rounded(x).T, None)
 
 
 def arrange_for_inference(module: nn.Module) -> None:
@@ -100,6 +95,12 @@ def _rounded(x: Tensor) -> Tensor:
     """With rows of zeros up to one of 16 sizes between a power of two and the next."""
     extra = -len(x) % (1 << max(len(x).bit_length() - 5, 0))
     return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra else x
+
+
+def _transposed(x: Tensor) -> Tensor:
+    """Shuffling one pixel's channels is a transposition, and several times as quick as a copy's."""
+    pixel = x.reshape(1, 1, 1, -1).permute(0, 3, 1, 2)
+    return functional.channel_shuffle(pixel, len(x)).view(-1, len(x))
 
 
 def _by_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
