@@ -1,4 +1,5 @@
 import ast
+import inspect
 import re
 
 import pytest
@@ -80,6 +81,20 @@ def test_training_imports_nothing_that_gpu_images_lack(prepared, tmp_path):
 
 def test_every_public_name_resolves():
     assert [getattr(maskwright, name).__name__ for name in maskwright.__all__] == maskwright.__all__
+
+
+@pytest.mark.parametrize("name", maskwright.__all__)
+def test_every_public_name_is_documented(name):
+    public = getattr(maskwright, name)
+    assert public.__doc__ and not public.__doc__.startswith(f"{name}(")  # a dataclass's own
+    manual = (ROOT / "docs/python.md").read_text()
+    assert re.search(rf"`{name}[`(]", manual)
+    for stated in re.findall(rf"`{name}\((.*?)\)`", manual):
+        parameters = inspect.signature(public).parameters.values()
+        before, _, after = stated.partition("*, ")
+        for part, kind in ((before, "POSITIONAL_OR_KEYWORD"), (after, "KEYWORD_ONLY")):
+            names = re.findall(r"(?:^|, )(\w+)", part)
+            assert names == [one.name for one in parameters if one.kind.name == kind]
 
 
 @pytest.mark.parametrize(

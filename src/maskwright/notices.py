@@ -19,22 +19,6 @@ log.propagate = False
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
-METRIC_TITLES = {
-    "accuracy": "accuracy",
-    "f1": "F1",
-    "precision": "precision",
-    "recall": "recall",
-    "macro_f1": "macro F1",
-    "matthews": "Matthews correlation",
-    "roc_auc": "ROC area",
-    "pr_auc": "precision-recall area",
-    "exact_match": "exact match",
-    "pearson": "Pearson correlation",
-    "spearman": "Spearman correlation",
-    "mean_error": "mean absolute error",
-    "loss": "loss",
-}
-
 
 @contextmanager
 def hushed() -> Iterator[None]:

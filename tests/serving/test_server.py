@@ -193,3 +193,9 @@ def test_bad_settings_are_refused_at_the_start(client, model, cli):
     cli("serve", model, "--port=0", "--max-tokens=10").assert_refused("one input of 64 tokens")
     cli("serve", model, "--port=0", "--max-queue=0").assert_refused("--max-queue")
     cli("serve", model, "--port=0", "--api-key=").assert_refused("not empty")
+
+
+def test_a_wrong_method_is_told_the_right_one(client):
+    answer = client.get("/fill")
+    assert (answer.status_code, answer.headers["allow"]) == (405, "POST")
+    assert "/openapi.json" in answer.json()["error"]["message"]

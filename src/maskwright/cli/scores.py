@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import maskwright
 from maskwright.cli.results import table
-from maskwright.notices import METRIC_TITLES, counted, duration
+from maskwright.notices import counted, duration
+from maskwright.scoring.names import METRIC_TITLES
 
 _MOST_CLASSES_SHOWN = 20
 _CHARACTERS_SHOWN = 160

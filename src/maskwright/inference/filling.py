@@ -18,6 +18,8 @@ MOST_MASKS = 64
 
 @dataclass(frozen=True)
 class Candidate:
+    """What may stand in place of a mask."""
+
     id: int  # of a target's first piece
     token: str  # with the space before it, where the token has one
     score: float  # a probability over the whole vocabulary; for several pieces, their product

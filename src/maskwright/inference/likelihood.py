@@ -15,6 +15,8 @@ from maskwright.tasks.labelled.windows import Framing, Window
 
 @dataclass(frozen=True)
 class Scored:
+    """A text's pseudo-log-likelihood."""
+
     log_likelihood: float  # nats, summed over the tokens
     tokens: int
     perplexity: float

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from maskwright.notices import METRIC_TITLES, duration
+from maskwright.notices import duration
 from maskwright.reports import charts
+from maskwright.scoring.names import METRIC_TITLES
 from maskwright.storage import replacing
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from maskwright.locations import RUN_FILE
-from maskwright.notices import METRIC_TITLES
 from maskwright.reports import charts
 from maskwright.reports.charts import Chart, Line, chart, smoothed
 from maskwright.reports.pages import write_page
+from maskwright.scoring.names import METRIC_TITLES
 from maskwright.storage import read_json
 from maskwright.training.run_folder import RunFolder
 

@@ -24,6 +24,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Findings:
+    """A study's scores and verdicts."""
+
     title: str
     comparisons: list[Comparison] = field(default_factory=list)
     arms: list[Summary] = field(default_factory=list)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
+from maskwright.scoring.names import LOWER_IS_BETTER
 from maskwright.studies.outline import LOSS_TASK, Cell, Outline, Records
 from maskwright.studies.scores import Score
 
-_LOWER_IS_BETTER = ("loss", "mean_error")
 _UNEQUAL = 1.1
 
 
@@ -78,7 +78,7 @@ def score_of(cell: Cell, records: Records) -> Score:
         task=cell.task,
         model=cell.model,
         metric=metric,
-        better="lower" if metric in _LOWER_IS_BETTER else "higher",
+        better="lower" if metric in LOWER_IS_BETTER else "higher",
         basis=done.basis if done else "",
         run=cell.run,
     )
@@ -133,5 +133,5 @@ def _valid(cell: Cell, records: Records) -> float:
 
 
 def _merit(cell: Cell, records: Records) -> float:
-    lower = (cell.score or records[cell.run].metric) in _LOWER_IS_BETTER
+    lower = (cell.score or records[cell.run].metric) in LOWER_IS_BETTER
     return -_valid(cell, records) if lower else _valid(cell, records)

@@ -11,10 +11,11 @@ from filelock import FileLock
 from maskwright.allocator import keeping_freed_memory
 from maskwright.model.description import Description
 from maskwright.model.task_spec import TaskSpec
-from maskwright.notices import METRIC_TITLES, hushed
+from maskwright.notices import hushed
 from maskwright.readers.labelled.dataset import read_dataset, split_or_whole
 from maskwright.readers.labelled.examples import Example
 from maskwright.readers.labelled.labels import matched
+from maskwright.scoring.names import METRIC_TITLES
 from maskwright.storage import LOCK, digest_of, read_json, write_json
 from maskwright.studies.folder import StudyFolder
 from maskwright.studies.outline import Record

@@ -46,6 +46,8 @@ class BestSize:
 
 @dataclass(frozen=True)
 class ScalingFit:
+    """Loss as a power law of parameters and tokens."""
+
     runs: int
     constants: dict[str, Interval]
     error: float  # the root mean square of the fitted runs' residuals, in nats

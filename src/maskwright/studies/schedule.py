@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from maskwright.errors import Interrupted
-from maskwright.notices import METRIC_TITLES, duration, log
+from maskwright.notices import duration, log
+from maskwright.scoring.names import METRIC_TITLES
 from maskwright.studies.chains import Run
 from maskwright.studies.folder import StudyFolder
 from maskwright.studies.outline import Outline, Record

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from maskwright.notices import METRIC_TITLES, duration, joined_names
+from maskwright.notices import duration, joined_names
+from maskwright.scoring.names import METRIC_TITLES
 
 if TYPE_CHECKING:
     from maskwright.studies.comparisons import Comparison, Summary

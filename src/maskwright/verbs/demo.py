@@ -24,6 +24,8 @@ _SENTENCES = (
 
 @dataclass(frozen=True)
 class Demo(Pretrained):
+    """The demo's run, with the masks that its model filled."""
+
     fills: dict[str, list[Candidate]]
 
 

@@ -28,6 +28,8 @@ _AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class Embeddings:
+    """The vectors of some texts, in their order."""
+
     vectors: Floats  # mapped from the file, where there is one
     long: dict[int, str]  # the policy, by the index of each text that was past the limit
     starts: list[int] | None  # with a vector a token: each text's first row, then the end
@@ -35,6 +37,8 @@ class Embeddings:
 
 @dataclass(frozen=True)
 class Hit:
+    """A text that is near the query."""
+
     index: int
     text: str
     score: float  # the cosine

@@ -17,6 +17,8 @@ _PROCESS_BYTES = 400_000_000
 
 @dataclass(frozen=True)
 class Estimate:
+    """What a pretraining run would cost on this machine."""
+
     settings: dict[str, Any]
     parameters: int
     steps: int

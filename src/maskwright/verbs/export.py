@@ -36,6 +36,8 @@ _SHARES_IN_FLOAT = (1 / 24, 1 / 8, 1 / 4, 1 / 2)
 
 @dataclass(frozen=True)
 class Exported:
+    """An ONNX folder, and how it compares with the model that it came from."""
+
     model: Path
     int8: bool
     agreement: float  # with PyTorch, on the sample

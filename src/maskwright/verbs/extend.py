@@ -24,6 +24,8 @@ from maskwright.verbs.sources import raw_corpus
 
 @dataclass(frozen=True)
 class Extended:
+    """The words that a model has gained, and the tokens that they save."""
+
     words: list[str]  # in the order of their ids, most useful first
     vocab_size: int
     tokens_per_word_before: float

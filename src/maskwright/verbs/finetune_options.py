@@ -52,7 +52,7 @@ class TuningOptions(TypedDict, total=False):
     warmup: Annotated[float, "The share of the budget over which the rate rises. Default 0.06."]
     decay: Annotated[float, "The last share of the budget, over which the rate falls to 0."]
     dropout: Annotated[float, "Dropout, in attention too. Default: the model's own."]
-    weight_decay: Annotated[float, "AdamW's. Default 0.1, and 0.01 for question answering."]
+    weight_decay: Annotated[float, "AdamW's. Default 0.1, and 0.01 for answers and similarity."]
     beta1: Annotated[float, "AdamW's. Default 0.9."]
     beta2: Annotated[float, "AdamW's. Default 0.98."]
     epsilon: Annotated[float, "AdamW's. Default 1e-6."]

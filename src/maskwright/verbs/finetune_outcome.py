@@ -9,9 +9,10 @@ import torch
 from maskwright.model.folder import Bundle
 from maskwright.model.task_heads import SentenceHead
 from maskwright.model.task_spec import TaskSpec
-from maskwright.notices import METRIC_TITLES, log
+from maskwright.notices import log
 from maskwright.reports.run_report import write_report
 from maskwright.scoring.assessment import Assessment
+from maskwright.scoring.names import METRIC_TITLES
 from maskwright.storage import staged
 from maskwright.tasks.supervised import Drill, Supervised
 from maskwright.training.loop import Trainer

@@ -28,6 +28,8 @@ _LEAST_TOKENS_READ = 100_000  # so that random second segments come from many do
 
 @dataclass(frozen=True)
 class MaskedExample:
+    """One input, before and after masking."""
+
     original_ids: list[int]
     input_ids: list[int]
     masked_positions: list[int]  # every target: masked, randomised or kept

@@ -16,12 +16,16 @@ from maskwright.verbs.sources import raw_corpus, tokenizer_of
 
 @dataclass(frozen=True)
 class TrainedTokenizer:
+    """A new tokenizer's size and folder."""
+
     vocab_size: int
     tokenizer: Path
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """The size of a prepared corpus."""
+
     documents: int
     tokens: int
 

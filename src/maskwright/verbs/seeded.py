@@ -7,6 +7,7 @@ from statistics import fmean, median, stdev
 
 from maskwright.locations import RUN_FILE
 from maskwright.notices import log
+from maskwright.scoring.names import LOWER_IS_BETTER
 from maskwright.storage import PARTIAL, require_vacant
 from maskwright.training.ranks import Ranks
 from maskwright.verbs.finetune_outcome import Finetuned, SeedSpread
@@ -31,7 +32,7 @@ def over_seeds(
         runs[seed] = train(seed, out / f"seed-{seed}")
     metric = runs[seeds[0]].metric
     scores = {seed: getattr(run, metric) for seed, run in runs.items()}
-    kind = {"metric": metric, "better": "lower" if metric == "loss" else "higher"}
+    kind = {"metric": metric, "better": "lower" if metric in LOWER_IS_BETTER else "higher"}
     arm = out.resolve().name
     rows = [{"arm": arm, "seed": seed, "score": score, **kind} for seed, score in scores.items()]
     ranks.led(lambda: write_records(out / _RESULTS, rows))

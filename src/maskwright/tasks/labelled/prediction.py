@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Entity:
+    """A span of a text that a tagger has labelled."""
+
     text: str
     label: str
     start: int  # code points of the input; the end is left out
