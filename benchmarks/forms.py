@@ -25,4 +25,5 @@ class Form:
 
 
 USUAL = Form()
+FOR_EVEN_TEXT = (USUAL, Form(allocator=True), Form(allocator=True, compiled=True))
 FOR_RAGGED_TEXT = (USUAL, Form(True, True), Form(True, True, True))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from forms import FOR_RAGGED_TEXT, USUAL
+from forms import FOR_EVEN_TEXT, FOR_RAGGED_TEXT, USUAL
 from table import Row, duels
 from turns import in_turns, matrix_products, quiet_transformers
 
@@ -95,11 +95,19 @@ def our_embedder(model):
     return partial(maskwright.load(model, device="cpu").embed, long="truncate")
 
 
-def their_embedder():
+def their_embedder(form):
     quiet_transformers()
     from sentence_transformers import SentenceTransformer
 
-    return SentenceTransformer(EMBEDDER, device="cpu").encode
+    model = SentenceTransformer(EMBEDDER, device="cpu")
+    if form.compiled:
+        model[0].auto_model.compile(dynamic=True)
+
+    def embed(texts):
+        with form.memory():
+            return model.encode(texts)  # which groups them by length itself
+
+    return embed
 
 
 def rival(make, texts, flops, turns, results, turn):
@@ -168,11 +176,12 @@ def classifying(data):
 
 
 def embedding(data):
-    texts, peer = sentences(data)[0], "the same"
+    texts = sentences(data)[0]
+    peers = {form: partial(their_embedder, form) for form in FOR_EVEN_TEXT}
     with tempfile.TemporaryDirectory() as scratch:
         ours = our_forms(our_embedder, EMBEDDER, data, folder := Path(scratch))
         flops = flops_of(EMBEDDER, texts, reads_all=True)
-        timings, vectors = race(ours | {peer: their_embedder}, texts, flops, 5, folder)
+        timings, vectors = race(ours | peers, texts, flops, 5, folder)
     for name in ours:
-        print(f"  largest difference {np.abs(vectors[name] - vectors[peer]).max():.1e}: {name}")
-    yield from rows_of("Embedding SST-2", timings, [peer])
+        print(f"  largest difference {np.abs(vectors[name] - vectors[USUAL]).max():.1e}: {name}")
+    yield from rows_of("Embedding SST-2", timings, peers)

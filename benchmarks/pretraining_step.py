@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import tokenizers
 import torch
-from forms import USUAL, Form
+from forms import FOR_EVEN_TEXT
 from table import Row, duels
 from turns import in_turns, matrix_products, quiet_transformers, time_our_steps
 
@@ -54,9 +54,8 @@ class Work:
         return np.random.default_rng(0).integers(len(BYTE_SPECIALS), self.vocab_size, shape)
 
 
-EAGER, COMPILED = Form(allocator=True), Form(allocator=True, compiled=True)
-SMALL = Work("small", 8192, 16, 128, 4, 30, ((USUAL, EAGER, COMPILED),))
-BASE = Work("base", 50_265, 4, 512, 2, 4, ((USUAL,), (EAGER,), (COMPILED,)))
+SMALL = Work("small", 8192, 16, 128, 4, 30, (FOR_EVEN_TEXT,))
+BASE = Work("base", 50_265, 4, 512, 2, 4, tuple((form,) for form in FOR_EVEN_TEXT))
 
 
 def save_tokenizer(work, folder):

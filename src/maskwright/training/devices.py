@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import torch
 
@@ -94,6 +95,9 @@ def memory_bytes(device: torch.device) -> int | None:
 def peak_memory_bytes(device: torch.device) -> int | None:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "linux":  # where `ru_maxrss` starts from the peak of the parent
+        status = Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2]
+        return 1024 * int(status.split()[0]) if status else None
     if sys.platform == "win32":
         return None
     import resource
