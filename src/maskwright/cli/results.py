@@ -58,6 +58,7 @@ def pretrained(result: maskwright.Pretrained) -> Iterator[str]:
             "trained": f"{counted(result.steps, 'step')}, {result.tokens:,} tokens, "
             f"{result.epochs:,.2f} epochs, {result.tokens_per_second:,.0f} tokens/s",
             "model": result.model,
+            "report": result.model.with_name("report.html"),
         }
     )
 
