@@ -7,7 +7,7 @@ function of one argument: a context manager to hold around each of its steps, wh
 import logging
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing import get_context
 
 import numpy as np
@@ -24,6 +24,7 @@ class Turn:
     amount: float = 1  # of the work's unit
     flops: float = 0  # that the result needs
     peak_bytes: int = 0  # where another process does the work
+    started: float = field(default_factory=time.perf_counter)
     seconds: float = 0
 
 
@@ -84,9 +85,11 @@ def matrix_products(turns, turn, device="cpu", dtype=torch.float32):
         arrange_for_inference(layer)
     with keeping_freed_memory(), torch.inference_mode():
         for _ in range(turns):
-            layer(left)[0, 0].item()  # wakes the threads
             with turn() as taken:
-                for _ in range(2):
+                while time.perf_counter() < taken.started + 0.5:  # a rival's threads may still spin
+                    layer(left)[0, 0].item()
+                taken.started = time.perf_counter()
+                for _ in range(8):
                     layer(left)
                     taken.flops += 2 * rows * inner * columns
 
@@ -111,11 +114,11 @@ def _serve(rival, pipe):
     @contextmanager
     def turn():
         wait()
-        taken, started = Turn(), time.perf_counter()
+        taken = Turn()
         yield taken
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        taken.seconds = time.perf_counter() - started
+        taken.seconds = time.perf_counter() - taken.started
         pipe.send(taken)
 
     quiet_maskwright()
