@@ -52,6 +52,8 @@ def test_grouped_batches_are_as_long_as_the_rest_and_hardly_padded(script):
 def test_both_sides_of_a_pretraining_step_do_the_same_work(script):
     step = script("pretraining_step")
     work = replace(step.SMALL, size="tiny", vocab_size=300, batch_size=2, length=16)
-    row = step.compare(replace(work, warm_steps=0, timed_steps=2, heats=((step.USUAL,),)))
+    row = step.compare(
+        replace(work, warm_steps=0, timed_steps=2, heats=((script("forms").USUAL,),))
+    )
     (duel,) = row.duels
     assert [turn.amount for turn in (*duel.ours.turns, *duel.theirs.turns)] == [32] * 4
