@@ -18,8 +18,14 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the long trials")
+
+
 def pytest_runtest_setup(item):
     """A `hub` test needs the model that its marker, or its parameter `name`, gives."""
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("a long trial: add --slow")
     marker = item.get_closest_marker("gpu")
     if marker and torch.cuda.device_count() < (count := marker.args[0] if marker.args else 1):
         pytest.skip(f"needs {counted(count, 'CUDA GPU')}")

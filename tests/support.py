@@ -30,6 +30,11 @@ needs_data = pytest.mark.skipif(not CORPORA.is_dir(), reason=f"no real corpora a
 SMALL = {"layers": 2, "width": 32, "heads": 2, "max_length": 32, "batch_size": 8}
 
 
+def slow(*values):
+    """One case of a parametrized test, run only with --slow."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @cache
 def prose():
     """Real English that every machine has: about 900 paragraphs of Python's help topics."""

@@ -49,6 +49,7 @@ def test_grouped_batches_are_as_long_as_the_rest_and_hardly_padded(script):
     assert timed.max(1).mean() < 1.01 * timed.mean()
 
 
+@pytest.mark.slow
 def test_both_sides_of_a_pretraining_step_do_the_same_work(script):
     step = script("pretraining_step")
     work = replace(step.SMALL, size="tiny", vocab_size=300, batch_size=2, length=16)

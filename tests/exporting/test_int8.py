@@ -96,6 +96,7 @@ def test_a_masked_model_keeps_its_loss(trained, tmp_path):
 
 @needs_data
 @pytest.mark.hub(SST2)
+@pytest.mark.slow
 def test_sst2_keeps_its_accuracy_and_each_text_its_score(tmp_path):
     lines = (DATA / "glue/SST-2/train.tsv").read_text().splitlines()[1:200]
     texts = [line.split("\t")[0] for line in lines]

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import CORPORA, prose, their_inputs, write_jsonl
+from support import CORPORA, prose, slow, their_inputs, write_jsonl
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import maskwright
@@ -13,11 +13,11 @@ from maskwright.tokenizer.markers import encode_with_masks
 
 pytestmark = pytest.mark.hub
 MODELS = [
-    "FacebookAI/roberta-base",
-    "FacebookAI/xlm-roberta-base",
+    slow("FacebookAI/roberta-base"),
+    slow("FacebookAI/xlm-roberta-base"),
     "distilbert/distilroberta-base",
     "distilbert/distilbert-base-uncased",
-    "google-bert/bert-base-uncased",
+    slow("google-bert/bert-base-uncased"),
     "google/bert_uncased_L-2_H-128_A-2",
     "answerdotai/ModernBERT-base",
 ]
@@ -77,6 +77,7 @@ def test_an_adapted_model_loads_back_in_transformers(name, tmp_path):
 
 @pytest.mark.hub("answerdotai/ModernBERT-base")
 @torch.no_grad()
+@pytest.mark.slow
 def test_modernbert_equals_transformers_at_2000_tokens():
     name = "answerdotai/ModernBERT-base"
     inputs = AutoTokenizer.from_pretrained(name)(

@@ -3,7 +3,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import SMALL
+from support import SMALL, slow
 
 import maskwright
 from maskwright.model.word_vectors import counted_vectors
@@ -28,7 +28,7 @@ def test_any_text_gives_finite_vectors(text, width):
     assert vectors.shape == (len(words), width) and vectors.isfinite().all()
 
 
-@pytest.mark.parametrize("family", ["roberta", "modernbert"])
+@pytest.mark.parametrize("family", [slow("roberta"), "modernbert"])
 def test_the_counted_start_learns_sooner(family, prepared, tmp_path):
     options = SMALL | {"family": family, "width": 64, "steps": 150, "lr": 5e-3}
     counted, neighbour = (

@@ -10,7 +10,7 @@ import numpy as np
 import openai
 import pytest
 from servers import metric, serving
-from support import prose, random_model
+from support import prose, random_model, slow
 from toys import save_random, write_rows
 
 import maskwright
@@ -126,7 +126,8 @@ def test_a_client_that_stalls_or_leaves_holds_nobody_up(client):
     assert client.get("/health").json() == {"status": "ok"}
 
 
-def test_ten_thousand_mixed_requests_from_32_clients(client, model):
+@pytest.mark.parametrize("requests", [1000, slow(10_000)])
+def test_mixed_requests_from_32_clients(client, model, requests):
     loaded = maskwright.load(model)
     alone = {text: loaded.embed(text) for text in TEXTS}
     filled = loaded.fill("a <mask>")[0][0].score
@@ -156,12 +157,13 @@ def test_ten_thousand_mixed_requests_from_32_clients(client, model):
 
     batches, memory, seen = metric(client, "maskwright_batch_tokens_count"), [], Counter()
     with ThreadPoolExecutor(32) as clients:
-        for count in (100, 213):
+        for count in (requests // 100, requests // 45):
             seen += sum(clients.map(send, range(count, count + 32), [count] * 32), Counter())
             memory.append(metric(client, "process_resident_memory_bytes"))
-    assert seen.total() > 10_000 and seen.keys() == {200, 400, 404, 413}
+    assert seen.total() > requests and seen.keys() == {200, 400, 404, 413}
     assert metric(client, "maskwright_batch_tokens_count") - batches < seen[200]
-    assert memory[1] <= 1.1 * memory[0]
+    if requests >= 10_000:  # the first few thousand fill the heap
+        assert memory[1] <= 1.1 * memory[0]
 
 
 def test_a_key_guards_all_but_the_health_check_and_the_page(model):

@@ -156,6 +156,7 @@ def test_a_study_that_is_stopped_and_killed_gives_the_same_tables(finished, tmp_
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the worker in /proc")
+@pytest.mark.slow
 def test_failed_runs_are_shown_while_the_rest_go_on_and_are_tried_again(tmp_path, cli):
     file, out = lay_out(tmp_path, STUDY.replace('kind = "char", steps = 24', "lr = 1e30"))
     with started(file, out, 0) as process:

@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from support import SMALL, as_flags, assert_same_run, command_line, metrics_of, run_process
+from support import SMALL, as_flags, assert_same_run, command_line, metrics_of, run_process, slow
 from toys import toy_rows, write_rows
 
 KILLS = int(os.environ.get("MASKWRIGHT_KILLS", 3))
@@ -43,7 +43,7 @@ def frozen_in_a_save(process, out):
     return False
 
 
-@pytest.mark.parametrize("case", ["dynamic", "typhoon", "tagging"])
+@pytest.mark.parametrize("case", ["dynamic", slow("typhoon"), slow("tagging")])
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(
     case, cli, small, untrained, tmp_path
 ):

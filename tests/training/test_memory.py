@@ -21,6 +21,7 @@ maskwright.pretrain({corpus!r}, {out!r}, steps=100, eval_every=100)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the allocator is tuned on Linux alone")
+@pytest.mark.slow
 def test_memory_stays_flat_over_ragged_batches(prepared, tmp_path):
     peaks = run_python(WATCHED_RUN.format(corpus=str(prepared), out=str(tmp_path))).split()
     assert int(peaks[-1]) < 1.1 * int(peaks[20])

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from support import SMALL, Finished, as_flags, assert_same_run, cut_back, metrics_of
+from support import SMALL, Finished, as_flags, assert_same_run, cut_back, metrics_of, slow
 from toys import toy_rows, write_rows
 
 import maskwright
@@ -162,6 +162,7 @@ def test_fine_tuning_matches_with_one_exchange_an_update_though_memory_runs_out(
         assert_close_runs(tmp_path / f"{task}-one", tmp_path / task)
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_process_stops_all_and_they_resume_bit_for_bit(prepared, tmp_path):
     """With three, the order of a sum matters."""
     flags = as_flags(**RUN | {"steps": 60, "dropout": 0.1, "eval_every": 30})
@@ -178,7 +179,7 @@ def test_a_signal_to_one_process_stops_all_and_they_resume_bit_for_bit(prepared,
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
 
 
-@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("victim", [0, slow(1)])
 def test_when_a_process_dies_the_other_node_ends(prepared, tmp_path, victim):
     node = [*COMMAND, "pretrain", prepared, "--out", tmp_path, *as_flags(**RUN | {"steps": 10**6})]
     with launched(node, node, each=1) as processes:

@@ -117,6 +117,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(prepared, tmp_path, monkeyp
     assert [line["step"] for line in metrics_of(tmp_path)] == list(range(1, 41))
 
 
+@pytest.mark.slow
 def test_a_real_failure_to_write_is_one_error_and_loses_nothing(prepared, tmp_path):
     """The limit on a file's size stands in for the disk's."""
     arguments = "pretrain", prepared, "--out", tmp_path / "run", *as_flags(**RUN), "--json"

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import MEDICAL, needs_data, prose, random_model, write_jsonl
+from support import MEDICAL, needs_data, prose, random_model, slow, write_jsonl
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import maskwright
@@ -40,7 +40,7 @@ def test_new_rows_are_means_and_old_ones_stay(request, which, family, tmp_path):
     [
         "distilbert/distilroberta-base",
         "google-bert/bert-base-uncased",
-        "FacebookAI/xlm-roberta-base",
+        slow("FacebookAI/xlm-roberta-base"),
     ],
 )
 def test_an_added_word_matches_only_itself(name, tmp_path):
@@ -59,6 +59,7 @@ def test_an_added_word_matches_only_itself(name, tmp_path):
 
 @needs_data
 @pytest.mark.hub("distilbert/distilroberta-base")
+@pytest.mark.slow
 def test_distilroberta_needs_fewer_tokens_for_medical_abstracts(cli, tmp_path):
     name, text = "distilbert/distilroberta-base", "Myocardial infarction with coronary stenosis."
     result = cli(

@@ -57,6 +57,7 @@ def test_a_loaded_model_takes_one_text_and_names_a_verb_that_it_lacks(tuned):
         loaded.fill("<mask>")
 
 
+@pytest.mark.slow
 def test_a_file_ten_times_larger_takes_no_more_memory(tokenizer, tmp_path):
     model = save_random(tmp_path / "model", tokenizer, "classification", "ab")
     model, peaks = maskwright.export(model, tmp_path / "onnx").model, []

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from safetensors.torch import load_file
-from support import ROOT, SMALL, contents, metrics_of, prose, same_tensors, write_jsonl
+from support import ROOT, SMALL, contents, metrics_of, prose, same_tensors, slow, write_jsonl
 
 import maskwright
 from maskwright import InputError
@@ -14,19 +14,34 @@ from maskwright.verbs.plan import make_plan
 CHOICES = [{"format": name} for name in FORMATS] + [{"masking": name} for name in STRATEGIES][1:]
 
 
-@pytest.mark.parametrize("choice", CHOICES, ids=lambda choice: next(iter(choice.values())))
+def name_of(choice):
+    return next(iter(choice.values()))
+
+
+@pytest.mark.parametrize("choice", CHOICES, ids=name_of)
+def test_every_format_and_strategy_lowers_the_loss(small, tokenizer_folder, tmp_path, choice):
+    out = tmp_path / "run"
+    result = maskwright.pretrain(
+        small, out, tokenizer=tokenizer_folder, steps=50, eval_every=5, **SMALL, **choice
+    )
+    losses = [line["valid_loss"] for line in metrics_of(out) if "valid_loss" in line]
+    assert losses[-1] < losses[0] - 0.1
+    assert (result.nsp_accuracy is not None) == ("pair" in choice.get("format", ""))
+    if choice == {"masking": "typhoon"}:
+        table = (out / "masking_rates.txt").read_text()
+        assert "Most masked" in table and "Least masked" in table
+
+
+@pytest.mark.parametrize("choice", [CHOICES[0], *map(slow, CHOICES[1:])], ids=name_of)
 def test_every_format_and_strategy_learns_more_than_frequencies(corpus, tmp_path, choice):
     shape = {"layers": 1, "width": 128, "ffn_width": 128, "max_length": 32, "batch_size": 32}
     result = maskwright.pretrain(
         corpus, tmp_path, vocab_size=2000, steps=400, lr=1.5e-3, **shape, **choice
     )
     assert result.valid_loss < result.baseline_loss - 0.2
-    assert (result.nsp_accuracy is not None) == ("pair" in choice.get("format", ""))
-    if choice == {"masking": "typhoon"}:
-        table = (tmp_path / "masking_rates.txt").read_text()
-        assert "Most masked" in table and "Least masked" in table
 
 
+@pytest.mark.slow
 def test_next_sentence_prediction_is_learned_where_it_can_be(tokenizer_folder, tmp_path):
     words = ["object", "class", "value", "name"]
     texts = [f"{n}. " + f"A {words[n % 4]} {words[n % 4]}. " * 8 for n in range(400)]
