@@ -88,6 +88,7 @@ def test_recomputed_attention_drops_what_it_dropped_the_first_time(monkeypatch):
     torch.testing.assert_close(attend(*parts, 1e-9), banded(*parts, [7, 6], 2))
 
 
+@pytest.mark.slow
 def test_training_at_8192_tokens_never_holds_a_square_matrix(prepared, tmp_path):
     def peak(length):
         shape = {"family": "modernbert", "width": 16, "heads": 2, "dropout": 0.1, "steps": 1}

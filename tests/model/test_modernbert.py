@@ -147,6 +147,7 @@ def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path):
 
 
 @pytest.mark.hub("answerdotai/ModernBERT-base")
+@pytest.mark.slow
 def test_defaults_stay_small_beside_the_public_model(corpus):
     name = "answerdotai/ModernBERT-base"
     assert make_plan(corpus, {"from_": name}, None).inputs.max_length == 512

@@ -128,6 +128,7 @@ def test_each_study_has_both_forms(name):
     assert all(chains_of(folder / name).runs for folder in (RECIPES, RECIPES / "full"))
 
 
+@pytest.mark.slow
 def test_a_dry_run_estimates_what_it_can_without_the_data(written):
     absent = SOUND.replace("text.jsonl", "books").replace("kinds.csv", "mnli")
     cost = maskwright.study(written(absent), dry_run=True, seeds=1)

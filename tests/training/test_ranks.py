@@ -87,6 +87,7 @@ def test_two_nodes_match_one_process_and_resume_as_one(prepared, alone, tmp_path
     assert_close_runs(alone, tmp_path)
 
 
+@pytest.mark.slow
 def test_one_process_resumes_as_two(prepared, alone, tmp_path):
     out = cut_back(shutil.copytree(alone, tmp_path / "run"), 10)
     done = torchrun(*COMMAND, "pretrain", prepared, "--out", out, *as_flags(**RUN), "--json")
@@ -143,6 +144,7 @@ for options in json.loads(sys.argv[1]):
 """
 
 
+@pytest.mark.slow
 def test_fine_tuning_matches_with_one_exchange_an_update_though_memory_runs_out(
     untrained, tmp_path
 ):
@@ -191,6 +193,7 @@ def test_when_a_process_dies_the_other_node_ends(prepared, tmp_path, victim):
     assert "error: lost contact with another process" in results[1 - victim].err
 
 
+@pytest.mark.slow
 def test_nodes_with_different_settings_are_refused_by_name(prepared, tmp_path):
     node = [*COMMAND, "pretrain", prepared, "--out", tmp_path / "run", *as_flags(**RUN)]
     with launched(node, [*node, "--precision", "fp16"], each=1) as processes:
@@ -207,6 +210,7 @@ def test_two_gpus_match_one_process(prepared, alone, tmp_path):
     assert_close_runs(alone, tmp_path, 1e-4)
 
 
+@pytest.mark.slow
 def test_all_take_the_defaults_that_the_leader_measured(prepared, tmp_path):
     flags = as_flags(out=tmp_path, minutes=0.01, device="cpu", json=True)
     done = torchrun(*COMMAND, "pretrain", prepared, *flags)

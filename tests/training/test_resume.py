@@ -23,6 +23,7 @@ from support import (
     metrics_of,
     prose,
     run_process,
+    slow,
     write_jsonl,
 )
 
@@ -55,7 +56,7 @@ def terminate(losses):
     [
         {},
         {"masking": "typhoon"},
-        {"masking": "typhoon", "precision": "fp16", "checkpoint_activations": True},
+        slow({"masking": "typhoon", "precision": "fp16", "checkpoint_activations": True}),
         {"masking": "span", "format": "segment-pair", "mask_rate_end": 0.1},
     ],
 )
@@ -72,6 +73,7 @@ def test_17_and_23_steps_equal_40(small, tokenizer_folder, tmp_path, monkeypatch
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_the_run_goes_on_to_the_same_weights(cli, small, tmp_path):
     flags = as_flags(**RUN | {"steps": 120}, save_every=3, vocab_size=400)
     out = tmp_path / "killed"

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 from seqeval.metrics.sequence_labeling import get_entities
-from support import DATA, needs_data
+from support import DATA, needs_data, slow
 
 import maskwright
 
@@ -18,6 +18,7 @@ QUESTIONS = ["When did the café open?", "What does she teach?", "Who is the kin
 
 @needs_data
 @pytest.mark.hub(SST2)
+@pytest.mark.slow
 def test_sst2_has_its_published_accuracy(cli):
     done = cli("evaluate", SST2, DATA / "glue/SST-2/dev.tsv", "--json")
     assert (done.json["examples"], round(done.json["accuracy"], 4)) == (872, 0.9106)
@@ -45,7 +46,8 @@ def test_entities_follow_from_the_logits():
 
 @pytest.mark.hub
 @pytest.mark.parametrize(
-    "name", ["distilbert/distilbert-base-cased-distilled-squad", "deepset/roberta-base-squad2"]
+    "name",
+    ["distilbert/distilbert-base-cased-distilled-squad", slow("deepset/roberta-base-squad2")],
 )
 def test_answers_follow_from_the_logits_over_all_windows(name):
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(name)
