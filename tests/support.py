@@ -108,6 +108,10 @@ def metrics_of(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
+def valid_losses(run):
+    return [line["valid_loss"] for line in metrics_of(run) if "valid_loss" in line]
+
+
 def assert_same_run(one, other):
     """Bit for bit: the last checkpoint, the delivered model and the log."""
     last = max((one / "checkpoints").glob("step-*[0-9]")).relative_to(one)

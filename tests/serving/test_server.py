@@ -10,7 +10,7 @@ import numpy as np
 import openai
 import pytest
 from servers import metric, serving
-from support import prose, random_model, slow
+from support import prose, random_model
 from toys import save_random, write_rows
 
 import maskwright
@@ -126,8 +126,8 @@ def test_a_client_that_stalls_or_leaves_holds_nobody_up(client):
     assert client.get("/health").json() == {"status": "ok"}
 
 
-@pytest.mark.parametrize("requests", [1000, slow(10_000)])
-def test_mixed_requests_from_32_clients(client, model, requests):
+def send_from_32_clients(client, model, rounds):
+    """Checks every answer. Gives their number, and the server's memory after each round."""
     loaded = maskwright.load(model)
     alone = {text: loaded.embed(text) for text in TEXTS}
     filled = loaded.fill("a <mask>")[0][0].score
@@ -157,13 +157,24 @@ def test_mixed_requests_from_32_clients(client, model, requests):
 
     batches, memory, seen = metric(client, "maskwright_batch_tokens_count"), [], Counter()
     with ThreadPoolExecutor(32) as clients:
-        for count in (requests // 100, requests // 45):
+        for count in rounds:
             seen += sum(clients.map(send, range(count, count + 32), [count] * 32), Counter())
             memory.append(metric(client, "process_resident_memory_bytes"))
-    assert seen.total() > requests and seen.keys() == {200, 400, 404, 413}
+    assert seen.keys() == {200, 400, 404, 413}
     assert metric(client, "maskwright_batch_tokens_count") - batches < seen[200]
-    if requests >= 10_000:  # the first few thousand fill the heap
-        assert memory[1] <= 1.1 * memory[0]
+    return seen.total(), memory
+
+
+def test_mixed_requests_from_32_clients(client, model):
+    answered, _ = send_from_32_clients(client, model, (10, 22))
+    assert answered > 1000
+
+
+@pytest.mark.slow
+def test_memory_stays_flat_over_ten_thousand_requests(client, model):
+    answered, memory = send_from_32_clients(client, model, (100, 222))  # the first fills the heap
+    assert answered > 10_000
+    assert memory[1] <= 1.1 * memory[0]
 
 
 def test_a_key_guards_all_but_the_health_check_and_the_page(model):

@@ -6,7 +6,16 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from support import ROOT, as_flags, contents, metrics_of, random_model, run_process, same_tensors
+from support import (
+    ROOT,
+    as_flags,
+    contents,
+    metrics_of,
+    random_model,
+    run_process,
+    same_tensors,
+    valid_losses,
+)
 from toys import QUICK, save_random, toy_rows, write_rows
 
 import maskwright
@@ -94,7 +103,7 @@ def test_it_stops_early_and_delivers_the_best_epoch(untrained, data, tmp_path, c
     valid = write_rows(tmp_path / "valid.csv", rows)
     options = {"valid": valid, "epochs": 40, "patience": 6, "metric": "loss", **QUICK}
     result = maskwright.finetune(untrained, data, tmp_path / "run", **options)
-    losses = [line["valid_loss"] for line in metrics_of(tmp_path / "run") if "valid_loss" in line]
+    losses = valid_losses(tmp_path / "run")
     assert result.epochs == len(losses) == result.best_epoch + 6 < 40
     assert result.best_epoch == np.argmin(losses) + 1
     assert maskwright.evaluate(result.model, valid).loss == pytest.approx(min(losses))

@@ -2,7 +2,17 @@ import json
 
 import pytest
 from safetensors.torch import load_file
-from support import ROOT, SMALL, contents, metrics_of, prose, same_tensors, slow, write_jsonl
+from support import (
+    ROOT,
+    SMALL,
+    contents,
+    metrics_of,
+    prose,
+    same_tensors,
+    slow,
+    valid_losses,
+    write_jsonl,
+)
 
 import maskwright
 from maskwright import InputError
@@ -24,7 +34,7 @@ def test_every_format_and_strategy_lowers_the_loss(small, tokenizer_folder, tmp_
     result = maskwright.pretrain(
         small, out, tokenizer=tokenizer_folder, steps=50, eval_every=5, **SMALL, **choice
     )
-    losses = [line["valid_loss"] for line in metrics_of(out) if "valid_loss" in line]
+    losses = valid_losses(out)
     assert losses[-1] < losses[0] - 0.1
     assert (result.nsp_accuracy is not None) == ("pair" in choice.get("format", ""))
     if choice == {"masking": "typhoon"}:
