@@ -1,3 +1,4 @@
+import re
 from functools import cache
 
 import hypothesis
@@ -18,8 +19,31 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+# The only reasons for which `--strict-skips` lets a test be skipped.
+EXPECTED_SKIPS = re.compile(r"needs \d+ CUDA GPU|the hub does not serve|no real corpora")
+
+
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the long trials")
+    parser.addoption("--strict-skips", action="store_true", help="fail on an unexpected skip")
+
+
+def _failed_if_unexpected(report, config):
+    if report.skipped and config.getoption("--strict-skips"):
+        reason = report.longrepr[-1]
+        if not EXPECTED_SKIPS.search(reason):
+            report.outcome, report.longrepr = "failed", f"unexpected skip: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _failed_if_unexpected((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _failed_if_unexpected((yield), collector.config)
 
 
 def pytest_runtest_setup(item):
@@ -34,6 +58,9 @@ def pytest_runtest_setup(item):
         try:
             hf_hub_download(name, "config.json")
         except OSError as error:
+            answers = (getattr(one, "response", None) for one in (error, error.__cause__))
+            if any(getattr(one, "status_code", None) in (401, 403, 404) for one in answers):
+                pytest.skip(f"the hub does not serve {name}")
             pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
 
 
