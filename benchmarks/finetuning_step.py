@@ -17,8 +17,8 @@ from table import Row, duels
 from turns import in_turns, matrix_products, quiet_transformers, time_our_steps
 
 import maskwright
-from maskwright.readers.labelled.dataset import read_dataset
-from maskwright.readers.labelled.settings import DataSettings
+from maskwright.data.dataset import read_dataset
+from maskwright.data.settings import DataSettings
 from maskwright.seeds import Purpose, generator
 
 MODEL, BATCH, WARM_STEPS = "FacebookAI/roberta-base", 16, 3

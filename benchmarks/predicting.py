@@ -17,7 +17,7 @@ from table import Row, duels
 from turns import in_turns, matrix_products, quiet_transformers
 
 import maskwright
-from maskwright.model.description import Description
+from maskwright.spec.info import Description
 
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -26,7 +26,7 @@ MASKWRIGHT = [sys.executable, "-m", "maskwright"]
 
 
 def write_texts(corpus, sizes, folder):
-    from maskwright.readers.documents import RawCorpus
+    from maskwright.corpus.documents import RawCorpus
 
     documents = list(RawCorpus(corpus))
     paragraphs = [line for text in documents for line in text.split("\n")]

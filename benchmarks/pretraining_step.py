@@ -18,8 +18,8 @@ from table import Row, duels
 from turns import in_turns, matrix_products, quiet_transformers, time_our_steps
 
 import maskwright
-from maskwright.model.config import SIZES
-from maskwright.model.families import FAMILIES
+from maskwright.spec.config import SIZES
+from maskwright.spec.families import FAMILIES
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.pipelines import BYTE_SPECIALS, frame_as_roberta
 

@@ -21,14 +21,14 @@ import torch
 import transformers
 
 import maskwright
-from maskwright.model.config import SIZES
-from maskwright.model.families import FAMILIES
-from maskwright.model.folder import StoredModel
+from maskwright.model.io import StoredModel
+from maskwright.pretraining.plan import make_plan
+from maskwright.pretraining.run import _task
 from maskwright.reports import charts
+from maskwright.spec.config import SIZES
+from maskwright.spec.families import FAMILIES
 from maskwright.training.run_folder import RunFolder
 from maskwright.training.settings import TrainSettings
-from maskwright.verbs.plan import make_plan
-from maskwright.verbs.pretrain import _task
 
 VOCABULARY, LENGTH, EVALUATIONS = 8192, 128, 10
 COLOURS = {"maskwright": "#c2410c", "modernbert": "#1d4ed8", "roberta": "#6b7280"}

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from maskwright.allocator import keeping_freed_memory
-from maskwright.model.products import arrange_for_inference
+from maskwright.model.kernels.matmul import arrange_for_inference
 from maskwright.training.devices import peak_memory_bytes
 from maskwright.training.loop import Trainer
 

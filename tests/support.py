@@ -17,8 +17,8 @@ import torch
 from safetensors.torch import load_file
 
 from maskwright.corpus.passages import Passage
-from maskwright.model.families import FAMILIES
 from maskwright.model.heads import Model
+from maskwright.spec.families import FAMILIES
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("MASKWRIGHT_DATA", ROOT.parent / "shared" / "data"))

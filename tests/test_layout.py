@@ -6,27 +6,29 @@ import pytest
 from support import ROOT, SMALL, as_code, run_python
 
 import maskwright
-from maskwright.studies.options import CompareOptions, StudyOptions
-from maskwright.verbs.arguments import declared
-from maskwright.verbs.finetune_options import FinetuneOptions, PredictOptions
-from maskwright.verbs.options import PretrainOptions
-from maskwright.verbs.use_options import FillOptions, SearchOptions, ServeOptions
+from maskwright.options.finetuning import FinetuneOptions, PredictOptions
+from maskwright.options.inference import FillOptions, SearchOptions, ServeOptions
+from maskwright.options.parsing import declared
+from maskwright.options.pretraining import PretrainOptions
+from maskwright.options.studies import CompareOptions, StudyOptions
 
 SOURCE = ROOT / "src" / "maskwright"
 LAYERS = [
     "cli serving",
     "studies",
-    "verbs",
-    "exporting",
+    "finetuning pretraining exporting",
     "inference",
     "reports writers",
-    "tasks",
-    "scoring",
+    "objectives",
     "training",
     "model",
+    "spec",
+    "tasks",
+    "scoring",
     "corpus masking",
     "tokenizer",
-    "readers",
+    "data",
+    "options",
 ]
 
 
@@ -65,7 +67,7 @@ def loaded_after(code):
         ("import maskwright.cli", {"numpy", "torch", "tokenizers", "maskwright.allocator"}),
         ("from maskwright import masks, prepare, train_tokenizer", {"torch"}),
         ("from maskwright import compare, fit_scaling", {"torch"}),
-        ("import maskwright.tasks.labelled, maskwright.writers", {"torch", "scipy", "openpyxl"}),
+        ("import maskwright.tasks, maskwright.writers", {"torch", "scipy", "openpyxl"}),
     ],
 )
 def test_heavy_libraries_load_only_where_they_are_used(code, unwanted):

@@ -6,9 +6,9 @@ import random
 
 from support import random_model
 
-from maskwright.model.folder import Bundle
-from maskwright.model.start import start_usual
-from maskwright.model.task_spec import TaskSpec
+from maskwright.model.init import start_usual
+from maskwright.model.io import Bundle
+from maskwright.tasks.spec import TaskSpec
 
 KEYS = ["class", "function", "object"]
 FILLER = ["the", "a", "of", "is", "in", "to", "and", "be", "for", "with"]

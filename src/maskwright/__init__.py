@@ -9,32 +9,32 @@ from typing import TYPE_CHECKING
 from maskwright.errors import InputError, Interrupted, MaskwrightError, RunError
 
 if TYPE_CHECKING:
+    from maskwright.exporting.export import Exported, export
+    from maskwright.finetuning.result import Finetuned
+    from maskwright.finetuning.run import finetune
+    from maskwright.inference.embed import Embeddings, Hit, embed, search
+    from maskwright.inference.evaluate import evaluate
+    from maskwright.inference.evaluation import Evaluation
+    from maskwright.inference.fill import fill, score
     from maskwright.inference.filling import Candidate
     from maskwright.inference.likelihood import Scored
+    from maskwright.inference.loaded import Loaded, load
+    from maskwright.inference.predict import iter_predictions, predict
+    from maskwright.pretraining.demo import Demo, demo
+    from maskwright.pretraining.estimate import Estimate
+    from maskwright.pretraining.extend import Extended, extend_tokenizer
+    from maskwright.pretraining.masks import MaskedExample, masks
+    from maskwright.pretraining.prepare import Prepared, TrainedTokenizer, prepare, train_tokenizer
+    from maskwright.pretraining.result import Pretrained
+    from maskwright.pretraining.run import pretrain
     from maskwright.serving.server import serve
-    from maskwright.studies.compare import compare
-    from maskwright.studies.comparisons import Comparison
-    from maskwright.studies.findings import Findings
-    from maskwright.studies.rehearsal import PlannedRun
-    from maskwright.studies.scaling import ScalingFit, fit_scaling
+    from maskwright.studies.analysis.compare import compare
+    from maskwright.studies.analysis.comparisons import Comparison
+    from maskwright.studies.analysis.findings import Findings
+    from maskwright.studies.analysis.scaling import ScalingFit, fit_scaling
+    from maskwright.studies.runner.dry_run import PlannedRun
     from maskwright.studies.study import StudyEstimate, report, study
-    from maskwright.tasks.labelled.prediction import Entity, Prediction
-    from maskwright.verbs.demo import Demo, demo
-    from maskwright.verbs.embed import Embeddings, Hit, embed, search
-    from maskwright.verbs.estimate import Estimate
-    from maskwright.verbs.evaluate import evaluate
-    from maskwright.verbs.evaluation import Evaluation
-    from maskwright.verbs.export import Exported, export
-    from maskwright.verbs.extend import Extended, extend_tokenizer
-    from maskwright.verbs.fill import fill, score
-    from maskwright.verbs.finetune import finetune
-    from maskwright.verbs.finetune_outcome import Finetuned
-    from maskwright.verbs.loaded import Loaded, load
-    from maskwright.verbs.masks import MaskedExample, masks
-    from maskwright.verbs.outcome import Pretrained
-    from maskwright.verbs.predict import iter_predictions, predict
-    from maskwright.verbs.prepare import Prepared, TrainedTokenizer, prepare, train_tokenizer
-    from maskwright.verbs.pretrain import pretrain
+    from maskwright.tasks.prediction import Entity, Prediction
 
 __all__ = [
     "Candidate",
@@ -87,32 +87,32 @@ __all__ = [
 ]
 
 _HOMES = {
-    "studies.compare": ("compare",),
-    "studies.comparisons": ("Comparison",),
-    "studies.findings": ("Findings",),
-    "studies.rehearsal": ("PlannedRun",),
-    "studies.scaling": ("ScalingFit", "fit_scaling"),
+    "studies.analysis.compare": ("compare",),
+    "studies.analysis.comparisons": ("Comparison",),
+    "studies.analysis.findings": ("Findings",),
+    "studies.runner.dry_run": ("PlannedRun",),
+    "studies.analysis.scaling": ("ScalingFit", "fit_scaling"),
     "studies.study": ("StudyEstimate", "report", "study"),
-    "tasks.labelled.prediction": ("Entity", "Prediction"),
-    "verbs.demo": ("Demo", "demo"),
-    "verbs.estimate": ("Estimate",),
-    "verbs.evaluate": ("evaluate",),
-    "verbs.evaluation": ("Evaluation",),
-    "verbs.extend": ("Extended", "extend_tokenizer"),
+    "tasks.prediction": ("Entity", "Prediction"),
+    "pretraining.demo": ("Demo", "demo"),
+    "pretraining.estimate": ("Estimate",),
+    "inference.evaluate": ("evaluate",),
+    "inference.evaluation": ("Evaluation",),
+    "pretraining.extend": ("Extended", "extend_tokenizer"),
     "inference.filling": ("Candidate",),
     "inference.likelihood": ("Scored",),
-    "verbs.embed": ("Embeddings", "Hit", "embed", "search"),
-    "verbs.export": ("Exported", "export"),
-    "verbs.fill": ("fill", "score"),
-    "verbs.loaded": ("Loaded", "load"),
-    "verbs.predict": ("iter_predictions", "predict"),
+    "inference.embed": ("Embeddings", "Hit", "embed", "search"),
+    "exporting.export": ("Exported", "export"),
+    "inference.fill": ("fill", "score"),
+    "inference.loaded": ("Loaded", "load"),
+    "inference.predict": ("iter_predictions", "predict"),
     "serving.server": ("serve",),
-    "verbs.finetune": ("finetune",),
-    "verbs.finetune_outcome": ("Finetuned",),
-    "verbs.masks": ("MaskedExample", "masks"),
-    "verbs.outcome": ("Pretrained",),
-    "verbs.prepare": ("Prepared", "TrainedTokenizer", "prepare", "train_tokenizer"),
-    "verbs.pretrain": ("pretrain",),
+    "finetuning.run": ("finetune",),
+    "finetuning.result": ("Finetuned",),
+    "pretraining.masks": ("MaskedExample", "masks"),
+    "pretraining.result": ("Pretrained",),
+    "pretraining.prepare": ("Prepared", "TrainedTokenizer", "prepare", "train_tokenizer"),
+    "pretraining.run": ("pretrain",),
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name

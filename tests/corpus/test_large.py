@@ -13,10 +13,9 @@ from support import SMALL, command_line, contents, metrics_of, prose, run_proces
 
 import maskwright
 from maskwright import InputError, RunError
-from maskwright.corpus import passages, preparing, shards, summary, workers
+from maskwright.corpus import documents, passages, preparing, shards, summary, workers
 from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText, hold_out
-from maskwright.readers import documents
 
 
 def files_of(folder):

@@ -11,11 +11,11 @@ from support import contents, prose, write_jsonl
 import maskwright
 from maskwright import InputError
 from maskwright.corpus import passages, preparing
+from maskwright.corpus.documents import RawCorpus
 from maskwright.corpus.preparing import prepared_once
 from maskwright.corpus.sentences import split_sentences
 from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText, hold_out
-from maskwright.readers.documents import RawCorpus
 from maskwright.tokenizer.train import TokenizerSettings, learn_tokenizer
 
 

@@ -12,11 +12,11 @@ from toys import save_random, toy_rows, write_rows
 
 import maskwright
 from maskwright.exporting import graph
-from maskwright.model.families import FAMILIES
-from maskwright.model.folder import Bundle
-from maskwright.model.pooling import MODES, Pooling
+from maskwright.model.io import Bundle
+from maskwright.spec.families import FAMILIES
 from maskwright.storage import to_json
-from maskwright.tasks.labelled import TASKS
+from maskwright.tasks import TASKS
+from maskwright.tasks.pooling import MODES, Pooling
 
 TEXTS = ["a", prose()[0][:120], "", "the value of an object"]
 CLASSES = {

@@ -7,8 +7,8 @@ from toys import save_random
 
 import maskwright
 from maskwright.exporting.agreement import LEAST
-from maskwright.model.folder import Bundle, StoredModel
-from maskwright.tasks.labelled import TASKS
+from maskwright.model.io import Bundle, StoredModel
+from maskwright.tasks import TASKS
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = [text[: 5 + 6 * number] for number, text in enumerate(prose()[:32])]

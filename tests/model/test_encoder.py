@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 from support import padded, random_model, their_gradient, their_inputs
 from transformers import AutoModelForMaskedLM
 
-from maskwright.model import padded_attention
-from maskwright.model.activations import gelu
 from maskwright.model.batch import PackedBatch
-from maskwright.model.config import SIZES
-from maskwright.model.dropout import add_dropped, dropout, keep_mask
-from maskwright.model.families import FAMILIES
-from maskwright.model.folder import Bundle
 from maskwright.model.heads import MaskedLmHead, Model
-from maskwright.model.start import add_neighbour_start, start_usual
+from maskwright.model.init import add_neighbour_start, start_usual
+from maskwright.model.io import Bundle
+from maskwright.model.kernels import padded_attention
+from maskwright.model.kernels.activations import gelu
+from maskwright.model.kernels.dropout import add_dropped, dropout, keep_mask
+from maskwright.spec.config import SIZES
+from maskwright.spec.families import FAMILIES
 
 
 def sequences_of(lengths, seed=0):

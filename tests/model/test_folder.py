@@ -10,8 +10,8 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForPreTrainin
 
 from maskwright import InputError
 from maskwright.model.batch import PackedBatch
-from maskwright.model.folder import Bundle, StoredModel
 from maskwright.model.heads import NextSentenceHead
+from maskwright.model.io import Bundle, StoredModel
 
 
 @pytest.fixture

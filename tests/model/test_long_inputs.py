@@ -11,10 +11,11 @@ from transformers import AutoModelForMaskedLM
 
 import maskwright
 from maskwright.arrays import bounds_of
-from maskwright.model import attention_kernels, padded_attention
 from maskwright.model.batch import PackedBatch
-from maskwright.model.folder import Bundle, StoredModel
-from maskwright.model.local_attention import LocalAttention
+from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.kernels import padded_attention
+from maskwright.model.kernels import sdpa as attention_kernels
+from maskwright.model.kernels.local_attention import LocalAttention
 
 CPU = torch.device("cpu")
 

@@ -11,11 +11,11 @@ from toys import QUICK, toy_rows, write_rows
 import maskwright
 from maskwright.errors import InputError
 from maskwright.model.batch import PackedBatch
-from maskwright.model.folder import Bundle, StoredModel
-from maskwright.model.task_spec import TaskSpec
-from maskwright.tasks.labelled import TASKS
+from maskwright.model.io import Bundle, StoredModel
+from maskwright.pretraining.plan import make_plan
+from maskwright.tasks import TASKS
+from maskwright.tasks.spec import TaskSpec
 from maskwright.training.devices import default_micro_batch_tokens
-from maskwright.verbs.plan import make_plan
 
 TEXTS = ["a", prose()[0], " ".join(prose())[:900].strip(), "the value of an object"]
 

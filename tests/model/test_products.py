@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from support import SMALL, assert_same_run, cut_back, random_model
 
 import maskwright
-from maskwright.model import products
 from maskwright.model.batch import PackedBatch
 from maskwright.model.heads import MaskedLmHead
+from maskwright.model.kernels import matmul as products
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 WIDE = {"width": 384, "ffn_width": 400}

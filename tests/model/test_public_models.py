@@ -8,7 +8,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import maskwright
 from maskwright.model.batch import PackedBatch
-from maskwright.model.folder import StoredModel
+from maskwright.model.io import StoredModel
 from maskwright.tokenizer.markers import encode_with_masks
 
 pytestmark = pytest.mark.hub

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import CORPORA, needs_data
 
 from maskwright import InputError
-from maskwright.readers.documents import RawCorpus, ReadSettings
+from maskwright.corpus.documents import RawCorpus, ReadSettings
 
 TEXTS = [
     "The café opened at nine, and “everyone” came.",

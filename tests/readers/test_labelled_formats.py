@@ -10,13 +10,13 @@ from support import DATA, needs_data
 from toys import write_rows
 
 from maskwright import InputError
-from maskwright.readers.labelled import pronouns
-from maskwright.readers.labelled.dataset import read_dataset, split_of
-from maskwright.readers.labelled.examples import Span
-from maskwright.readers.labelled.settings import DataSettings
-from maskwright.readers.labelled.words import words_of
+from maskwright.data.dataset import read_dataset, split_of
+from maskwright.data.examples import Span
+from maskwright.data.schemas import pronouns
+from maskwright.data.schemas.words import words_of
+from maskwright.data.settings import DataSettings
 from maskwright.scoring.entities import entities_in
-from maskwright.tasks.labelled import TASKS
+from maskwright.tasks import TASKS
 
 
 def read(path, content=None, labelled=True, **settings):

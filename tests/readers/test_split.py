@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright import InputError
-from maskwright.readers.labelled.split import held_out_rows
+from maskwright.data.splits import held_out_rows
 
 
 def test_each_class_gives_its_share_and_a_lone_example_trains():

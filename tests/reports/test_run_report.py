@@ -5,7 +5,7 @@ from pages import Page
 from toys import toy_rows, write_rows
 
 import maskwright
-from maskwright.tasks.labelled import TASKS
+from maskwright.tasks import TASKS
 
 
 def test_pretraining_has_a_report(trained):

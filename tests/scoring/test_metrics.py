@@ -6,14 +6,14 @@ from scipy import stats
 from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
 
-from maskwright.model.task_spec import TaskSpec
-from maskwright.readers.labelled.examples import Question, Span, TaggedText, TextExample
-from maskwright.readers.labelled.words import joined
+from maskwright.data.examples import Question, Span, TaggedText, TextExample
+from maskwright.data.schemas.words import joined
 from maskwright.scoring.answers import answer_scores
 from maskwright.scoring.assessment import bootstrap
 from maskwright.scoring.entities import entities_in
-from maskwright.tasks.labelled import TASKS
-from maskwright.tasks.labelled.question_answering import Answers
+from maskwright.tasks import TASKS
+from maskwright.tasks.question_answering import Answers
+from maskwright.tasks.spec import TaskSpec
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROW = {"place": "", "cells": {}}

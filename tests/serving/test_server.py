@@ -14,7 +14,7 @@ from support import prose, random_model
 from toys import save_random, write_rows
 
 import maskwright
-from maskwright.model.folder import Bundle
+from maskwright.model.io import Bundle
 
 TEXTS = [text[: 5 + 7 * number] for number, text in enumerate(prose()[:32])]
 LIMITS = ["--max-items=40", "--max-tokens=4000", "--max-body-bytes=50000"]

@@ -3,8 +3,8 @@ from support import ROOT, prose, write_jsonl
 from toys import toy_rows, write_rows
 
 import maskwright
-from maskwright.studies.chains import Chains
-from maskwright.studies.design import read_design
+from maskwright.studies.runner.design import read_design
+from maskwright.studies.runner.runs import Chains
 
 RECIPES = ROOT / "recipes/studies"
 SOUND = """

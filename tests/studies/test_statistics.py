@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from maskwright.storage import to_json
-from maskwright.studies.comparisons import judge
-from maskwright.studies.scores import Score
-from maskwright.studies.statistics import Paired, holm, sign_flip
+from maskwright.studies.analysis.comparisons import judge
+from maskwright.studies.analysis.scores import Score
+from maskwright.studies.analysis.statistics import Paired, holm, sign_flip
 
 WORKED = [0.4, 0.1, 0.3, -0.2, 0.6]
 counts = st.lists(st.integers(-20, 20), min_size=2, max_size=9)

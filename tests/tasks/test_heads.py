@@ -11,14 +11,14 @@ from support import padded, their_gradient, their_inputs
 from torch.nn import functional
 from toys import save_random, toy_rows, write_rows
 
+from maskwright.data.dataset import read_dataset
+from maskwright.data.settings import DataSettings
+from maskwright.inference.inputs import task_for
 from maskwright.model import task_heads
-from maskwright.model.families import FAMILIES
-from maskwright.model.folder import Bundle, StoredModel
-from maskwright.readers.labelled.dataset import read_dataset
-from maskwright.readers.labelled.settings import DataSettings
-from maskwright.tasks.labelled import TASKS
-from maskwright.tasks.outputs import outputs_of, packed
-from maskwright.verbs.labelled import task_for
+from maskwright.model.io import Bundle, StoredModel
+from maskwright.objectives.outputs import outputs_of, packed
+from maskwright.spec.families import FAMILIES
+from maskwright.tasks import TASKS
 
 CLASSES = {
     "classification": transformers.AutoModelForSequenceClassification,

@@ -7,6 +7,7 @@ import torch
 from support import padded, prose, random_model, their_inputs, write_jsonl
 from transformers import AutoModelForMaskedLM
 
+from maskwright.corpus.documents import RawCorpus
 from maskwright.corpus.formats import InputSettings
 from maskwright.corpus.inputs import Frame
 from maskwright.corpus.order import Mixture, Stream, in_order
@@ -14,11 +15,10 @@ from maskwright.corpus.preparing import prepared_once
 from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText
 from maskwright.masking import STRATEGIES, mask_settings
-from maskwright.model.folder import Bundle
-from maskwright.readers.documents import RawCorpus
-from maskwright.tasks.fixed_masks import fixed_masks
-from maskwright.tasks.held_out import masked_sums
-from maskwright.tasks.masked_lm import MaskedLm
+from maskwright.model.io import Bundle
+from maskwright.objectives.fixed_masks import fixed_masks
+from maskwright.objectives.mlm import MaskedLm
+from maskwright.objectives.mlm_eval import masked_sums
 from maskwright.training.settings import TrainSettings
 from maskwright.training.step import Stepper
 

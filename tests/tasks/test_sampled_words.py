@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import SMALL, metrics_of, random_model
 
 import maskwright
-from maskwright.tasks.sampled_words import WordSample, WordSampler
+from maskwright.objectives.sampled_softmax import WordSample, WordSampler
 
 TARGETS = np.array([0, 5, 5, 300, 699])
 

@@ -8,12 +8,12 @@ from support import prose
 from toys import QUICK, save_random, toy_rows, write_rows
 
 import maskwright
-from maskwright.model.folder import StoredModel
-from maskwright.model.pooling import Pooling
-from maskwright.readers.labelled.examples import TextExample
-from maskwright.tasks.labelled.task import joined
-from maskwright.tasks.outputs import outputs_of, packed
-from maskwright.verbs.labelled import task_for
+from maskwright.data.examples import TextExample
+from maskwright.inference.inputs import task_for
+from maskwright.model.io import StoredModel
+from maskwright.objectives.outputs import outputs_of, packed
+from maskwright.tasks.base import joined
+from maskwright.tasks.pooling import Pooling
 
 FIRSTS, SECONDS = (
     [text[at : at + 30 + 5 * n] for n, text in enumerate(prose()[:5])] for at in (0, 60)

@@ -19,10 +19,10 @@ from toys import QUICK, save_random, toy_rows, write_rows
 
 import maskwright
 from maskwright.model.batch import PackedBatch
-from maskwright.model.folder import Bundle, StoredModel
-from maskwright.tasks.labelled import TASKS
-from maskwright.tasks.masked_batch import MaskedBatch
-from maskwright.tasks.teaching import MaskedTeacher
+from maskwright.model.io import Bundle, StoredModel
+from maskwright.objectives.distillation import MaskedTeacher
+from maskwright.objectives.masked_batch import MaskedBatch
+from maskwright.tasks import TASKS
 
 STILL = {"steps": 1, "lr": 1e-12}
 

@@ -8,11 +8,11 @@ from support import of_tokens, prose
 from toys import save_random, write_rows
 
 import maskwright
-from maskwright.model.task_spec import TaskSpec
-from maskwright.readers.labelled.examples import Choice, Question, Span, TaggedText, TextExample
-from maskwright.readers.labelled.words import joined, words_of
-from maskwright.tasks.labelled import TASKS
-from maskwright.tasks.labelled.windows import Framing
+from maskwright.data.examples import Choice, Question, Span, TaggedText, TextExample
+from maskwright.data.schemas.words import joined, words_of
+from maskwright.tasks import TASKS
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Framing
 
 ROW = {"place": "row 1", "cells": {}}
 TAGS = ("O", "B-X", "I-X")

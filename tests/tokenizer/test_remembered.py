@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CORPORA, needs_data, prose
 
+from maskwright.corpus.sources import tokenizer_of
 from maskwright.tokenizer import remembered
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.pipelines import byte_level, frame_as_roberta
 from maskwright.tokenizer.remembered import ID_TYPE, RememberedWords
-from maskwright.verbs.sources import tokenizer_of
 
 AWKWARD = [
     *"  \n\t\x0b\x1c\x85\xa0\u2003\u200d\u0301\0'!.,)1é日",

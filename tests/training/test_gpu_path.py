@@ -16,19 +16,20 @@ from toys import MAKERS, toy_rows, write_rows
 
 import maskwright
 from maskwright import InputError, RunError
-from maskwright.model import attention, tuning
+from maskwright.finetuning.plan import make_finetune_plan
+from maskwright.finetuning.run import _load, _text_masking
+from maskwright.model import attention
 from maskwright.model.batch import PackedBatch
 from maskwright.model.heads import MaskedLmHead
-from maskwright.model.packed_attention import PackedAttention
+from maskwright.model.kernels import compute as tuning
+from maskwright.model.kernels.compute import Tuning
+from maskwright.model.kernels.packed_attention import PackedAttention
 from maskwright.model.parts import on_device_of
-from maskwright.model.tuning import Tuning
-from maskwright.tasks.masked_lm import MaskedLm
-from maskwright.tasks.supervised import Supervised
+from maskwright.objectives.mlm import MaskedLm
+from maskwright.objectives.supervised import Supervised
 from maskwright.training import devices, step
 from maskwright.training.settings import TrainSettings
 from maskwright.training.step import Adapted, Stepper
-from maskwright.verbs.finetune import _load, _text_masking
-from maskwright.verbs.finetune_plan import make_finetune_plan
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 on_each_device = pytest.mark.parametrize("device", ["cpu", CUDA])

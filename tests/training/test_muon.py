@@ -6,7 +6,7 @@ import torch
 from support import SMALL, assert_same_run, cut_back
 
 import maskwright
-from maskwright.model.folder import StoredModel
+from maskwright.model.io import StoredModel
 from maskwright.training import muon
 
 SHAPES = [(16, 16), (40, 16), (16, 16), (16, 40), (16, 16)]

@@ -30,8 +30,8 @@ from support import (
 import maskwright
 from maskwright import Interrupted, RunError
 from maskwright.corpus.order import Stream
-from maskwright.model import folder
-from maskwright.tasks.masked_lm import MaskedLm
+from maskwright.model import io as folder
+from maskwright.objectives.mlm import MaskedLm
 from maskwright.training import loop
 
 RUN = SMALL | {"steps": 40, "dropout": 0.1, "eval_every": 10, "micro_batch_tokens": 100}

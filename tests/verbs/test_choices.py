@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 from support import SMALL, assert_same_run, cut_back
 
 import maskwright
+from maskwright.corpus.documents import ReadSettings
+from maskwright.corpus.sources import Sources, open_corpora
 from maskwright.errors import InputError
-from maskwright.model.config import SIZES
-from maskwright.readers.documents import ReadSettings
-from maskwright.verbs import choices, recipes
-from maskwright.verbs.plan import make_plan
-from maskwright.verbs.sources import Sources, open_corpora
+from maskwright.pretraining import defaults as choices
+from maskwright.pretraining import recipes
+from maskwright.pretraining.plan import make_plan
+from maskwright.spec.config import SIZES
 
 LAPTOP, GPU = 1e11, 1e14
 

@@ -10,9 +10,9 @@ from support import of_tokens, prose, random_model
 from toys import save_random, write_rows
 
 import maskwright
-from maskwright.model.folder import Bundle
+from maskwright.model.io import Bundle
 from maskwright.model.layers import Layer
-from maskwright.model.pooling import MODES, Pooling
+from maskwright.tasks.pooling import MODES, Pooling
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["A Class", "", "the value of an object is", "naïve 🙂 東京", prose()[0][:90].strip(), "a"]
@@ -148,7 +148,7 @@ def test_saved_vectors_are_reused_only_for_the_same_work(
 
     first = search().json
     assert cli("embed", model, data, "--out", saved).status == 0
-    monkeypatch.setattr("maskwright.verbs.embed._embeddings", None)
+    monkeypatch.setattr("maskwright.inference.embed._embeddings", None)
     assert search().json == first
     search(model, "--pooling=max").assert_refused(saved, "pooling")
     search(save_random(tmp_path / "b", tokenizer, "similarity")).assert_refused(saved, "model")

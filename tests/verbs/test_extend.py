@@ -5,7 +5,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import maskwright
 from maskwright.locations import locate
-from maskwright.model.folder import Bundle, StoredModel
+from maskwright.model.io import Bundle, StoredModel
 from maskwright.tokenizer.extend import needed_words, with_words
 from maskwright.tokenizer.load import load_tokenizer
 

@@ -6,7 +6,7 @@ from support import of_tokens, random_model
 from transformers import AutoModelForMaskedLM, AutoTokenizer, pipeline
 
 import maskwright
-from maskwright.model.folder import Bundle
+from maskwright.model.io import Bundle
 
 
 @pytest.fixture

@@ -19,15 +19,15 @@ from support import (
 from toys import QUICK, save_random, toy_rows, write_rows
 
 import maskwright
+from maskwright.finetuning.plan import default_rate, make_finetune_plan
 from maskwright.masking.typhoon import Typhoon
-from maskwright.model.config import EncoderConfig
-from maskwright.model.folder import Bundle, StoredModel
-from maskwright.model.task_spec import TaskSpec
-from maskwright.tasks.labelled import TASKS
-from maskwright.tasks.labelled.task import Recipe
-from maskwright.tasks.supervised import Supervised
+from maskwright.model.io import Bundle, StoredModel
+from maskwright.objectives.supervised import Supervised
+from maskwright.spec.config import EncoderConfig
+from maskwright.tasks import TASKS
+from maskwright.tasks.base import Recipe
+from maskwright.tasks.spec import TaskSpec
 from maskwright.training.loop import Trainer
-from maskwright.verbs.finetune_plan import default_rate, make_finetune_plan
 
 
 @pytest.fixture

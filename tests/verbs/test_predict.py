@@ -8,8 +8,8 @@ from support import peak_bytes
 from toys import save_random, toy_rows, write_rows
 
 import maskwright
-from maskwright.tasks.labelled import TASKS
-from maskwright.tasks.labelled.multiple_choice import _stated
+from maskwright.tasks import TASKS
+from maskwright.tasks.multiple_choice import _stated
 
 KEYS = {
     "question-answering": {"answer", "start", "end", "score"},

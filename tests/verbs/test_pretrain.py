@@ -19,7 +19,7 @@ from maskwright import InputError
 from maskwright.corpus.formats import FORMATS
 from maskwright.corpus.passages import PASSAGE_CHARACTERS
 from maskwright.masking import STRATEGIES
-from maskwright.verbs.plan import make_plan
+from maskwright.pretraining.plan import make_plan
 
 CHOICES = [{"format": name} for name in FORMATS] + [{"masking": name} for name in STRATEGIES][1:]
 

@@ -10,8 +10,8 @@ from maskwright.cli.arguments import Config, Corpus, Json, Model, Out, Seed, Tok
 from maskwright.cli.flags import with_flags
 from maskwright.cli.overview import Overview
 from maskwright.errors import InputError
-from maskwright.verbs.finetune_options import EvaluateOptions, FinetuneOptions
-from maskwright.verbs.options import (
+from maskwright.options.finetuning import EvaluateOptions, FinetuneOptions
+from maskwright.options.pretraining import (
     MasksOptions,
     PrepareOptions,
     PretrainOptions,

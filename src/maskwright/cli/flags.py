@@ -8,10 +8,11 @@ from typing import Annotated, Any, TypeAlias
 import typer
 
 from maskwright.errors import InputError, flag
-from maskwright.studies import options as study_options
-from maskwright.verbs import finetune_options, use_options
-from maskwright.verbs import options as corpus_options
-from maskwright.verbs.arguments import Option, declared
+from maskwright.options import finetuning as finetune_options
+from maskwright.options import inference as use_options
+from maskwright.options import pretraining as corpus_options
+from maskwright.options import studies as study_options
+from maskwright.options.parsing import Option, declared
 
 _Command: TypeAlias = Callable[..., None]
 _PLACEHOLDERS = {int: "N", float: "X", str: "NAME"}

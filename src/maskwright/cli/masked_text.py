@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from maskwright.corpus.sources import tokenizer_of
+from maskwright.pretraining.masks import MaskedExample
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.pieces import piece_bytes
-from maskwright.verbs.masks import MaskedExample
-from maskwright.verbs.sources import tokenizer_of
 
 _STYLES = {"masked": "bold red", "random": "bold yellow", "kept": "bold green"}
 _KEY = {

@@ -12,8 +12,8 @@ from maskwright.cli.flags import with_flags
 from maskwright.cli.scores import printable
 from maskwright.errors import RunError, require
 from maskwright.notices import counted, duration
-from maskwright.studies.options import CompareOptions, StudyOptions, VerdictOptions
-from maskwright.studies.wording import tables_of
+from maskwright.options.studies import CompareOptions, StudyOptions, VerdictOptions
+from maskwright.studies.analysis.tables import tables_of
 
 app = typer.Typer()
 

@@ -9,8 +9,8 @@ from maskwright.cli import results, scores
 from maskwright.cli.arguments import Data, Json, Model, Out
 from maskwright.cli.flags import with_flags
 from maskwright.notices import counted
-from maskwright.verbs.finetune_options import PredictOptions, TableOptions
-from maskwright.verbs.use_options import (
+from maskwright.options.finetuning import PredictOptions, TableOptions
+from maskwright.options.inference import (
     EmbedOptions,
     FillCommandOptions,
     ScoreOptions,

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from maskwright.corpus.documents import RawCorpus
 from maskwright.corpus.passages import SENTENCE, Chunk, document_hash
 from maskwright.corpus.shards import (
     FORMAT_VERSION,
@@ -25,7 +26,6 @@ from maskwright.corpus.shards import (
 )
 from maskwright.corpus.workers import chunks_of, usual_workers
 from maskwright.errors import RunError, require
-from maskwright.readers.documents import RawCorpus
 from maskwright.storage import (
     LOCK,
     PARTIAL,

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from maskwright.arrays import Floats
-from maskwright.inference.engine import STATES, VOCABULARY, Readout, readout_of
-from maskwright.model.pooling import Pooling, unit_length
-from maskwright.readers.labelled.examples import Example
+from maskwright.data.examples import Example
+from maskwright.inference.backends.base import STATES, VOCABULARY, Readout, readout_of
 from maskwright.scoring.amounts import pearson
-from maskwright.tasks.labelled import AnyTask
-from maskwright.tasks.labelled.losses import softmax
-from maskwright.tasks.labelled.windows import Framing, Window
+from maskwright.tasks import AnyTask
+from maskwright.tasks.losses import softmax
+from maskwright.tasks.pooling import Pooling, unit_length
+from maskwright.tasks.windows import Framing, Window
 
 LEAST = {"labels": 0.98, "cosine": 0.99, "correlation": 0.99}
 

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 from torch import Tensor
 
-from maskwright.model.description import GRAPH_DATA
+from maskwright.spec.info import GRAPH_DATA
 
 FLOAT, INTEGER = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 _FLAG = onnx.TensorProto.BOOL

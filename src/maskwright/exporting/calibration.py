@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from maskwright.exporting.int8 import AFTER_ACTIVATION, Scheme
 from maskwright.grouping import by_budget
-from maskwright.inference.engine import Readout
-from maskwright.inference.native import NativeEngine
-from maskwright.tasks.labelled.windows import Window
+from maskwright.inference.backends.base import Readout
+from maskwright.inference.backends.pytorch import NativeEngine
+from maskwright.tasks.windows import Window
 
 _Watcher = Callable[[Any, tuple[Tensor], Tensor], None]
 

@@ -12,11 +12,11 @@ from torch import nn
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
 from maskwright.exporting.int8 import Int8Products, Scheme
 from maskwright.exporting.layout import Layout
-from maskwright.model.config import Span
-from maskwright.model.description import Description
 from maskwright.model.heads import MaskedLmHead, Model
-from maskwright.model.pooling import Pooling
 from maskwright.model.task_heads import SentenceHead, TokenHead
+from maskwright.spec.config import Span
+from maskwright.spec.info import Description
+from maskwright.tasks.pooling import Pooling
 
 _AT_MASKS = -1
 

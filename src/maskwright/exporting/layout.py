@@ -4,7 +4,7 @@ import numpy as np
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
 from maskwright.model import rotary
-from maskwright.model.config import LONGEST_KEPT, EncoderConfig, Span
+from maskwright.spec.config import LONGEST_KEPT, EncoderConfig, Span
 
 # A sum over keys then falls into the same vector lanes in any batch, and so rounds the same way.
 # That matters in int8, where the smallest difference can move a value by a whole step.

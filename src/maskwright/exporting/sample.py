@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from maskwright.model.task_spec import TaskSpec
-from maskwright.readers.labelled.dataset import datasets_of_rows
-from maskwright.readers.labelled.examples import Example
-from maskwright.readers.labelled.settings import DataSettings
-from maskwright.readers.python_prose import python_prose
+from maskwright.corpus.python_prose import python_prose
+from maskwright.data.dataset import datasets_of_rows
+from maskwright.data.examples import Example
+from maskwright.data.settings import DataSettings
 from maskwright.seeds import Purpose, generator
+from maskwright.tasks.spec import TaskSpec
 from maskwright.tokenizer.core import Tokenizer
 
 _MOST_EXAMPLES, _MOST_TOKENS, _STAND_INS = 1000, 32_000, 200

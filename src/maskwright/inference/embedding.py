@@ -7,12 +7,12 @@ from itertools import islice
 import numpy as np
 
 from maskwright.arrays import Floats
+from maskwright.data.examples import Example
 from maskwright.errors import InputError, require
 from maskwright.grouping import in_batches
-from maskwright.inference.engine import Engine, Readout, run_all
-from maskwright.model.pooling import Pooling, unit_length
-from maskwright.readers.labelled.examples import Example
-from maskwright.tasks.labelled.windows import Framing, Window, most_context
+from maskwright.inference.backends.base import Engine, Readout, run_all
+from maskwright.tasks.pooling import Pooling, unit_length
+from maskwright.tasks.windows import Framing, Window, most_context
 
 _TEXTS_IN_HAND = 1024
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from maskwright.arrays import Floats, Ints
+from maskwright.data.examples import Example
 from maskwright.errors import InputError, require
-from maskwright.inference.engine import VOCABULARY, Engine, log_shares, run_all
-from maskwright.readers.labelled.examples import Example
-from maskwright.tasks.labelled.windows import Framing, Window
+from maskwright.inference.backends.base import VOCABULARY, Engine, log_shares, run_all
+from maskwright.tasks.windows import Framing, Window
 from maskwright.tokenizer.markers import encode_with_masks, split_at_masks
 
 MOST_MASKS = 64

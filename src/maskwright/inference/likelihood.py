@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from maskwright.arrays import Ints
+from maskwright.data.examples import Example
 from maskwright.grouping import by_budget
-from maskwright.inference.engine import VOCABULARY, Engine, hidden_log_shares, run_all
-from maskwright.readers.labelled.examples import Example
-from maskwright.tasks.labelled.windows import Framing, Window
+from maskwright.inference.backends.base import VOCABULARY, Engine, hidden_log_shares, run_all
+from maskwright.tasks.windows import Framing, Window
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from maskwright.arrays import Ints
 from maskwright.model.batch import PackedBatch
-from maskwright.model.config import EncoderConfig, Span
-from maskwright.model.local_attention import LocalAttention
-from maskwright.model.packed_attention import PackedAttention, has_packed_kernel
-from maskwright.model.padded_attention import PaddedAttention
+from maskwright.model.kernels.local_attention import LocalAttention
+from maskwright.model.kernels.packed_attention import PackedAttention, has_packed_kernel
+from maskwright.model.kernels.padded_attention import PaddedAttention
 from maskwright.model.rotary import Rotation
+from maskwright.spec.config import EncoderConfig, Span
 
 # From queries, keys, values and a rate of dropout. It is planned once, and serves many layers.
 Attention: TypeAlias = Callable[[Tensor, Tensor, Tensor, float], Tensor]

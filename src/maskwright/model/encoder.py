@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from maskwright.arrays import Ints
 from maskwright.model.attention import Attention, plan_attention
 from maskwright.model.batch import PackedBatch
-from maskwright.model.config import EncoderConfig
-from maskwright.model.dropout import dropout
+from maskwright.model.kernels.dropout import dropout
 from maskwright.model.layers import PostNormLayer, PreNormLayer
 from maskwright.model.parts import Table, Tuned, norm_for, on_device_of
+from maskwright.spec.config import EncoderConfig
 
 
 class Embeddings(Tuned):

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from maskwright.model.activations import ACTIVATIONS
-from maskwright.model.config import EncoderConfig
 from maskwright.model.encoder import Encoder
+from maskwright.model.kernels.activations import ACTIVATIONS
+from maskwright.model.kernels.compute import Tuning
+from maskwright.model.kernels.matmul import linear, weight_gradient
 from maskwright.model.parts import Linear, Tuned, norm_for
-from maskwright.model.products import linear, weight_gradient
 from maskwright.model.task_heads import SentenceHead, TokenHead
-from maskwright.model.tuning import Tuning
+from maskwright.spec.config import EncoderConfig
 
 _ALIGNMENT = 64
 _Head = TypeVar("_Head", bound=nn.Module)

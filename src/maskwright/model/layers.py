@@ -3,11 +3,11 @@
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from maskwright.model.activations import ACTIVATIONS
 from maskwright.model.attention import Attention
-from maskwright.model.config import EncoderConfig
-from maskwright.model.dropout import add_dropped, dropout
+from maskwright.model.kernels.activations import ACTIVATIONS
+from maskwright.model.kernels.dropout import add_dropped, dropout
 from maskwright.model.parts import Linear, Tuned, norm_for
+from maskwright.spec.config import EncoderConfig
 
 
 class Layer(Tuned):

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from maskwright.arrays import Ints
-from maskwright.model.config import EncoderConfig
-from maskwright.model.products import linear
-from maskwright.model.tuning import Tuning, to_device
+from maskwright.model.kernels.compute import Tuning, to_device
+from maskwright.model.kernels.matmul import linear
+from maskwright.spec.config import EncoderConfig
 
 
 class Linear(nn.Linear):

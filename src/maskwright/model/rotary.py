@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from maskwright.arrays import Ints
-from maskwright.model.tuning import to_device
+from maskwright.model.kernels.compute import to_device
 
 
 def frequencies(theta: float, head_width: int, device: torch.device | None = None) -> Tensor:

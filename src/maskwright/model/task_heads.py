@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
-from maskwright.model.activations import ACTIVATIONS
-from maskwright.model.config import EncoderConfig
-from maskwright.model.dropout import dropout
+from maskwright.model.kernels.activations import ACTIVATIONS
+from maskwright.model.kernels.dropout import dropout
 from maskwright.model.parts import Linear, norm_for
+from maskwright.spec.config import EncoderConfig
 
 
 class TaskHead(nn.Module):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from maskwright.errors import InputError, first_line, require
 from maskwright.locations import ModelLocation
-from maskwright.model.description import weight_files
+from maskwright.spec.info import weight_files
 
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
 

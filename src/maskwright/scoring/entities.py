@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from maskwright.readers.labelled.examples import Span
+from maskwright.data.examples import Span
 
 _PREFIXED = re.compile(r"([BIESLU])[-_](.+)|([BI])", re.DOTALL | re.IGNORECASE)
 _AS_BIOES = {"L": "E", "U": "S"}

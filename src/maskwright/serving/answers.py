@@ -9,12 +9,12 @@ from typing import Any
 
 from maskwright.arrays import Floats
 from maskwright.errors import require
-from maskwright.inference.engine import Engine
+from maskwright.inference.backends.base import Engine
+from maskwright.inference.loaded import USUAL_TOP_K, Loaded
+from maskwright.inference.texts import examples_of
 from maskwright.serving.batcher import Allowance
 from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
 from maskwright.serving.settings import Refusal, ServerSettings
-from maskwright.verbs.loaded import USUAL_TOP_K, Loaded
-from maskwright.verbs.texts import examples_of
 
 _MOST_CHARACTERS_OUT = 16_000_000
 

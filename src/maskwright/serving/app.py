@@ -11,14 +11,14 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from maskwright.inference.filling import Candidate
+from maskwright.inference.loaded import Loaded
 from maskwright.serving.answers import Answers
 from maskwright.serving.batcher import Batcher
 from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
 from maskwright.serving.gate import Gate, error_response
 from maskwright.serving.metrics import Metrics
 from maskwright.serving.settings import Refusal, ServerSettings
-from maskwright.tasks.labelled.prediction import Prediction
-from maskwright.verbs.loaded import Loaded
+from maskwright.tasks.prediction import Prediction
 
 _PAGE = {
     "/": ("page.html", "text/html"),

@@ -8,9 +8,9 @@ from itertools import islice
 from threading import Condition
 
 from maskwright.arrays import Floats
-from maskwright.inference.engine import Engine, Readout
+from maskwright.inference.backends.base import Engine, Readout
 from maskwright.serving.settings import Refusal
-from maskwright.tasks.labelled.windows import Window
+from maskwright.tasks.windows import Window
 
 _LULL = 0.01  # seconds without a new request
 _PATIENCE = 0.25  # as a share of the last batch's time

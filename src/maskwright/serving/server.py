@@ -8,14 +8,14 @@ from typing import Unpack
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.errors import InputError, import_extra, require
-from maskwright.model.description import Description
+from maskwright.inference.loaded import load_described
+from maskwright.inference.texts import framing_for
 from maskwright.notices import log
+from maskwright.options.inference import LengthOptions, ServeOptions
+from maskwright.options.parsing import checked, declared, settings_from
 from maskwright.serving.settings import ServerSettings
+from maskwright.spec.info import Description
 from maskwright.storage import PathLike
-from maskwright.verbs.arguments import checked, declared, settings_from
-from maskwright.verbs.loaded import load_described
-from maskwright.verbs.texts import framing_for
-from maskwright.verbs.use_options import LengthOptions, ServeOptions
 
 
 def serve(model: PathLike, **options: Unpack[ServeOptions]) -> None:

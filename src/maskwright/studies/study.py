@@ -8,22 +8,22 @@ from maskwright.errors import InputError, require, require_positive
 from maskwright.launch import current_launch
 from maskwright.locations import RUN_FILE
 from maskwright.notices import counted, log
+from maskwright.options.parsing import as_path, checked
+from maskwright.options.studies import StudyOptions, VerdictOptions
 from maskwright.storage import PathLike, locked
-from maskwright.studies.chains import Chains
-from maskwright.studies.comparisons import EVERY_TASK, require_arms
-from maskwright.studies.design import Design, read_design
-from maskwright.studies.findings import Findings, findings_of_study
-from maskwright.studies.folder import STUDY_FILE, StudyFolder
-from maskwright.studies.options import StudyOptions, VerdictOptions
+from maskwright.studies.analysis.comparisons import EVERY_TASK, require_arms
+from maskwright.studies.analysis.findings import Findings, findings_of_study
+from maskwright.studies.analysis.plots import curves_of, scaling_chart
+from maskwright.studies.analysis.report import published
 from maskwright.studies.outline import Outline
-from maskwright.studies.plots import curves_of, scaling_chart
-from maskwright.studies.pool import workers_for
-from maskwright.studies.publishing import published
-from maskwright.studies.rehearsal import PlannedRun, absent_files, absent_models, rehearse
-from maskwright.studies.schedule import Schedule, with_their_starts
-from maskwright.studies.submission import submit
+from maskwright.studies.runner.design import Design, read_design
+from maskwright.studies.runner.dry_run import PlannedRun, absent_files, absent_models, rehearse
+from maskwright.studies.runner.folder import STUDY_FILE, StudyFolder
+from maskwright.studies.runner.pool import workers_for
+from maskwright.studies.runner.runs import Chains
+from maskwright.studies.runner.scheduler import Schedule, with_their_starts
+from maskwright.studies.runner.submission import submit
 from maskwright.training.run_folder import RunFolder
-from maskwright.verbs.arguments import as_path, checked
 
 
 @dataclass(frozen=True)

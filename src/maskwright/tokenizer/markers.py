@@ -2,8 +2,8 @@
 
 import re
 
+from maskwright.data.formats.text import UNDECODABLE
 from maskwright.errors import require
-from maskwright.readers.text import UNDECODABLE
 from maskwright.tokenizer.core import Tokenizer
 
 MARKER = "<mask>"

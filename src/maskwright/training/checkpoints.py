@@ -12,8 +12,8 @@ from torch import Tensor
 
 from maskwright.arrays import Arrays
 from maskwright.errors import InputError, RunError
-from maskwright.model.folder import Bundle, StoredModel, write_tensors
 from maskwright.model.heads import Model
+from maskwright.model.io import Bundle, StoredModel, write_tensors
 from maskwright.model.weights import read_tensors
 from maskwright.notices import log
 from maskwright.storage import (
@@ -26,8 +26,8 @@ from maskwright.storage import (
     staged,
     write_json,
 )
+from maskwright.training.objective import Metrics, TaskState
 from maskwright.training.step import Adapted
-from maskwright.training.task import Metrics, TaskState
 
 FORMAT_VERSION = 1
 _STATE, _OPTIMIZER, _TASK_ARRAYS = "state.json", "optimizer.safetensors", "task.safetensors"

@@ -8,8 +8,8 @@ import torch
 
 from maskwright.errors import InputError, first_line, require
 from maskwright.launch import current_launch
-from maskwright.model.config import EncoderConfig
-from maskwright.model.tuning import Tuning
+from maskwright.model.kernels.compute import Tuning
+from maskwright.spec.config import EncoderConfig
 from maskwright.training.settings import TrainSettings
 
 BYTES_A_PARAMETER = 16  # the weight, its gradient and AdamW's two moments

@@ -11,7 +11,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from maskwright.model.heads import Model
-from maskwright.training.ranks import device_group
+from maskwright.training.distributed import device_group
 
 
 class Exchange:

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Generic
 
-from maskwright.model.config import EncoderConfig
-from maskwright.training.ranks import Ranks
+from maskwright.spec.config import EncoderConfig
+from maskwright.training.distributed import Ranks
+from maskwright.training.objective import Example, Task, TaskState, Update
 from maskwright.training.settings import TrainSettings
-from maskwright.training.task import Example, Task, TaskState, Update
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from typing import Generic, NoReturn
 
 from maskwright.errors import Interrupted, RunError
-from maskwright.model.folder import Bundle
+from maskwright.model.io import Bundle
 from maskwright.notices import log
 from maskwright.training.checkpoints import Progress, Snapshot
-from maskwright.training.display import announce_evaluation, progress_display
+from maskwright.training.distributed import ALONE, Ranks
 from maskwright.training.feed import Feed
-from maskwright.training.keeper import Keeper
-from maskwright.training.ranks import ALONE, Ranks
+from maskwright.training.objective import Example, Metrics, Task
+from maskwright.training.progress import announce_evaluation, progress_display
 from maskwright.training.run_folder import RunFolder
+from maskwright.training.run_logger import Keeper
 from maskwright.training.settings import TrainSettings
 from maskwright.training.signals import stop_requests
 from maskwright.training.step import Outcome, Stepper
-from maskwright.training.task import Example, Metrics, Task
 
 _MOST_EVALUATIONS = 20
 # Evaluating a token costs up to half of training on one, so this keeps it within 5% of a run.

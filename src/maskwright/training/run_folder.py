@@ -23,7 +23,7 @@ from maskwright.storage import (
     write_json,
 )
 from maskwright.training.checkpoints import Checkpoints
-from maskwright.training.ranks import Ranks
+from maskwright.training.distributed import Ranks
 
 FORMAT_VERSION = 1
 _ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names

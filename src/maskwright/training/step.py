@@ -13,15 +13,15 @@ from torch import Tensor
 
 from maskwright.errors import RunError, is_out_of_memory
 from maskwright.grouping import by_budget
-from maskwright.model.dropout import seeded
 from maskwright.model.heads import Model
+from maskwright.model.kernels.dropout import seeded
 from maskwright.seeds import Purpose, derived_seed
 from maskwright.training.devices import tuning_for
+from maskwright.training.distributed import ALONE, Ranks
 from maskwright.training.exchange import Exchange
+from maskwright.training.objective import Example, Task, Update
 from maskwright.training.optimizer import Optimizer
-from maskwright.training.ranks import ALONE, Ranks
 from maskwright.training.settings import TrainSettings
-from maskwright.training.task import Example, Task, Update
 
 _STEADY_STEPS = 2000  # without an overflow, after which the loss scale doubles
 

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
+from maskwright.data.dataset import Dataset
 from maskwright.errors import require
-from maskwright.model.task_spec import TaskSpec
-from maskwright.readers.labelled.dataset import Dataset
 from maskwright.storage import replacing, require_writable
-from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.tasks.prediction import Prediction
+from maskwright.tasks.spec import TaskSpec
 from maskwright.writers import submissions, tables
 
 Writer: TypeAlias = Callable[[Iterable[Prediction]], None]

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Self
 
-from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.tasks.prediction import Prediction
 
 
 class Spool:

@@ -5,14 +5,14 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from maskwright.data.dataset import Dataset
+from maskwright.data.formats.glue import GLUE_TASKS, GlueTask, glue_task_named
+from maskwright.data.labels import folded, positive_label
+from maskwright.data.rows import listed
 from maskwright.errors import InputError, require
-from maskwright.model.task_spec import TaskSpec
 from maskwright.notices import log
-from maskwright.readers.labelled.dataset import Dataset
-from maskwright.readers.labelled.glue import GLUE_TASKS, GlueTask, glue_task_named
-from maskwright.readers.labelled.labels import folded, positive_label
-from maskwright.readers.rows import listed
-from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.tasks.prediction import Prediction
+from maskwright.tasks.spec import TaskSpec
 from maskwright.writers.wnli import wnli_rows
 
 _MEMBERS = [

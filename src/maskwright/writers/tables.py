@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from maskwright.data.dataset import Dataset
+from maskwright.data.formats.records import Record
+from maskwright.data.formats.text import UNDECODABLE
 from maskwright.errors import require
 from maskwright.notices import counted, log
-from maskwright.readers.labelled.dataset import Dataset
-from maskwright.readers.records import Record
-from maskwright.readers.text import UNDECODABLE
 from maskwright.storage import replacing
-from maskwright.tasks.labelled.prediction import Prediction
+from maskwright.tasks.prediction import Prediction
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")

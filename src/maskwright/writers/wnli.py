@@ -4,10 +4,10 @@ import re
 from difflib import SequenceMatcher
 from pathlib import Path
 
+from maskwright.data.dataset import Dataset, read_dataset, split_or_whole
+from maskwright.data.examples import Pronoun, TextExample
+from maskwright.data.settings import DataSettings
 from maskwright.errors import require
-from maskwright.readers.labelled.dataset import Dataset, read_dataset, split_or_whole
-from maskwright.readers.labelled.examples import Pronoun, TextExample
-from maskwright.readers.labelled.settings import DataSettings
 
 _SAME_TEXT = 0.8
 

@@ -1,0 +1,219 @@
+"""A corpus of files and folders as a stream of documents, with an account of what was read."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, field
+from functools import cached_property, partial
+from itertools import chain, islice
+from pathlib import Path
+
+from maskwright.corpus import plain
+from maskwright.data.formats import delimited, records
+from maskwright.data.formats.text import (
+    MAX_CHARACTERS,
+    UNDECODABLE,
+    NotText,
+    open_text,
+    require_encoding,
+)
+from maskwright.data.rows import Fault, Row, cell_text, text_columns
+from maskwright.errors import InputError, require, require_choice
+from maskwright.notices import counted, log
+from maskwright.storage import PARTIAL, digest_of
+
+ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying|classes|labels)(\.\w+)?", re.IGNORECASE)
+# Files that mark a folder as Maskwright's own output, which may lie inside the corpus folder.
+_OUR_FOLDERS = (
+    {"settings.json", "metrics.jsonl"},
+    {"settings.json", ".lock"},
+    {"tokenizer.json", "tokenizer_config.json"},
+    {"corpus.json", "tokenizer.json.gz"},
+    {PARTIAL},
+)
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    text: Sequence[str] = ()
+    documents: str = "auto"
+    encoding: str | None = None
+    skip_bad: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", tuple(self.text))
+        require_choice("documents", self.documents, ["auto", *plain.LAYOUTS])
+        require_encoding(self.encoding)
+
+
+@dataclass
+class Tally:
+    """Documents read always equal those kept plus those skipped."""
+
+    read: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    notes: defaultdict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def kept(self) -> int:
+        return self.read - self.skipped.total()
+
+    def note(self, path: Path, message: str) -> None:
+        self.notes[message].append(path)
+
+    def note_lines(self) -> list[str]:
+        return [
+            f"{paths[0]}{f' and {len(paths) - 1:,} more' if paths[1:] else ''}: {message}"
+            for message, paths in self.notes.items()
+        ]
+
+    def summary(self) -> str:
+        reasons = ", ".join(f"{count:,} {why}" for why, count in self.skipped.most_common())
+        return (
+            f"read {counted(self.read, 'document')}: kept {self.kept:,}, "
+            f"skipped {self.skipped.total():,}" + (f" ({reasons})" if reasons else "")
+        )
+
+    def announce(self) -> None:
+        for line in (*self.note_lines(), self.summary()):
+            log.info(line)
+
+
+class RawCorpus:
+    """Each iteration reads the files afresh and starts a new `tally`."""
+
+    def __init__(self, paths: Sequence[Path], settings: ReadSettings | None = None) -> None:
+        require(paths, "no corpus was given")
+        self.paths = list(paths)
+        self.settings = settings or ReadSettings()
+        self.files = [file for path in paths for file in files_under(path)]
+        self.tally = Tally()
+
+    def __str__(self) -> str:
+        return f"{self.paths[0]}" + (f" and {len(self.paths) - 1:,} more" if self.paths[1:] else "")
+
+    def leave_out(self, others: Sequence[Path]) -> list[Path]:
+        """Drops the files with the same bytes as any of `others`, and returns them."""
+        sizes = {path.stat().st_size for path in others}
+        digests = {digest_of([path]) for path in others}
+        same = {f for f in self.files if f.stat().st_size in sizes and digest_of([f]) in digests}
+        self.files = [file for file in self.files if file not in same]
+        return sorted(same)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with the files' content and with how they are read, but not when they move."""
+        return digest_of(self.files, repr(astuple(self.settings)))
+
+    def __iter__(self) -> Iterator[str]:
+        self.tally = tally = Tally()
+        named = set(self.paths) if len(self.paths) < 10 else set()  # more come from a shell's *
+        for path in self.files:
+            try:
+                if path not in named and ABOUT_THE_DATA.fullmatch(path.name):
+                    raise NotText(path, "describes the data")
+                yield from self._documents(path)
+            except NotText as error:
+                if path in named:
+                    raise
+                tally.note(path, f"passed over: {error.reason}")
+        if not tally.kept:
+            causes = [line for line in tally.note_lines() if "passed over" in line]
+            raise InputError("; ".join([f"{self}: holds no text", tally.summary(), *causes[:1]]))
+
+    def _documents(self, path: Path) -> Iterator[str]:
+        for text in self._texts(path):
+            self.tally.read += 1
+            if isinstance(text, Fault):
+                if not self.settings.skip_bad:
+                    raise InputError(
+                        f"{path}, {text.place}: {text.cause}; --skip-bad skips such documents"
+                    )
+                self.tally.skipped["malformed"] += 1
+                if self.tally.skipped["malformed"] <= 5:
+                    self.tally.note(path, f"skipped {text.place}: {text.cause}")
+            elif text:
+                yield text
+            else:
+                self.tally.skipped["empty"] += 1
+
+    def _texts(self, path: Path) -> Iterator[str | Fault]:
+        rows, has_columns = self._rows(path)
+        columns = ["text"]
+        if has_columns:
+            head = list(islice(rows, 200))
+            rows = chain(head, rows)
+            if sample := [row for row in head if isinstance(row, Row)]:
+                columns = text_columns(path, sample, self.settings.text)
+                self.tally.note(path, f"text from column {', '.join(map(repr, columns))}")
+        return (_text_of(row, columns) if isinstance(row, Row) else row for row in rows)
+
+    def _rows(self, path: Path) -> tuple[Iterator[Row | Fault], bool]:
+        """The file's rows, and whether they have columns to choose from."""
+        if records.is_parquet(path):
+            return records.parquet_rows(path), True
+        note = partial(self.tally.note, path)
+        file = open_text(path, self.settings.encoding)
+        if file.guessed:
+            note(f"not UTF-8, so read as {file.encoding} (a guess; --encoding sets it)")
+        if file.suffix in delimited.SUFFIXES:
+            return delimited.delimited_rows(file, note), True
+        head = file.head(plain.HEAD_CHARACTERS)
+        if (form := records.json_form(file)) == "json":
+            return records.json_rows(records.json_content(file)), True
+        if form == "lines":
+            return records.json_lines_rows(file), True
+        if self.settings.text:
+            first = next((line for line in file.lines() if line.strip()), "")
+            if delimited.has_column(first, self.settings.text[0]):
+                return delimited.delimited_rows(file, note), True
+            note("read as plain text, to which --text does not apply")
+        alone = len(self.files) == 1
+        return plain.plain_rows(file, head, self.settings.documents, alone, note), False
+
+
+def _text_of(row: Row, columns: list[str]) -> str | Fault:
+    parts = []
+    for column in columns:
+        if column not in row.cells:
+            return Fault(row.place, f"has no {column!r}")
+        cell = row.cells[column]
+        text = "" if cell is None else cell_text(cell)
+        if text is None:
+            return Fault(row.place, f"{column!r} holds {type(cell).__name__}, not text")
+        parts.append(text.strip())
+    text = "\n".join(filter(None, parts))
+    if len(text) > MAX_CHARACTERS:
+        return Fault(row.place, f"is longer than the limit of {MAX_CHARACTERS:,} characters")
+    if not text.isascii() and UNDECODABLE.search(text):
+        return Fault(row.place, "holds a byte that is not valid in the file's encoding")
+    return text.replace("\r\n", "\n")
+
+
+def _unreadable(error: OSError) -> None:
+    raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
+
+
+def files_under(path: Path) -> list[Path]:
+    require(path.exists(), f"{path}: no such file or folder")
+    if not path.is_dir():
+        require(path.is_file(), f"{path}: is not a regular file; a corpus is read more than once")
+        return [path]
+    require(
+        not (path / PARTIAL).is_dir(),
+        f"{path}: the command that writes this folder has not finished; run that command again",
+    )
+    files: list[Path] = []
+    visited = set()
+    for folder, subfolders, names in os.walk(path, onerror=_unreadable, followlinks=True):
+        real = Path(folder).resolve()
+        if real in visited or any(marks <= {*names, *subfolders} for marks in _OUR_FOLDERS):
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
+        found = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        files.extend(file for file in found if file.is_file())
+    require(files, f"{path}: this folder holds no text files")
+    return files

@@ -1,0 +1,173 @@
+"""What CORPUS arguments name: raw text or prepared corpora, to train on or to hold out."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from maskwright.arrays import Ints
+from maskwright.corpus.documents import RawCorpus, ReadSettings
+from maskwright.corpus.inputs import Passages
+from maskwright.corpus.passages import Passage, tokenize
+from maskwright.corpus.preparing import prepared_once
+from maskwright.corpus.shards import PreparedCorpus, is_prepared
+from maskwright.corpus.split import TrainingText, hold_out
+from maskwright.errors import require
+from maskwright.locations import locate
+from maskwright.notices import counted, log
+from maskwright.options.parsing import Paths, as_path, as_paths
+from maskwright.storage import PathLike
+from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.load import load_tokenizer
+
+Corpus: TypeAlias = RawCorpus | PreparedCorpus
+_BYTES_A_TOKEN = 4  # of raw text, where the tokenizer may not exist yet
+
+
+def tokenizer_of(model: PathLike) -> Tokenizer:
+    """That of a model, a tokenizer folder or a prepared corpus."""
+    if is_prepared(as_path(model)):
+        return PreparedCorpus(as_path(model)).tokenizer()
+    return load_tokenizer(locate(model))
+
+
+def raw_corpus(corpus: Paths, read: ReadSettings) -> RawCorpus:
+    paths = as_paths(corpus)
+    for path in paths:
+        require(not is_prepared(path), f"{path}: is already prepared; give the raw text")
+    return RawCorpus(paths, read)
+
+
+def open_corpora(corpus: Paths, read: ReadSettings, apart: bool = False) -> list[Corpus]:
+    """Unless they are to be kept `apart`, the raw files and folders are read as one corpus."""
+    paths = as_paths(corpus)
+    require(paths, "no corpus was given")
+    if apart:
+        return [PreparedCorpus(p) if is_prepared(p) else RawCorpus([p], read) for p in paths]
+    raw = [path for path in paths if not is_prepared(path)]
+    prepared = [PreparedCorpus(path) for path in paths if is_prepared(path)]
+    return [*([RawCorpus(raw, read)] if raw else []), *prepared]
+
+
+def passages_of(corpora: Sequence[Corpus], tokenizer: Tokenizer) -> Iterator[Passage]:
+    """Streams them without writing anything."""
+    for corpus in corpora:
+        if isinstance(corpus, PreparedCorpus):
+            corpus.require_tokenizer(tokenizer)
+            yield from corpus
+        else:
+            yield from tokenize(corpus, tokenizer)
+            corpus.tally.announce()
+
+
+@dataclass(frozen=True)
+class Split:
+    training: list[TrainingText]
+    held_out: dict[str, Passages]
+    held_out_shares: dict[str, float]
+
+
+class Sources:
+    """The text of a pretraining run."""
+
+    def __init__(
+        self,
+        corpus: Paths,
+        read: ReadSettings,
+        valid: Sequence[PathLike] = (),
+        weights: Sequence[float] = (),
+        keep_duplicates: bool = False,
+    ) -> None:
+        self.read, self.weights, self.keep_duplicates = read, list(weights), keep_duplicates
+        self.paths, self.valid_paths = as_paths(corpus), as_paths(valid)
+        require(all(weight > 0 for weight in weights), "--weights must all be above 0")
+        require(
+            len(weights) in (0, len(self.paths)),
+            f"--weights needs one number for each of the {len(self.paths)} corpora, "
+            f"not {len(weights)}",
+        )
+        self.training = open_corpora(self.paths, read, apart=bool(weights))
+        self.valid = open_corpora(valid, read, apart=bool(weights)) if valid else []
+        # By file too, since one read alone may be cut into other documents than among others.
+        held_out = [file for raw in self.valid if isinstance(raw, RawCorpus) for file in raw.files]
+        for raw in self.training:
+            if isinstance(raw, RawCorpus) and held_out:
+                for file in raw.leave_out(held_out):
+                    log.info(f"{file}: left out of training, since it is held out")
+                require(raw.files, f"{raw}: all of its text is also in the held-out text")
+        for corpora in (self.training, self.valid):
+            names = [str(one) for one in corpora]
+            require(len(set(names)) == len(names), f"a corpus is named twice: {', '.join(names)}")
+
+    def settings(self) -> dict[str, Any]:
+        read = asdict(self.read) | {"text": list(self.read.text)}
+        return read | {"weights": self.weights, "keep_duplicates": self.keep_duplicates}
+
+    def own_tokenizer(self) -> Tokenizer | None:
+        """That with which some of the text is already prepared."""
+        return next((corpus.tokenizer() for corpus in self._prepared()), None)
+
+    def require_tokenizer(self, tokenizer: Tokenizer) -> None:
+        for corpus in self._prepared():
+            corpus.require_tokenizer(tokenizer)
+
+    def documents(self) -> Iterator[str]:
+        return (text for raw in self.training if isinstance(raw, RawCorpus) for text in raw)
+
+    def tokens(self, most_bytes: float = math.inf) -> float:
+        """Roughly. Raw text past `most_bytes` is not read, but judged by the size of its files."""
+        return sum(
+            one.tokens
+            if isinstance(one, PreparedCorpus)
+            else _bytes(one, most_bytes) / _BYTES_A_TOKEN
+            for one in self.training
+        )
+
+    def split(self, tokenizer: Tokenizer, folder: Path) -> Split:
+        """Prepares raw text under `folder`. No held-out document stays in any training corpus."""
+
+        valid = self._prepare(self.valid, tokenizer, folder / "valid")
+        prepared = self._prepare(self.training, tokenizer, folder / "train")
+        training = [TrainingText(name, corpus) for name, corpus in prepared.items()]
+        own = {} if valid else {text.name: hold_out(text) for text in training}
+        held_out: dict[str, Passages] = {**valid, **own}
+        everywhere = _documents(passage for text in held_out.values() for passage in text)
+        for text in training:
+            # Not its own: where only a document's end is held out, its front must stay.
+            elsewhere = np.setdiff1d(everywhere, _documents(own.get(text.name, ())))
+            if shared := len(_documents(text.remove(elsewhere))):
+                log.info(f"{text.name}: left out {counted(shared, 'document')} held out elsewhere")
+            require(text.tokens, f"{text.name}: all of its text is also in the held-out text")
+        sizes = [c.tokens for c in valid.values()] or self.weights or [t.tokens for t in training]
+        shares = {name: size / sum(sizes) for name, size in zip(held_out, sizes, strict=True)}
+        return Split(training, held_out, shares)
+
+    def _prepare(
+        self, corpora: list[Corpus], tokenizer: Tokenizer, folder: Path
+    ) -> dict[str, PreparedCorpus]:
+        return {
+            str(corpus): prepared_once(
+                corpus, tokenizer, folder / str(number), self.keep_duplicates
+            )
+            if isinstance(corpus, RawCorpus)
+            else corpus
+            for number, corpus in enumerate(corpora)
+        }
+
+    def _prepared(self) -> list[PreparedCorpus]:
+        return [one for one in (*self.training, *self.valid) if isinstance(one, PreparedCorpus)]
+
+
+def _bytes(corpus: RawCorpus, most: float) -> int:
+    read = 0
+    for text in corpus:
+        if (read := read + len(text.encode())) > most:
+            return max(read, sum(file.stat().st_size for file in corpus.files))
+    return read
+
+
+def _documents(passages: Iterable[Passage]) -> Ints:
+    return np.unique(np.fromiter((passage.document for passage in passages), np.int64))

@@ -1,0 +1,94 @@
+"""A cell as text, a name, a number or a list, however its file spelt it."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from maskwright.data.formats.records import Record
+from maskwright.data.formats.text import UNDECODABLE
+from maskwright.data.rows import Row, cell_text
+from maskwright.data.table import BadRow, is_empty
+
+_WHOLE = re.compile(r"([-+]?\d+)[.,]00?")  # with three zeros it may be thousands
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-\d.]+"""
+_ARRAY = re.compile(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]")
+_GROUPED = {
+    "point": re.compile(r"[-+]?\d{1,3}([, \u00a0\u202f']\d{3})+(\.\d*)?"),
+    "comma": re.compile(r"[-+]?\d{1,3}([. \u00a0\u202f']\d{3})+(,\d*)?"),
+}
+
+
+def text_of(row: Row, columns: Sequence[str], required: bool = False) -> str:
+    """One column's text untouched, so that offsets hold; several are joined as lines."""
+    parts = []
+    for column in columns:
+        if isinstance(row.cells, Record) and column not in row.cells:
+            raise BadRow(f"has no {column!r}")
+        cell = row.cells.get(column)
+        if isinstance(cell, list | dict) and cell_text(cell) is None:
+            raise BadRow(f"{column!r} holds a {type(cell).__name__}, not text")
+        text = cell_text(cell)
+        parts.append(text if text is not None else "" if is_empty(cell) else str(cell))
+    text = "\n".join(filter(None, parts))
+    if required and not text.strip():
+        raise BadRow(f"{columns[0]!r} is empty")
+    return decoded(text)
+
+
+def decoded(text: str) -> str:
+    if UNDECODABLE.search(text):
+        raise BadRow("holds a byte that is not valid in the file's encoding, which --encoding sets")
+    return text
+
+
+def name_of(cell: object) -> str:
+    if isinstance(cell, list | dict):
+        raise BadRow(f"its label is a {type(cell).__name__}, not one name")
+    name = str(cell).lower() if isinstance(cell, bool) else decoded(str(cell)).strip()
+    return without_zeros(name)
+
+
+def without_zeros(name: str) -> str:
+    """A spreadsheet's 1.0 and a text file's 1 are the same class."""
+    return whole[1] if (whole := _WHOLE.fullmatch(name)) else name
+
+
+def number_of(cell: object, decimal: str = "point") -> float | None:
+    if isinstance(cell, bool) or not isinstance(cell, str | int | float | Decimal):
+        return None
+    text = str(cell).strip().strip("$€£¥% ").replace("\u2212", "-")
+    if isinstance(cell, str):
+        mark = "," if decimal == "comma" else "."
+        if _GROUPED[decimal].fullmatch(text):
+            text = re.sub(rf"[^-+\d{mark}]", "", text)
+        if "_" in text or (decimal == "comma" and "." in text):
+            return None
+        text = text.replace(mark, ".")
+    try:
+        return number if math.isfinite(number := float(text)) else None
+    except ValueError:
+        return None
+
+
+def list_of(cell: object) -> list[Any] | None:
+    """A list, or one that a CSV holds in JSON's, Python's or NumPy's spelling."""
+    if isinstance(cell, str) and cell.lstrip().startswith("[") and cell.rstrip().endswith("]"):
+        if _ARRAY.fullmatch(cell.strip()):  # Python would join its strings into one
+            cell = f"[{','.join(re.findall(_ITEM, cell))}]"
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                cell = parse(cell.strip())
+                break
+    return cell if isinstance(cell, list) else None
+
+
+def index_of(cell: object, what: str) -> int:
+    number = number_of(cell)
+    if number is None or number < 0 or not number.is_integer():
+        raise BadRow(f"{what} is {cell!r}, not a whole number from 0")
+    return int(number)

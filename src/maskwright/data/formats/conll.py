@@ -1,0 +1,112 @@
+"""CoNLL and CoNLL-U files as tables with a row for each sentence, and a list in each cell."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from maskwright.data.formats.delimited import SUFFIXES
+from maskwright.data.formats.text import TextFile
+from maskwright.data.rows import Fault, Row
+from maskwright.data.settings import DataSettings
+from maskwright.data.table import Table
+
+_SUFFIXES = {".conll", ".conllu", ".iob", ".iob2", ".bio"}
+_UNIVERSAL = ("id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_UNIVERSAL_WORD = re.compile(r"1(-\d+)?(\t[^\t]*){9}")
+_COMMENT = re.compile(r"#[^\t]*\s[^\t]*")
+_METADATA = re.compile(r"# ?(id |.*\w ?= ?\S)")
+_HEADER = re.compile(r"(tokens?|words?)\s+(\w*tags?|labels?|ner|pos)", re.IGNORECASE)
+_BLANK = " \t\n"  # a word may be any other kind of space
+
+_Sentence = list[tuple[int, str]]
+
+
+def is_conll(file: TextFile, settings: DataSettings, labelled: bool) -> bool:
+    if file.suffix in _SUFFIXES:
+        return True
+    if settings.task not in (None, "tagging") or settings.delimiter or file.suffix == ".csv":
+        return False
+    head = [line.strip(_BLANK) for line in file.head(100_000)]
+    lines = [line for line in head if line and not _COMMENT.fullmatch(line)]
+    if lines and _UNIVERSAL_WORD.fullmatch(lines[0]):
+        return True
+    tabbed = any("\t" in line for line in lines)
+    rows = [_fields(line, tabbed) for line in lines]
+    if not rows or sum(2 <= len(row) <= 6 and " " not in row[0] for row in rows) < 0.95 * len(rows):
+        return False
+    tags = Counter(row[-1] for row in rows)
+    spans = sum(count for tag, count in tags.items() if re.fullmatch(r"O|[BIESLU]-\S+", tag))
+    if spans > 0.9 * len(rows):
+        return True
+    short = all(" " not in field for row in rows for field in row)
+    breaks = "" in head[head.index(lines[0]) : -1] and len(tags) < len(rows)
+    likely = settings.task == "tagging" or file.suffix not in SUFFIXES or len(tags) > 4
+    return short and breaks and likely and (tabbed or labelled)
+
+
+def read_sentences(table: Table, file: TextFile, settings: DataSettings) -> Table:
+    sentences = list(_sentences(file))
+    lines = [line for sentence in sentences for _, line in sentence]
+    if any(map(_UNIVERSAL_WORD.fullmatch, lines[:100])):
+        return table.filled("CoNLL-U", filter(None, map(_universal_row, sentences)))
+    tabbed = 2 * sum("\t" in line for line in lines) > len(lines)
+    widths = Counter(len(_fields(line, tabbed)) for line in lines)
+    width = max(widths, key=widths.__getitem__, default=1)
+    if lines and settings.header is not False and (settings.header or _HEADER.fullmatch(lines[0])):
+        table.note("passed over the header")
+        del sentences[0][0]
+    numbered = width > 2 and sum(line[0].isdecimal() for line in lines) > 0.7 * len(lines)
+    rows = (_plain_row(sentence, tabbed, width, numbered) for sentence in sentences)
+    return table.filled("CoNLL", filter(None, rows))
+
+
+def _sentences(file: TextFile) -> Iterator[_Sentence]:
+    sentence: _Sentence = []
+    for number, line in enumerate(file.lines(), 1):
+        if line.strip(_BLANK) and not line.startswith("-DOCSTART-"):
+            sentence.append((number, line.rstrip("\n")))
+        elif sentence:
+            yield sentence
+            sentence = []
+    if sentence:
+        yield sentence
+
+
+def _fields(line: str, tabbed: bool) -> list[str]:
+    return line.rstrip(_BLANK).split("\t") if tabbed else re.split("[ \t]+", line.strip(_BLANK))
+
+
+def _plain_row(sentence: _Sentence, tabbed: bool, width: int, numbered: bool) -> Row | Fault | None:
+    words: list[list[str]] = []
+    for number, line in sentence:
+        fields = _fields(line, tabbed)
+        if not words and _METADATA.match(line):
+            continue
+        if len(fields) == width:
+            words.append(fields)
+        elif words or not line.startswith("#"):  # elsewhere a line that starts with # is a word
+            return Fault(f"line {number}", f"has {len(fields)} fields where the file has {width}")
+    if not words:
+        return None
+    names = [str(number + 1) for number in range(width)]
+    names[-1] = "tags"
+    names[numbered] = "tokens"
+    return _row(sentence[len(sentence) - len(words)][0], names, words)
+
+
+def _universal_row(sentence: _Sentence) -> Row | Fault | None:
+    words = []
+    for number, line in sentence:
+        fields = line.split("\t")
+        if line.startswith("#"):
+            continue
+        if len(fields) < len(_UNIVERSAL) or any(fields[len(_UNIVERSAL) :]):
+            return Fault(f"line {number}", f"has {len(fields)} fields where CoNLL-U has 10")
+        if fields[0].isdecimal():  # not a range such as 3-4, nor an empty node such as 5.1
+            words.append(fields[: len(_UNIVERSAL)])
+    return _row(sentence[0][0], list(_UNIVERSAL), words) if words else None
+
+
+def _row(line: int, names: list[str], words: list[list[str]]) -> Row:
+    columns = map(list, zip(*words, strict=True))
+    return Row(f"sentence at line {line}", dict(zip(names, columns, strict=True)))

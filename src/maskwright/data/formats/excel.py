@@ -1,0 +1,81 @@
+"""A sheet of an Excel workbook as a table."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from maskwright.data.formats.delimited import column_names, find_header
+from maskwright.data.rows import Row, listed
+from maskwright.data.settings import DataSettings
+from maskwright.data.table import Table, is_empty
+from maskwright.errors import InputError, first_line, require
+
+_Rows = list[tuple[int, list[Any]]]  # each with its number in the sheet
+
+
+def is_workbook(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "xl/workbook.xml" in archive.namelist()
+    except zipfile.BadZipFile:
+        return False
+
+
+def read_sheet(table: Table, settings: DataSettings) -> Table:
+    sheets = _sheets(table.path)
+    name = _chosen(table.path, sheets, settings.sheet)
+    rows = sheets[name]
+    require(rows, f"{table.path}: the sheet {name!r} is empty")
+    width = max(len(cells) for _, cells in rows)
+    padded = [cells + [None] * (width - len(cells)) for _, cells in rows]
+    used = [at for at in range(width) if any(not is_empty(cells[at]) for cells in padded)]
+    grid = [[cells[at] for at in used] for cells in padded]
+    sample = [["" if cell is None else str(cell) for cell in cells] for cells in grid[:200]]
+    titles, header = find_header(sample, settings.header)
+    if titles:
+        table.note("passed over the title above the header")
+    table.has_header = bool(header)
+    table.columns = column_names(header or [""] * len(used))
+
+    def records() -> Iterator[Row]:
+        for (number, _), cells in list(zip(rows, grid, strict=True))[titles + bool(header) :]:
+            yield Row(f"row {number}", dict(zip(table.columns, cells, strict=True)))
+
+    return table.filled(f"Excel, sheet {name!r}" + ", no header" * (not header), records())
+
+
+def _sheets(path: Path) -> dict[str, _Rows]:
+    """The rows that are not blank, with each formula's last computed value."""
+    from openpyxl import load_workbook
+    from openpyxl.utils.escape import unescape
+
+    sheets: dict[str, _Rows] = {}
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # some programs state them wrongly
+                sheets[sheet.title] = [
+                    (number, [unescape(c) if isinstance(c, str) else c for c in cells])
+                    for number, cells in enumerate(sheet.iter_rows(values_only=True), 1)
+                    if not all(map(is_empty, cells))
+                ]
+    except Exception as error:  # openpyxl lets through whatever its XML and zip readers raise
+        raise InputError(f"{path}: cannot be read as a workbook: {first_line(error)}") from None
+    return sheets
+
+
+def _chosen(path: Path, sheets: dict[str, _Rows], asked: str | None) -> str:
+    names = list(sheets)
+    if asked is None:
+        filled = [name for name in names if sheets[name]]
+        require(filled, f"{path}: holds no rows")
+        require(len(filled) == 1, f"{path}: has the sheets {listed(filled)}; name one with --sheet")
+        return filled[0]
+    known = {str(number): name for number, name in enumerate(names, 1)}
+    known |= {name.casefold(): name for name in names}
+    require(asked.casefold() in known, f"{path}: has no sheet {asked!r} (found {listed(names)})")
+    return known[asked.casefold()]

@@ -1,0 +1,107 @@
+"""Class names: gathering a file's, and matching a file's with a model's."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from maskwright.data.examples import Example, TaggedText
+from maskwright.data.rows import listed
+from maskwright.errors import InputError, suggestion
+from maskwright.notices import log
+
+_Example = TypeVar("_Example", bound=Example)
+_YES = {"1", "true", "yes", "y", "positive", "pos", "spam", "entailment", "relevant"}
+_DENIALS = ("in", "un", "ir", "mis", "non", "dis")
+_NO = re.compile(r"0|-1|false|no|n|negative|neg|ham|wrong|bad|(not|non|no)[\W_].*")
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def same_labels(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    return sorted(map(folded, ours)) == sorted(map(folded, theirs))
+
+
+def names_in(example: Example) -> Iterator[str]:
+    if isinstance(example.label, str):
+        yield example.label
+    elif isinstance(example.label, tuple):
+        yield from example.label
+
+
+def class_names(examples: Sequence[Example]) -> tuple[str, ...]:
+    """In an order that does not depend on the rows', each in its commonest spelling."""
+    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for name, count in Counter(name for one in examples for name in names_in(one)).items():
+        spellings[folded(name)][name] = count
+    names = []
+    for counts in spellings.values():
+        names.append(min(counts, key=lambda name: (-counts[name], name)))
+        if len(counts) > 1:
+            log.info(f"the labels {listed(sorted(counts))} are taken as one, {names[-1]!r}")
+    return tuple(sorted(names, key=_natural_order))
+
+
+def positive_label(names: Sequence[str], given: str | None = None) -> str | None:
+    """Of two labels, the one that says yes; the second where neither does."""
+    if given is not None:
+        if len(names) != 2:
+            raise InputError("--positive applies to a task with two labels")
+        chosen = next((name for name in names if folded(name) == folded(given)), None)
+        if chosen is None:
+            raise InputError(f"--positive {given!r} is not one of the labels, {listed(names)}")
+        return chosen
+    return (affirmative(names) or names[1]) if len(names) == 2 else None
+
+
+def affirmative(names: Sequence[str]) -> str | None:
+    """Of two labels, the one that says yes, if their names tell."""
+    for name, other in (names[::-1], names):
+        yes, no = folded(name), folded(other)
+        denied = _NO.fullmatch(no) or no in (prefix + yes for prefix in _DENIALS)
+        if (denied and not _NO.fullmatch(yes)) or (yes in _YES and not no.isdecimal()):
+            return name
+    return None
+
+
+def matched(examples: Sequence[_Example], names: Sequence[str], whose: str) -> list[_Example]:
+    """The examples with their labels spelt as in `names`."""
+    known = {folded(name): name for name in names}
+    used = {name for example in examples for name in names_in(example)}
+    indices = {str(index): name for index, name in enumerate(names)}
+    if used and used <= indices.keys() and not known.keys() & used:
+        shown = ", ".join(f"{index} = {name}" for index, name in list(indices.items())[:4])
+        log.info(
+            f"the labels are taken as class numbers of {whose}: {shown}"
+            + ", ..." * (len(names) > 4)
+        )
+        known = indices
+    spelling = {name: known.get(folded(name)) for name in used}
+    for example in examples:
+        for name in names_in(example):
+            if spelling[name] is None:
+                raise InputError(
+                    f"{example.place}: the label {name!r} is not among those of {whose} "
+                    f"({listed(names)})" + suggestion(name, names)
+                )
+    if all(name == spelt for name, spelt in spelling.items()):
+        return list(examples)
+    return [_renamed(example, lambda name: spelling.get(name) or name) for example in examples]
+
+
+def _renamed(example: _Example, rename: Callable[[str], str]) -> _Example:
+    label = example.label
+    if isinstance(example, TaggedText) and example.entities:
+        entities = [one._replace(label=rename(f"B-{one.label}")[2:]) for one in example.entities]
+        example = replace(example, entities=entities)
+    return replace(
+        example, label=rename(label) if isinstance(label, str) else tuple(map(rename, label))
+    )
+
+
+def _natural_order(name: str) -> tuple[int, float, str]:
+    return (0, int(name), "") if re.fullmatch(r"-?\d{1,18}", name) else (1, 0, folded(name))

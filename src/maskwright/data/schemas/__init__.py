@@ -1,0 +1,1 @@
+"""How the rows of a table become each kind of example."""

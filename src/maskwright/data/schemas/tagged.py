@@ -1,0 +1,133 @@
+"""Tables of words with a tag each, or of texts with entities as character offsets."""
+
+from bisect import bisect_right
+from itertools import pairwise
+from typing import Any
+
+from maskwright.data.cells import decoded, index_of, list_of, name_of, text_of
+from maskwright.data.columns import column_for, given_or_remembered, text_and_pair
+from maskwright.data.examples import Found, Span, TaggedText
+from maskwright.data.rows import Row
+from maskwright.data.schemas.words import joined, words_of
+from maskwright.data.settings import DataSettings
+from maskwright.data.table import BadRow, Table, is_empty
+from maskwright.errors import require
+from maskwright.notices import counted
+
+_WORDS = ("tokens", "words")
+_TAGS = ("tags", "ner_tags", "upos", "labels", "label", "pos_tags", "ner")
+_ENTITIES = ("entities", "spans", "ents", "annotations", "labels", "label")
+
+
+def has_tags(table: Table) -> bool:
+    words, tags = table.first_of(*_WORDS), table.first_of(*_TAGS)
+    lists = words and tags and _holds(table, words, str) and _holds(table, tags, str | int)
+    entities, label = _entity_column(table), table.first_of("label")
+    require(
+        not (entities and label and not any(map(list_of, table.cells(label)))),
+        f"{table.path}: has both {label!r} and {entities!r}; "
+        "add --task classification or --task tagging",
+    )
+    return bool(lists or entities or table.form.startswith("CoNLL"))
+
+
+def read_tagged(table: Table, settings: DataSettings, labelled: bool) -> Found:
+    entities = table.named(settings.label) or [*filter(None, [_entity_column(table)])]
+    text = given_or_remembered(table, settings, "text")
+    words = text or [*filter(None, [table.first_of(*_WORDS)])]
+    by_offsets = entities and _holds(table, entities[0], list | dict | tuple)
+    if words and _holds(table, words[0], str) and not by_offsets:
+        tags = column_for(table, settings, "label", _TAGS, "the tags") if labelled else []
+        examples = table.parsed(lambda row: _from_lists(table, row, words[0], tags))
+        return Found("tagging", examples, {"text": words, "label": tags})
+    text = text or [*filter(None, [table.first_of("text")])] or text_and_pair(table, settings)[0]
+    if labelled:
+        entities = entities or column_for(table, settings, "label", _ENTITIES, "the entities")
+    entities = entities if labelled else []
+    examples = table.parsed(lambda row: _from_offsets(table, row, text, entities))
+    if cutting := sum(map(_cutting, examples)):
+        table.note(
+            f"{counted(cutting, 'entity span')} with an end inside a word: training takes the "
+            "whole word, and scoring the given offsets"
+        )
+    return Found("tagging", examples, {"text": text, "label": entities})
+
+
+def _holds(table: Table, column: str, kind: Any) -> bool:
+    """Whether its cells are lists of that kind."""
+    first = next(filter(None, map(list_of, table.cells(column)[:2000])), None)
+    return first is not None and isinstance(first[0], kind)
+
+
+def _entity_column(table: Table) -> str | None:
+    columns = filter(None, map(table.first_of, _ENTITIES))
+    return next((column for column in columns if _holds(table, column, list | dict | tuple)), None)
+
+
+def _from_lists(table: Table, row: Row, column: str, tag_columns: list[str]) -> TaggedText:
+    if (words := list_of(row.cells.get(column))) is None:
+        raise BadRow(f"{column!r} is not a list of words")
+    text, spans = joined([decoded(str(word)) for word in words])
+    tags = None
+    if tag_columns:
+        cells = list_of(row.cells.get(tag_columns[0])) or []
+        if len(cells) != len(words) or any(map(is_empty, cells)):
+            filled = sum(not is_empty(cell) for cell in cells)
+            raise BadRow(f"has {counted(len(words), 'word')}, but {counted(filled, 'tag')}")
+        tags = tuple(map(name_of, cells))
+    return TaggedText(place=table.where(row), cells=row.cells, text=text, words=spans, label=tags)
+
+
+def _from_offsets(table: Table, row: Row, columns: list[str], labels: list[str]) -> TaggedText:
+    text = text_of(row, columns)
+    words, entities, tags = words_of(text), None, None
+    if labels:
+        cell = row.cells.get(labels[0])
+        if (given := [] if is_empty(cell) else list_of(cell)) is None:
+            raise BadRow(f"{labels[0]!r} is not a list of entities")
+        entities = sorted({_entity(text, one) for one in given})
+        for before, after in pairwise(entities):
+            if after.start < before.end:
+                raise BadRow(f"the entities at {before.start} and {after.start} overlap")
+        tags = _tags(words, entities)
+    return TaggedText(
+        place=table.where(row),
+        cells=row.cells,
+        text=text,
+        words=words,
+        entities=entities,
+        label=tags,
+    )
+
+
+def _entity(text: str, given: Any) -> Span:
+    quoted = None
+    if isinstance(given, dict):
+        keys = (("start", "start_offset", "begin"), ("end", "end_offset"), ("label", "type", "tag"))
+        quoted = given.get("text")
+        given = [next((given[key] for key in names if key in given), None) for names in keys]
+    if not isinstance(given, list | tuple) or len(given) != 3 or any(map(is_empty, given)):
+        raise BadRow("an entity must have a start, an end and a label")
+    start, end = index_of(given[0], "an entity's start"), index_of(given[1], "an entity's end")
+    inside = text[start:end]
+    if end > len(text) or not inside.strip():
+        raise BadRow(f"the entity from {start} to {end} is empty or past its text of {len(text)}")
+    if quoted is not None and quoted != inside:
+        raise BadRow(f"the entity {quoted!r} does not match its offsets, where {inside!r} stands")
+    start = end - len(inside.lstrip())
+    return Span(start, start + len(inside.strip()), name_of(given[2]))
+
+
+def _tags(words: list[Span], entities: list[Span]) -> tuple[str, ...]:
+    tags, ends = ["O"] * len(words), [word.end for word in words]
+    for entity in entities:
+        at, prefix = bisect_right(ends, entity.start), "B"
+        while at < len(words) and words[at].start < entity.end:
+            tags[at], prefix = f"{prefix}-{entity.label}", "I"
+            at += 1
+    return tuple(tags)
+
+
+def _cutting(example: TaggedText) -> int:
+    starts, ends = {word.start for word in example.words}, {word.end for word in example.words}
+    return sum(one.start not in starts or one.end not in ends for one in example.entities or ())

@@ -1,0 +1,97 @@
+"""Tables of a text or a pair with a class, several classes or a number."""
+
+from collections import Counter
+
+from maskwright.data.cells import text_of
+from maskwright.data.columns import (
+    LABEL_NAMES,
+    PAIR_TASKS,
+    label_columns,
+    score_column,
+    text_and_pair,
+)
+from maskwright.data.examples import Found, TextExample
+from maskwright.data.rows import Row
+from maskwright.data.schemas.targets import label_reader, task_of
+from maskwright.data.settings import DataSettings
+from maskwright.data.table import Table, is_empty
+from maskwright.errors import InputError, require
+from maskwright.notices import counted, log
+
+
+def read_texts(table: Table, settings: DataSettings, labelled: bool) -> Found:
+    text, pair = text_and_pair(table, settings)
+    find = score_column if settings.task == "similarity" else label_columns
+    columns = find(table, settings, [*text, *pair]) if labelled else []
+    for column in set(columns) & {*text, *pair}:
+        raise InputError(f"{table.path}: {column!r} cannot be both the text and the label")
+    if columns:
+        _require_sure_header(table, columns[0], settings)
+    task = settings.task or (task_of(table, columns, settings) if labelled else "classification")
+    require(
+        pair or not (task in PAIR_TASKS or settings.remembered.get("text_pair")),
+        f"{table.path}: this task needs pairs of texts; name them with --text and --text-pair",
+    )
+    label_of = label_reader(table, columns, task, settings) if columns else lambda row: None
+    spill = _spill_columns(table, text, [*pair, *columns])
+
+    def example(row: Row) -> TextExample:
+        whole = [text_of(row, text, labelled), *filter(None, (text_of(row, [c]) for c in spill))]
+        return TextExample(
+            place=table.where(row),
+            cells=row.cells,
+            text=(table.separator or "").join(whole).strip(),
+            pair=text_of(row, pair).strip() if pair else None,
+            label=label_of(row),
+        )
+
+    examples = table.parsed(example)
+    _warn_of_merged_rows(table, examples)
+    return Found(task, examples, {"text": text, "text_pair": pair, "label": columns})
+
+
+def _spill_columns(table: Table, text: list[str], others: list[str]) -> list[str]:
+    """Unnamed columns after the last text, where unquoted separators have cut it up."""
+    after = table.columns[table.columns.index(text[-1]) + 1 :]
+    if not after or not set(after) <= set(table.unnamed) - set(others):
+        return []
+    spilt = sum(any(not is_empty(row.cells.get(column)) for column in after) for row in table.rows)
+    if spilt > 0.5 * len(table.rows):
+        return []
+    if spilt:
+        table.note(f"joined {counted(spilt, 'text')} that ran on into unnamed columns")
+    return after
+
+
+def _require_sure_header(table: Table, column: str, settings: DataSettings) -> None:
+    """A first row was taken for a header, or for an example, and the labels may say otherwise."""
+    if settings.header is not None or table.has_header is None:
+        return
+    counts = Counter(str(cell).strip() for cell in table.cells(column))
+    if table.has_header:
+        require(
+            column.lower() in LABEL_NAMES or counts[column] < 2,
+            f"{table.path}: the header's {column!r} is also a label in later rows; "
+            "add --header or --no-header",
+        )
+    elif counts.pop(first := str(table.rows[0].cells.get(column)).strip(), 0) == 1:
+        require(
+            len(counts) < 2 or min(counts.values()) < 3,
+            f"{table.where(table.rows[0])}: {first!r} is the label of no other row, so this may "
+            "be a header; add --header or --no-header",
+        )
+
+
+def _warn_of_merged_rows(table: Table, examples: list[TextExample]) -> None:
+    """Two stray quotation marks make valid CSV of several rows in one cell."""
+    if not table.separator:
+        return
+    ends = tuple(
+        {f"{table.separator}{one.label}" for one in examples if isinstance(one.label, str)}
+    )
+    merged = [e for e in examples if any(line.endswith(ends) for line in e.text.split("\n")[:-1])]
+    if merged:
+        log.warning(
+            f"{merged[0].place}: this quoted text has lines that look like rows of their own "
+            f"({counted(len(merged), 'such text')}); if they are, add --no-quoting"
+        )

@@ -1,0 +1,39 @@
+"""Cutting raw text into the words that get a tag each."""
+
+import re
+from collections.abc import Sequence
+
+from maskwright.data.examples import Span
+from maskwright.unspaced import UNSPACED, is_mark
+
+_LETTERS = rf"[^\W_{UNSPACED}]"
+_WORD = re.compile(rf"https?://\S*[\w/]|\d+(?:[.,]\d+)+|{_LETTERS}+|\S")
+_LETTER = re.compile(_LETTERS)
+_JOINERS = "\u200c\u200d"
+
+
+def words_of(text: str) -> list[Span]:
+    """Runs of letters and digits, addresses and numbers; any other character stands alone."""
+    words: list[Span] = []
+    for match in _WORD.finditer(text):
+        start, end = match.span()
+        if words and words[-1].end == start and _continues(text, words[-1].start, start):
+            start = words.pop().start
+        words.append(Span(start, end))
+    return words
+
+
+def joined(words: Sequence[str]) -> tuple[str, list[Span]]:
+    spans, start = [], 0
+    for word in words:
+        spans.append(Span(start, start + len(word)))
+        start += len(word) + 1
+    return " ".join(words), spans
+
+
+def _continues(text: str, word_start: int, at: int) -> bool:
+    """A mark belongs to its letter, and so do the letters after it."""
+    if is_mark(text[at]) or text[at] in _JOINERS:
+        return True
+    after_mark = is_mark(text[at - 1]) or text[at - 1] in _JOINERS
+    return after_mark and bool(_LETTER.match(text[at]) and _LETTER.match(text[word_start]))

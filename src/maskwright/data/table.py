@@ -1,0 +1,112 @@
+"""A user's rows, whatever file they came from, with an account of those that are left out."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from maskwright.data.rows import Fault, Row, named_column
+from maskwright.errors import InputError, require
+from maskwright.notices import counted, log
+
+_Parsed = TypeVar("_Parsed")
+_NAMED_ALOUD = 5
+
+
+class BadRow(Exception):
+    """Raised with the cause alone; the table adds the file and the row."""
+
+
+@dataclass
+class Table:
+    path: Path
+    skip_bad: bool | None = None  # None where rows may not be skipped at all
+    form: str = ""  # what kind of file it was found to be
+    columns: list[str] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    skipped: int = 0
+    separator: str | None = None
+    has_header: bool | None = None  # None for a format in which that is never in doubt
+    unnamed: Sequence[str] = ()  # columns whose cell in the header is empty
+    quiet: bool = False
+    part_rows: int | None = None  # how many of a streamed format's rows are held at once
+    rest: Iterator[Row | Fault] = field(default_factory=lambda: iter(()))
+    earlier_rows: int = 0
+
+    def started(self, form: str, rows: Iterable[Row | Fault]) -> "Table":
+        self.rest = iter(rows)
+        return self.filled(form, islice(self.rest, self.part_rows))
+
+    def next_part(self) -> "Table | None":
+        if not (rows := list(islice(self.rest, self.part_rows))):
+            return None
+        later = replace(self, rows=[], quiet=True, earlier_rows=self.earlier_rows + len(self.rows))
+        return later.filled(self.form, rows)
+
+    def filled(self, form: str, rows: Iterable[Row | Fault]) -> "Table":
+        self.form = form
+        for row in rows:
+            if isinstance(row, Fault):
+                self._refuse(row.place, row.cause)
+            else:
+                self.rows.append(row)
+        require(self.rows, f"{self.path}: holds no rows")
+        found = (name for row in self.rows for name in row.cells)
+        self.columns = list(dict.fromkeys([*self.columns, *found]))
+        return self
+
+    def parsed(self, parse: Callable[[Row], _Parsed]) -> list[_Parsed]:
+        results = []
+        for row in self.rows:
+            try:
+                results.append(parse(row))
+            except BadRow as error:
+                self._refuse(row.place, str(error))
+        require(results, f"{self.path}: none of its rows can be used")
+        return results
+
+    def where(self, row: Row) -> str:
+        return f"{self.path}, {row.place}"
+
+    def note(self, message: str) -> None:
+        if not self.quiet:
+            log.info(f"{self.path}: {message}")
+
+    def named(self, names: Iterable[str]) -> list[str]:
+        """The columns that a user gave, by name or number."""
+        return [named_column(self.path, self.columns, name) for name in names]
+
+    def first_of(self, *names: str) -> str | None:
+        """The column with the first of these names that occurs, whatever its case and spacing."""
+        by_name = {_plain(column): column for column in reversed(self.columns)}
+        return next((by_name[name] for name in map(_plain, names) if name in by_name), None)
+
+    def cells(self, column: str) -> list[object]:
+        """Those that are not empty."""
+        cells = (row.cells.get(column) for row in self.rows)
+        return [cell for cell in cells if not is_empty(cell)]
+
+    def summary(self, kept: int) -> str:
+        first = "the first " * (kept == self.part_rows)
+        return first + counted(kept, "example") + f", {self.skipped:,} skipped" * bool(self.skipped)
+
+    def _refuse(self, place: str, cause: str) -> None:
+        if not self.skip_bad:
+            hint = "; --skip-bad skips such rows" * (self.skip_bad is not None)
+            raise InputError(f"{self.path}, {place}: {cause}{hint}")
+        self.skipped += 1
+        if self.skipped <= _NAMED_ALOUD:
+            self.note(f"skipped {place}: {cause}")
+
+
+@lru_cache(1024)
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_]", "", name.lower())
+
+
+def is_empty(cell: object) -> bool:
+    # A data frame writes its gaps as NaN, which alone differs from itself.
+    return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())

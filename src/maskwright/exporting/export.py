@@ -1,0 +1,188 @@
+"""Writing a model as ONNX, and checking the result against the model."""
+
+import math
+import shutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from torch import nn
+
+from maskwright.arrays import Floats
+from maskwright.data.dataset import read_unlabelled, split_or_whole
+from maskwright.errors import InputError, RunError, import_extra, require
+from maskwright.exporting import agreement
+from maskwright.exporting.agreement import LEAST, Trial, largest_difference
+from maskwright.exporting.sample import drawn_from, stand_ins
+from maskwright.grouping import by_budget
+from maskwright.inference.backends.base import Engine, open_engine, run_all
+from maskwright.inference.backends.onnxruntime import ExportedEngine
+from maskwright.inference.backends.pytorch import NativeEngine
+from maskwright.inference.inputs import data_settings, task_for
+from maskwright.inference.texts import framing_for
+from maskwright.notices import log
+from maskwright.options.finetuning import TableOptions
+from maskwright.options.parsing import as_path, checked
+from maskwright.spec.info import FORMAT_VERSION, GRAPH, GRAPH_DATA, OUR_FILE, Description
+from maskwright.storage import PathLike, require_vacant, staged, write_json
+from maskwright.tasks.spec import TaskSpec
+
+_TOLERANCE = 1e-3
+_CALIBRATION_TOKENS = 4096
+_SHARES_IN_FLOAT = (1 / 24, 1 / 8, 1 / 4, 1 / 2)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """An ONNX folder, and how it compares with the model that it came from."""
+
+    model: Path
+    int8: bool
+    agreement: float  # with PyTorch, on the sample
+    measure: str  # labels, cosine or correlation
+    inputs: int
+    largest_difference: float  # of any logit or state
+    products: int  # of the encoder
+    float_products: int
+    bytes: int
+    original_bytes: int
+    inputs_per_second: float
+    original_inputs_per_second: float
+
+
+def export(
+    model: PathLike,
+    out: PathLike,
+    *,
+    int8: bool = False,
+    sample: PathLike | None = None,
+    force: bool = False,
+    **options: Unpack[TableOptions],
+) -> Exported:
+    """Nothing is written unless it agrees with PyTorch on `sample`, a file like those to predict.
+
+    In int8, the products that hurt most stay in fp32 until it does. `force` keeps none in fp32.
+    """
+    given, folder = checked(options, TableOptions), as_path(out)
+    require(int8 or not force, "--force applies to --int8 alone")
+    require(sample or not given, "the flags for reading data need --sample")
+    for module in ("onnx", "onnxruntime"):
+        import_extra(module, "onnx")
+    require_vacant(folder)
+    stored = Description(model)
+    require(not stored.exported, f"{stored.location}: is exported already")
+    stored.require_known_stages()
+    heads = stored.usable_heads()
+    trial = _trial(stored, heads, sample, given)
+    if int8 and not sample:
+        log.warning("without --sample it is checked on Python's prose, which may be unlike yours")
+
+    expected, original_speed = _timed(open_engine(stored, heads, "cpu"), trial)
+    native = NativeEngine(stored, heads, "cpu")
+    with staged(folder) as staging:
+        _describe(stored, staging, heads, int8)
+        _require_exact(stored, native, _written(staging, native, stored, {}), trial)
+        products = 6 * stored.config.layers
+        for schemes in _int8_choices(native, trial) if int8 else [{}]:
+            outputs, speed = _timed(_written(staging, native, stored, schemes), trial)
+            share, in_float = trial.agreement(outputs, expected), products - len(schemes)
+            if share >= LEAST[trial.measure] or force or not int8:
+                break
+            shortfall = (
+                f"with {in_float} of {products} products in fp32, the agreement in "
+                f"{trial.measure} is {share:.4f}, below {LEAST[trial.measure]}"
+            )
+            log.info(shortfall)
+        else:
+            raise InputError(f"{stored.location}: {shortfall}; leave out --int8, or add --force")
+        size = _size(Description(staging))
+    return Exported(
+        model=folder,
+        int8=int8,
+        agreement=share,
+        measure=trial.measure,
+        inputs=len(trial.windows),
+        largest_difference=largest_difference(outputs, expected),
+        products=products,
+        float_products=in_float,
+        bytes=size,
+        original_bytes=_size(stored),
+        inputs_per_second=speed,
+        original_inputs_per_second=original_speed,
+    )
+
+
+def _trial(
+    stored: Description, heads: Sequence[str], sample: PathLike | None, given: Mapping[str, Any]
+) -> Trial:
+    labelled = stored.task if heads and heads[0] not in ("mlm", "vector") else None
+    spec = labelled or TaskSpec("classification")
+    if sample:
+        path = as_path(sample)
+        settings = data_settings(given, spec)
+        found = read_unlabelled(split_or_whole(path, "dev", "train"), settings).examples
+    else:
+        found = stand_ins(spec)
+    examples = drawn_from(found, stored.tokenizer)
+    if labelled:
+        return agreement.task_trial(task_for(stored, labelled, {}), examples)
+    if "mlm" in heads:
+        return agreement.masked_trial(framing_for(stored, {}), examples)
+    return agreement.vector_trial(framing_for(stored, {}), stored.pooling, examples)
+
+
+def _describe(stored: Description, folder: Path, heads: Sequence[str], int8: bool) -> None:
+    shutil.copyfile(stored.location.get("config.json"), folder / "config.json")
+    stored.tokenizer.save(folder, stored.config.max_positions)  # which gives no token types
+    ours = {
+        **stored.ours,
+        "format_version": FORMAT_VERSION,
+        "tokenizer_fingerprint": stored.tokenizer.fingerprint,
+        **({"task": asdict(stored.task)} if stored.task else {}),
+        "export": {"heads": heads, "int8": int8},
+    }
+    write_json(folder / OUR_FILE, ours)
+
+
+def _written(
+    folder: Path, native: NativeEngine, stored: Description, schemes: Mapping[nn.Module, Any]
+) -> Engine:
+    from maskwright.exporting.graph import write_graph
+
+    (folder / GRAPH_DATA).unlink(missing_ok=True)
+    write_graph(folder / GRAPH, native.model, stored, schemes)
+    return ExportedEngine(Description(folder))
+
+
+def _int8_choices(native: NativeEngine, trial: Trial) -> Iterator[dict[nn.Module, Any]]:
+    from maskwright.exporting.calibration import by_harm, schemes_for
+
+    windows = next(by_budget(trial.windows, _CALIBRATION_TOKENS))
+    yield (schemes := schemes_for(native, trial.readout, windows))
+    order = by_harm(native, trial.readout, windows, schemes)
+    for count in sorted({math.ceil(share * len(order)) for share in _SHARES_IN_FLOAT}):
+        yield {linear: schemes[linear] for linear in order[count:]}
+
+
+def _require_exact(stored: Description, native: Engine, exported: Engine, trial: Trial) -> None:
+    framing = replace(framing_for(stored, {}), max_length=stored.config.max_positions)
+    windows = agreement.of_every_shape(framing, trial)
+    expected = run_all(native, trial.readout, windows)
+    difference = largest_difference(exported.run(trial.readout, windows), expected)
+    # Rounding grows with the outputs, and a regression's may be in the thousands.
+    size = max(float(abs(rows).max()) for rows in expected)
+    if not difference <= _TOLERANCE * max(1, size / 10):
+        raise RunError(f"{stored.location}: its graph differs from PyTorch by {difference:.2g}")
+
+
+def _timed(engine: Engine, trial: Trial) -> tuple[list[Floats], float]:
+    engine.run(trial.readout, trial.windows[:1])
+    started = time.perf_counter()
+    outputs = run_all(engine, trial.readout, trial.windows)
+    return outputs, len(outputs) / (time.perf_counter() - started)
+
+
+def _size(stored: Description) -> int:
+    return sum(path.stat().st_size for path in stored.weight_files)

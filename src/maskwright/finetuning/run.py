@@ -1,0 +1,184 @@
+"""Fine-tuning a model on labelled data."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Unpack
+
+from maskwright.allocator import keeping_freed_memory
+from maskwright.data.labels import folded
+from maskwright.errors import require_positive
+from maskwright.finetuning.plan import FinetunePlan, MaskingPlan, make_finetune_plan
+from maskwright.finetuning.result import Finetuned, deliver
+from maskwright.finetuning.seeds import over_seeds, require_usable_for_seeds
+from maskwright.finetuning.splits import digest_of_examples
+from maskwright.model.heads import Model
+from maskwright.model.io import Bundle, StoredModel
+from maskwright.notices import log
+from maskwright.objectives.distillation import TaskTeacher
+from maskwright.objectives.supervised import Drill, Supervised
+from maskwright.objectives.task_text import TextMasking
+from maskwright.options.finetuning import FinetuneOptions
+from maskwright.options.parsing import as_path
+from maskwright.seeds import Purpose, derived_seed
+from maskwright.storage import PathLike, staged
+from maskwright.tasks.spec import TaskSpec
+from maskwright.training.devices import described
+from maskwright.training.distributed import Ranks, joined_ranks
+from maskwright.training.loop import Trainer
+from maskwright.training.run_folder import Identity, RunFolder
+from maskwright.training.settings import TrainSettings
+
+
+def finetune(
+    model: PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    seeds: int | None = None,
+    **options: Unpack[FinetuneOptions],
+) -> Finetuned:
+    """Trains in the run folder `out`, or goes on with the same run there.
+
+    `options` are the flags of `maskwright finetune`, and win over the TOML file `config`.
+    With `seeds`, `out` holds a run for each of so many, and the median one is returned.
+    """
+    folder = as_path(out)
+    require_positive(seeds=seeds)
+    with joined_ranks() as ranks:
+        ranks.led(
+            partial(require_usable_for_seeds, folder) if seeds else RunFolder(folder).require_usable
+        )
+        plan = make_finetune_plan(model, data, options, config)
+
+        def train(seed: int, path: Path) -> Finetuned:
+            own, run = plan.with_seed(seed), RunFolder(path)
+            with keeping_freed_memory(), run.claimed(_identity(own, run), ranks) as finished:
+                return (
+                    Finetuned(**ranks.led(run.stored_result))
+                    if finished
+                    else _train(own, run, ranks)
+                )
+
+        first = plan.train.seed
+        if seeds:
+            return over_seeds(range(first, first + seeds), folder, ranks, train)
+        return train(first, folder)
+
+
+def _train(plan: FinetunePlan, run: RunFolder, ranks: Ranks) -> Finetuned:
+    masking, spec, adapted = plan.masking, plan.course.task.spec, None
+    if masking and masking.first_stage:
+        adapted, masking = _first_stage(plan, masking, masking.first_stage, run, ranks), None
+    model = _load(
+        plan, [*spec.heads, *(["mlm"] if masking else [])], _keeps_head(plan.stored, spec)
+    )
+    if adapted:  # the head starts as it would without that stage, so that runs compare
+        model.encoder.load_state_dict(adapted.load([]).encoder.state_dict())
+    beside = _text_masking(plan, masking) if masking else None
+    task = Supervised(plan.course, plan.train.seed, beside, teacher=_teacher(plan, ranks))
+    trainer = _trained(_bundle(plan, model, spec), task, plan.train, run, ranks)
+    ranks.led(lambda: _save_rates(task, run))
+    return ranks.led(lambda: deliver(plan, trainer, task))
+
+
+def _teacher(plan: FinetunePlan, ranks: Ranks) -> TaskTeacher | None:
+    if not plan.teacher:
+        return None
+    stored, course = plan.teacher.stored, plan.course
+    assert stored.task
+    log.info(f"{plan.teacher}: {stored.config}; it reads the training data first")
+    model = stored.load(stored.task.heads).to(plan.train.device)
+    return TaskTeacher(
+        model, stored.task, course.task.spec, course.windows, plan.teacher.weight, ranks.spread
+    )
+
+
+def _first_stage(
+    plan: FinetunePlan, masking: MaskingPlan, settings: TrainSettings, run: RunFolder, ranks: Ranks
+) -> StoredModel:
+    stage, spec = RunFolder(run.first_stage), plan.course.task.spec
+    beside = masking.when == "beside"
+    if not ranks.led(stage.model.exists):
+        log.info(f"first stage: {masking.settings.masking} masking" + " beside the task" * beside)
+        stage.path.mkdir(exist_ok=True)
+        model = _load(plan, [*(spec.heads if beside else []), "mlm"], keep=False)
+        task = Supervised(plan.course, plan.train.seed, _text_masking(plan, masking), beside)
+        bundle = _bundle(plan, model, spec if beside else None)
+        _trained(bundle, task, settings, stage, ranks)
+
+        def keep() -> None:
+            _save_rates(task, run)
+            with staged(stage.model) as folder:
+                bundle.save(folder)
+
+        ranks.led(keep)
+    return StoredModel(stage.model)
+
+
+def _trained(
+    bundle: Bundle, task: Supervised, settings: TrainSettings, run: RunFolder, ranks: Ranks
+) -> Trainer[Drill]:
+    unit, amount = settings.budget
+    log.info(
+        f"{bundle.model.config}, on {described(settings, ranks.size)}; up to {amount:,.10g} "
+        f"{unit}, batch {settings.batch_size:,}, rate {settings.lr:g}"
+    )
+    trainer = Trainer(bundle, task, settings, run, ranks)
+    trainer.train()
+    return trainer
+
+
+def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
+    """Names that are only numbers say nothing of what a class means, nor does a bare output."""
+    earlier = stored.task
+    if earlier is None or spec.heads[0] in ("mlm", "vector") or earlier.heads[0] == "vector":
+        return False
+    same = earlier.task == spec.task and spec.task != "regression"
+    # In one order too, which is a teacher's if there is one.
+    same &= list(map(folded, earlier.labels)) == list(map(folded, spec.labels))
+    if spec.labels and all(name.isdecimal() for name in spec.labels):
+        same &= earlier.columns == spec.columns
+    fate = "goes on learning" if same else "was made for other labels, so a new one starts"
+    log.info(f"{stored.location}: the encoder is kept; its {earlier.task} head {fate}")
+    return same
+
+
+def _load(plan: FinetunePlan, heads: Sequence[str], keep: bool) -> Model:
+    fresh = [] if keep else [head for head in heads if head != "mlm"]
+    seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
+    model = plan.stored.load(heads, plan.config, seed, fresh, plan.course.task.spec.outputs)
+    return model.to(plan.train.device)
+
+
+def _bundle(plan: FinetunePlan, model: Model, spec: TaskSpec | None) -> Bundle:
+    length, stored = plan.course.task.framing.max_length, plan.stored
+    return Bundle(model, stored.tokenizer, length, max(length, stored.trained_length), spec)
+
+
+def _text_masking(plan: FinetunePlan, masking: MaskingPlan) -> TextMasking:
+    tokenizer, counts = plan.stored.tokenizer, plan.course.token_counts()
+    return TextMasking(masking.strategy(masking.settings, tokenizer, counts), plan.train.seed)
+
+
+def _save_rates(task: Supervised, run: RunFolder) -> None:
+    run.store_masking_rates(task.masking.strategy.report() if task.masking else None)
+
+
+def _identity(plan: FinetunePlan, run: RunFolder) -> Identity:
+    splits, location = plan.splits, plan.stored.location
+    run.require_outside(splits.path, splits.valid_path, location.folder)
+    inputs = {
+        "model": plan.stored.digest,
+        "teacher": plan.teacher and plan.teacher.stored.digest,
+        "data": digest_of_examples(splits.training),
+        "valid": digest_of_examples(splits.valid.examples),
+    }
+    names = {
+        "model": str(location),
+        "teacher": plan.teacher and str(plan.teacher.stored.location),
+        "data": str(splits.path),
+        "valid": splits.valid_path and str(splits.valid_path),
+    }
+    return Identity("finetune", plan.settings(), inputs, names, "")

@@ -1,0 +1,1 @@
+"""What runs a model: PyTorch, or ONNX Runtime for an exported one."""

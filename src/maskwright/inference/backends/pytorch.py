@@ -1,0 +1,47 @@
+"""Running a model folder's weights in PyTorch."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from maskwright.arrays import Floats
+from maskwright.errors import require
+from maskwright.inference.backends.base import TASK, VOCABULARY, Readout
+from maskwright.model.io import StoredModel
+from maskwright.model.kernels.matmul import arrange_for_inference
+from maskwright.objectives.outputs import outputs_of, packed, rows_read
+from maskwright.spec.info import Description
+from maskwright.tasks.windows import Window, by_window
+from maskwright.training.devices import choose_device
+
+
+class NativeEngine:
+    def __init__(
+        self, stored: Description, heads: Sequence[str], device: str, mapped: bool = False
+    ) -> None:
+        where = choose_device(device)
+        self.heads = heads
+        self.model = StoredModel(stored.location).load(heads, mapped=mapped).to(where)
+        self.batch_tokens = 1024 if where.type == "cpu" else 16_384
+        finite = all(weight.detach().sum().isfinite() for weight in self.model.parameters())
+        require(finite, f"{stored.location}: some of its weights are not finite")
+
+    def arrange(self) -> None:
+        """Quickens every later batch, and takes as long as a few hundred tokens do."""
+        if self.model.words.is_cpu:
+            arrange_for_inference(self.model.encoder)
+
+    @torch.inference_mode()
+    def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
+        return by_window(self.outputs(readout, windows).cpu().numpy(), windows)
+
+    def outputs(self, readout: Readout, windows: Sequence[Window]) -> Tensor:
+        model, batch = self.model, packed(windows)
+        if readout == TASK:
+            outputs = outputs_of(model, self.heads, windows, batch)
+        elif readout.layers:
+            outputs = model.encoder.mean_of(readout.layers, batch, rows_read(windows, batch))
+        else:
+            outputs = model.encoder(batch, rows_read(windows, batch))
+        return model.token_logits(outputs) if readout == VOCABULARY else outputs

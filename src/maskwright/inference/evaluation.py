@@ -1,0 +1,94 @@
+"""A model's scores on some data, whatever its task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from maskwright.data.examples import Example
+from maskwright.notices import log
+from maskwright.scoring.assessment import Assessment, bootstrap
+from maskwright.tasks import AnyTask
+from maskwright.tasks.base import Encoded
+
+_FEWEST_UNITS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """A field that the task lacks is None, and is left out of JSON."""
+
+    task: str
+    examples: int
+    accuracy: float | None = None
+    f1: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    macro_f1: float | None = None
+    matthews: float | None = None
+    roc_auc: float | None = None
+    pr_auc: float | None = None
+    exact_match: float | None = None
+    pearson: float | None = None
+    spearman: float | None = None
+    mean_error: float | None = None
+    loss: float | None = None  # nats; for regression, the mean squared error
+    intervals: dict[str, list[float]] | None = None  # 95%, by bootstrap, for each score above
+    baseline: dict[str, float] | None = None
+    baseline_name: str | None = None
+    per_class: dict[str, dict[str, float]] | None = None
+    subsets: dict[str, dict[str, float]] | None = None
+    threshold: float | None = None
+    threshold_tuned: bool | None = None  # on these same examples, which flatters the scores
+    long_examples: int | None = None  # those that were cut, or read in windows
+    # A masked language model's alone.
+    perplexity: float | None = None
+    loss_per_byte: float | None = None
+    tokens: int | None = None
+    targets: int | None = None
+
+
+def with_best_threshold(task: AnyTask, examples: Sequence[Example], beliefs: list[Any]) -> AnyTask:
+    best = task.assess(examples, beliefs).best_threshold
+    return type(task)(replace(task.spec, threshold=best), task.framing)
+
+
+def evaluation_of(
+    task: AnyTask,
+    examples: Sequence[Example],
+    encoded: Sequence[Encoded],
+    assessment: Assessment,
+    tuned: bool,
+) -> Evaluation:
+    if assessment.collapsed:
+        log.warning(
+            "every prediction is the same, so the model has learned nothing that shows here; "
+            "more epochs, another --lr or --class-weights may help"
+        )
+    scores: dict[str, Any] = assessment.measure(np.ones(len(examples)))
+    units = [example.group or task.ties(example) for example in examples]
+    if len(set(units)) < min(_FEWEST_UNITS, len(units)):
+        log.warning(
+            f"the examples come from only {len(set(units))} texts or groups, too few to resample; "
+            "the intervals treat them as independent, and so are too narrow"
+        )
+        units = [f"{unit}\0{row}" for row, unit in enumerate(units)]
+    intervals = bootstrap(assessment.measure, units)
+    return Evaluation(
+        task=task.spec.task,
+        examples=len(examples),
+        **scores,
+        intervals={name: list(intervals[name]) for name in scores if name in intervals},
+        baseline=assessment.baseline,
+        baseline_name=assessment.baseline_name,
+        per_class=assessment.per_class or None,
+        subsets={
+            name: assessment.measure(weights) | {"examples": int(weights.sum())}
+            for name, weights in assessment.subsets.items()
+        }
+        or None,
+        threshold=assessment.threshold,
+        threshold_tuned=None if assessment.threshold is None else tuned,
+        long_examples=sum(one.long is not None for one in encoded),
+    )

@@ -1,0 +1,87 @@
+"""What the verbs that use a model on a labelled task share."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from maskwright.data.examples import Example, Question
+from maskwright.data.labels import positive_label
+from maskwright.data.settings import DataSettings
+from maskwright.errors import InputError, flag, require, require_share
+from maskwright.notices import counted, log
+from maskwright.options.parsing import settings_from
+from maskwright.spec.info import Description
+from maskwright.tasks import TASKS, AnyTask
+from maskwright.tasks.base import LossSettings
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Framing
+
+
+def spec_of(stored: Description, given: Mapping[str, Any]) -> TaskSpec:
+    """That of a model which is used as it is."""
+    asked = DataSettings(task=given.get("task")).task
+    if stored.task is None:
+        if asked != "pronouns":
+            raise InputError(
+                f"{stored.location}: has no trained head for a labelled task; "
+                "`maskwright finetune` trains one"
+            )
+        return TaskSpec("pronouns")
+    spec = stored.task
+    stored.require_known_stages()
+    require(asked in (None, spec.task), f"--task {asked}: {stored.location} does {spec.task}")
+    refuse_unless(spec.task != "multi-label", given, ["positive"], spec.task)
+    if "positive" in given:
+        positive = positive_label(spec.labels, given["positive"])
+        changed = positive != (spec.positive or positive_label(spec.labels))
+        require(not changed or spec.task != "ranking", "--positive was settled in training")
+        turned = 1 - spec.threshold if changed and spec.threshold is not None else spec.threshold
+        spec = replace(spec, positive=positive, threshold=turned)
+    return spec
+
+
+def data_settings(given: Mapping[str, Any], spec: TaskSpec) -> DataSettings:
+    known = {"task": spec.task, "remembered": spec.columns, "class_names": spec.labels}
+    return settings_from({**given, **known}, DataSettings)
+
+
+def task_for(
+    stored: Description, spec: TaskSpec, given: Mapping[str, Any], usual_length: int | None = None
+) -> AnyTask:
+    kind = TASKS[spec.task]
+    usual = usual_length or stored.stated_length
+    limit = stored.config.max_positions
+    length = given.get("max_length", usual or min(kind.recipe.max_length or limit, limit))
+    stored.require_length(length)
+    framing = Framing(stored.tokenizer, length, given.get("long", "window"), given.get("stride"))
+    spec = replace(spec, threshold=given.get("threshold", spec.threshold))
+    task = kind(spec, framing, settings_from(given, LossSettings))
+    refuse_unless(task.has_threshold, given, ["threshold", "tune_threshold"], spec.task)
+    refuse_unless(spec.heads[0] in ("token", "span"), given, ["stride"], spec.task)
+    both = "threshold" in given and given.get("tune_threshold")
+    require(not both, "give --threshold or --tune-threshold, not both")
+    if spec.answerable or spec.task != "question-answering":  # BERT's score is no probability
+        require_share(threshold=given.get("threshold"))
+    return task
+
+
+def refuse_unless(applies: bool, given: Mapping[str, Any], names: list[str], task: str) -> None:
+    for name in names:
+        unset = given.get(name, False) is False
+        require(applies or unset, f"{flag(name)} does not apply to this {task} task")
+
+
+def announce_long(policies: Iterable[str | None], framing: Framing) -> None:
+    for policy, count in Counter(filter(None, policies)).items():
+        fate = "read in windows" if policy == "window" else "cut"
+        log.info(f"past {framing.max_length} tokens, and so {fate}: {counted(count, 'example')}")
+
+
+def announce_declining(spec: TaskSpec, first: Example) -> None:
+    if isinstance(first, Question) and not spec.answerable and spec.threshold is None:
+        log.info(
+            "the file has unanswerable questions, so the model may decline to answer"
+            if first.may_lack_answer
+            else "every question gets an answer; --threshold 0 lets a SQuAD 2.0 model decline"
+        )

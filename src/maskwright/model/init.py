@@ -1,0 +1,137 @@
+"""Initial weights: the usual ones, and two starts that skip the plateau."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from maskwright.arrays import Ints
+from maskwright.model import rotary
+from maskwright.model.heads import MaskedLmHead, Model
+from maskwright.model.kernels.dropout import seeded
+from maskwright.model.layers import Layer
+from maskwright.model.word_vectors import counted_vectors
+
+STARTS = ("usual", "neighbour", "counted")
+_DEVIATION = 0.02
+_FREQUENCIES = 12
+_PEAK_LOGIT = 6.0
+_COUNTED_SHARE = 0.9  # of a word vector's variance; the rest stays random, to tell twins apart
+_COUNTED_LENGTH = 1.35  # of a word vector, and so the deviation of the first logits
+_WIDEST_AT_FULL_GAIN = 320
+_MARK = 0.01  # the deviation of what the start adds to each token's vector
+_NORMED_MARK = _MARK / math.hypot(_MARK, _DEVIATION)
+
+
+@torch.no_grad()
+def draw_weights(module: nn.Module, seed: int) -> None:
+    generator = torch.Generator().manual_seed(seed)
+    for part in module.modules():
+        if isinstance(part, nn.Linear | nn.Embedding):
+            part.weight.normal_(0, _DEVIATION, generator=generator)
+        if isinstance(part, nn.Linear) and part.bias is not None:
+            part.bias.zero_()
+
+
+@torch.no_grad()
+def start_usual(model: Model, seed: int) -> None:
+    draw_weights(model, seed)
+    model.words[model.config.pad_id] = 0
+    if model.config.first_position and (positions := model.encoder.embeddings.positions):
+        positions.weight[model.config.pad_id] = 0
+
+
+@torch.no_grad()
+def add_neighbour_start(model: Model, token_counts: Ints) -> None:
+    """Makes each head look at one nearby token, and the output predict token frequencies.
+
+    A masked model can use context only once attention has found the neighbours, which from
+    random weights takes tens of millions of tokens. docs/recipes.md gives the construction.
+    """
+    if model.config.rotary:
+        _aim_rotary_heads(model)
+    else:
+        _aim_by_position_table(model)
+    counts = torch.from_numpy(token_counts) + 1.0
+    model.head(MaskedLmHead).bias.copy_((counts / counts.sum()).log())
+
+
+@torch.no_grad()
+def add_counted_start(model: Model, token_counts: Ints, text: Ints, seed: int) -> None:
+    """The neighbour start, on word vectors that already say which tokens are alike.
+
+    Training would find those last, since each token is seen in few of its steps.
+    """
+    width = model.config.width
+    with seeded(seed, model.words.device):
+        words, vectors = counted_vectors(text, width)
+    drawn = model.words[words] * math.sqrt(1 - _COUNTED_SHARE)
+    model.words[words] = drawn + vectors * _DEVIATION * math.sqrt(_COUNTED_SHARE)
+    add_neighbour_start(model, token_counts)
+    # All alike, so that the norm after them, and thus each head's aim, is as it was.
+    for table in model.encoder.embeddings.children():
+        if isinstance(table, nn.Embedding):
+            table.weight *= _COUNTED_LENGTH / (_DEVIATION * math.sqrt(width))
+    # The first logits are noise, which a wide model's low rate would take long to quieten.
+    model.head(MaskedLmHead).norm.weight.fill_(min(1, _WIDEST_AT_FULL_GAIN / width))
+
+
+def _aim_by_position_table(model: Model) -> None:
+    config, embeddings = model.config, model.encoder.embeddings
+    assert embeddings.positions
+    head_width = config.width // config.heads
+    count = max(1, min(_FREQUENCIES, head_width // 2, config.width // 4))
+    reserved = 2 * count
+    frequencies = 2 * 0.7 ** torch.arange(count, dtype=torch.float64)
+
+    model.words[:, :reserved] = 0
+    if embeddings.segments is not None:
+        embeddings.segments.weight[:, :reserved] = 0
+    angles = torch.arange(config.max_positions)[:, None] * frequencies
+    amplitude = math.sqrt(config.width / count)
+    table = embeddings.positions.weight.zero_()
+    table[config.first_position :, :reserved] = _MARK * amplitude * _waves(angles)
+
+    gain = _gain(head_width, count) / amplitude
+    for layer in model.encoder.layers:
+        assert isinstance(layer, Layer)
+        for head in range(config.heads):
+            rows = slice(head * head_width, head * head_width + reserved)
+            layer.query.weight[rows, :reserved] += gain * torch.eye(reserved)
+            layer.key.weight[rows, :reserved] += gain * _rotation(frequencies * _offset(head))
+
+
+def _aim_rotary_heads(model: Model) -> None:
+    """Every word shares one direction, from which queries and keys get constants to turn."""
+    config = model.config
+    head_width = config.width // config.heads
+    count = min(_FREQUENCIES, head_width // 2)
+    shared = (-1.0) ** torch.arange(config.width) / math.sqrt(config.width)  # a norm keeps it
+    model.words.add_(_MARK * math.sqrt(config.width) * shared)
+    reading = _gain(head_width, count) / math.sqrt(config.width) * shared
+    for layer, span in zip(model.encoder.layers, config.spans, strict=True):
+        assert isinstance(layer, Layer) and span.theta
+        frequencies = rotary.frequencies(span.theta, head_width)[:count]
+        for head in range(config.heads):
+            firsts = head * head_width + torch.arange(count)
+            rows = torch.cat([firsts, firsts + head_width // 2])
+            layer.query.weight[firsts] += reading
+            layer.key.weight[rows] += _waves(frequencies * _offset(head))[:, None] * reading
+
+
+def _offset(head: int) -> int:
+    return (head // 2 + 1) * (-1 if head % 2 else 1)
+
+
+def _gain(head_width: int, frequencies: int) -> float:
+    return math.sqrt(math.sqrt(head_width) * _PEAK_LOGIT / frequencies) / _NORMED_MARK
+
+
+def _waves(angles: Tensor) -> Tensor:
+    return torch.cat([angles.cos(), angles.sin()], dim=-1).float()
+
+
+def _rotation(angles: Tensor) -> Tensor:
+    """Turns the waves of position q into those of q + offset."""
+    cos, sin = angles.cos().diag(), angles.sin().diag()
+    return torch.cat([torch.cat([cos, -sin], 1), torch.cat([sin, cos], 1)]).float()

@@ -1,0 +1,1 @@
+"""Fast forms of plain operations, and every use of PyTorch's private operators."""

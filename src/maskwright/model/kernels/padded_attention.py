@@ -1,0 +1,151 @@
+"""Attention where no packed kernel serves: sequences of similar length go into padded groups.
+
+On a CPU the groups are small enough for their scores to stay in the processor's cache.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskwright.arrays import Flags, Ints, bounds_of
+from maskwright.model.kernels.compute import to_device
+from maskwright.model.kernels.sdpa import attend
+
+_CPU_GROUP_SCORES = 1 << 20
+_SHORTEST_IN_GROUP = 0.75  # as a share of the longest
+
+
+@dataclass(frozen=True)
+class _Gather:
+    """Row `i` of the result is row `sources[i]`, or zero where `i` is in `blanks`."""
+
+    sources: Tensor
+    blanks: Tensor
+
+    @classmethod
+    def of(cls, sources: Ints, device: torch.device) -> "_Gather":
+        parts = np.maximum(sources, 0), np.flatnonzero(sources < 0)
+        return cls(*(to_device(part, device) for part in parts))
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return rows.index_select(0, self.sources).index_fill_(0, self.blanks, 0)
+
+
+class _Rearrange(torch.autograd.Function):
+    """No row is read twice, so the gradient is the opposite gather, not a slow scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, there: _Gather, back: _Gather) -> Tensor:
+        ctx.back = back
+        return there(rows)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.back(gradient), None, None
+
+
+class _Padding:
+    """Moves between packed rows and one [sequences, heads, length, head width] tensor a group."""
+
+    def __init__(self, groups: list[Ints], rows: int, heads: int, device: torch.device) -> None:
+        """Each of `groups` is [sequences, length] and holds row numbers, with -1 for padding."""
+        self.heads = heads
+        self.shapes = [(len(group), heads, group.shape[1]) for group in groups]
+        head = np.arange(heads)[:, None]
+        slots = np.concatenate([(group[:, None] * heads + head).ravel() for group in groups])
+        origins = np.full(rows * heads, -1)
+        filled = np.flatnonzero(slots >= 0)
+        origins[slots[filled]] = filled
+        self.spread, self.collect = _Gather.of(slots, device), _Gather.of(origins, device)
+
+    def pad(self, packed: Tensor) -> list[Tensor]:
+        size = packed.shape[1] // self.heads
+        slots = _Rearrange.apply(packed.view(-1, size), self.spread, self.collect)  # type: ignore[no-untyped-call]
+        if len(self.shapes) == 1:
+            return [slots.view(*self.shapes[0], size)]
+        parts = slots.split([count * heads * length for count, heads, length in self.shapes])
+        return [part.view(*shape, size) for part, shape in zip(parts, self.shapes, strict=True)]
+
+    def pack(self, groups: list[Tensor]) -> Tensor:
+        size = groups[0].shape[-1]
+        parts = [group.reshape(-1, size) for group in groups]
+        slots = torch.cat(parts) if len(parts) > 1 else parts[0]
+        packed: Tensor = _Rearrange.apply(slots, self.collect, self.spread)  # type: ignore[no-untyped-call]
+        return packed.view(-1, self.heads * size)
+
+
+class PaddedAttention:
+    def __init__(
+        self,
+        bounds: Ints,
+        heads: int,
+        device: torch.device,
+        query_rows: Ints | None = None,
+        reach: int | None = None,
+    ) -> None:
+        total, lengths = int(bounds[-1]), np.diff(bounds)
+        rows = np.arange(total) if query_rows is None else query_rows
+        owners = np.searchsorted(bounds, rows, side="right") - 1
+        asked = np.bincount(owners, minlength=len(lengths))
+
+        limit = _CPU_GROUP_SCORES // heads if device.type == "cpu" else np.inf
+        groups = list(_similar_lengths(lengths, asked, limit))
+        keys = [_slots(bounds[group], lengths[group]) for group in groups]
+        self._keys = _Padding(keys, total, heads, device)
+        self._queries, queries = self._keys, keys
+        if query_rows is not None:
+            by_owner, query_bounds = np.argsort(owners, kind="stable"), bounds_of(asked)
+            queries = [_slots(query_bounds[group], asked[group]) for group in groups]
+            queries = [np.where(slots < 0, -1, by_owner[slots]) for slots in queries]
+            self._queries = _Padding(queries, len(rows), heads, device)
+        self._biases = [
+            _bias(_beyond(np.where(asking < 0, -1, rows[asking]), slots, reach), device)
+            if reach
+            else _bias(slots[:, None] < 0, device)
+            for asking, slots in zip(queries, keys, strict=True)
+        ]
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+        padded = self._queries.pad(query), self._keys.pad(key), self._keys.pad(value), self._biases
+        return self._queries.pack([attend(*group, dropout) for group in zip(*padded, strict=True)])
+
+
+def _similar_lengths(lengths: Ints, queries: Ints, most_scores: float) -> Iterator[Ints]:
+    """Groups of the sequences that have any query, longest first."""
+    order = np.argsort(-lengths, kind="stable")
+    order = order[queries[order] > 0]
+    start = widest = 0
+    for end, sequence in enumerate(order.tolist()):
+        longest = lengths[order[start]]
+        widest = max(widest, queries[sequence])
+        full = (end + 1 - start) * longest * widest > most_scores
+        if end > start and (full or lengths[sequence] < _SHORTEST_IN_GROUP * longest):
+            yield order[start:end]
+            start, widest = end, queries[sequence]
+    yield order[start:]
+
+
+def _slots(starts: Ints, counts: Ints) -> Ints:
+    steps = np.arange(counts.max())
+    return np.where(steps < counts[:, None], starts[:, None] + steps, -1)
+
+
+def _beyond(queries: Ints, keys: Ints, reach: int) -> Flags:
+    """[sequences, queries, keys]. A query that is padding sees a key too, or it would be NaN."""
+    asking = np.where(queries < 0, keys[:, :1], queries)[:, :, None]
+    known = np.where(keys < 0, -reach - 1, keys)[:, None]
+    places = asking - known[:, :, :1]
+    if keys.min() >= 0 and (places == places[0]).all():  # as in full inputs: one mask serves all
+        asking, known = asking[:1], known[:1]
+    unseen: Flags = (known < asking - reach) | (known > asking + reach)
+    return unseen
+
+
+def _bias(unseen: Flags, device: torch.device) -> Tensor | None:
+    if not unseen.any():
+        return None
+    return to_device(np.where(unseen, np.float32(-np.inf), np.float32(0))[:, None], device)

@@ -1,0 +1,104 @@
+"""Attention over [sequences, heads, length, head width], with no long input's weights kept."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from maskwright.model.kernels.compute import is_hand_tuned
+from maskwright.model.kernels.dropout import keep_mask, seeded
+from maskwright.spec.config import LONGEST_KEPT
+
+_QUERIES_AT_ONCE = 128
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
+    # Those kernels keep no weights.
+    fused = query.shape[-1] % 8 == 0 if query.is_cuda else query.is_cpu and not rate
+    if fused or key.shape[2] <= LONGEST_KEPT:
+        return _at_once(query, key, value, bias, rate)
+    result: Tensor = _InParts.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
+    return result
+
+
+def _at_once(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
+    if rate and is_hand_tuned(query):  # PyTorch's fused kernel for a CPU has no dropout
+        result: Tensor = _WithDropout.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
+        return result
+    mask = None if bias is None else bias.to(query.dtype)
+    return scaled_dot_product_attention(query, key, value, mask, dropout_p=rate)
+
+
+def _product(left: Tensor, right: Tensor, scale: float) -> Tensor:
+    """`scale * left @ right`, with no pass of its own for the scale."""
+    flat = torch.baddbmm(
+        left.new_zeros(()), left.flatten(0, 1), right.flatten(0, 1), beta=0, alpha=scale
+    )
+    return flat.view(*left.shape[:3], -1)
+
+
+class _WithDropout(torch.autograd.Function):
+    """Keeps the weights once, with a byte each for dropout. PyTorch's keeps three floats each."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float
+    ) -> Tensor:
+        scores = _product(query, key.mT, query.shape[-1] ** -0.5)
+        weights = torch.softmax(scores if bias is None else scores.add_(bias), -1, out=scores)
+        kept, ctx.scale = keep_mask(weights.shape, rate)
+        ctx.save_for_backward(query, key, value, weights, kept)
+        return _product(kept.to(weights.dtype).mul_(weights), value, ctx.scale)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        query, key, value, weights, kept = ctx.saved_tensors
+        used = kept.to(weights.dtype).mul_(weights)
+        to_value = _product(used.mT, gradient, ctx.scale)
+        # Softmax's gradient is w * (g - sum(w * g)); with dropout, `used` stands for w in w * g.
+        to_scores = _product(gradient, value.mT, ctx.scale * query.shape[-1] ** -0.5).mul_(used)
+        to_scores.addcmul_(weights, to_scores.sum(-1, keepdim=True), value=-1)
+        return to_scores @ key, to_scores.mT @ query, to_value, None, None
+
+
+class _InParts(torch.autograd.Function):
+    """A few queries at a time, whose weights are made again for the backward pass.
+
+    PyTorch's `checkpoint` would do, but what it keeps of each part stops the next from reusing
+    the memory, and the heap grows as if the whole matrix were kept.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float
+    ) -> Tensor:
+        ctx.save_for_backward(query, key, value, bias)
+        ctx.rate, ctx.seed = rate, int(torch.randint(2**62, ()))
+        result = torch.empty_like(query)
+        # As in the backward pass: with no gradient wanted, Apple's GPU would not drop.
+        with seeded(ctx.seed, query.device), torch.set_grad_enabled(rate > 0):
+            for part, own_bias in _parts(query, bias):
+                asking = query[:, :, part].detach().requires_grad_(rate > 0)
+                result[:, :, part] = _at_once(asking, key, value, own_bias, rate).detach()
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        *kept, bias = ctx.saved_tensors
+        query, key, value = (one.detach().requires_grad_() for one in kept)
+        to_query = torch.empty_like(query)
+        with seeded(ctx.seed, query.device), torch.enable_grad():
+            for part, own_bias in _parts(query, bias):
+                asking = query[:, :, part].detach().requires_grad_()
+                mixed = _at_once(asking, key, value, own_bias, ctx.rate)
+                torch.autograd.backward(mixed, gradient[:, :, part])
+                to_query[:, :, part] = asking.grad
+        return to_query, key.grad, value.grad, None, None
+
+
+def _parts(query: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor | None]]:
+    for start in range(0, query.shape[2], _QUERIES_AT_ONCE):
+        part = slice(start, start + _QUERIES_AT_ONCE)
+        yield part, bias if bias is None or bias.shape[2] == 1 else bias[:, :, part]

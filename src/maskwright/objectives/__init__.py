@@ -1,0 +1,1 @@
+"""What the training loop optimises: batches, losses and held-out scores."""

@@ -1,0 +1,75 @@
+"""Distillation: a teacher's outputs as targets, beside the true ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from maskwright.arrays import Floats
+from maskwright.model.heads import Model
+from maskwright.model.kernels.compute import to_device
+from maskwright.model.parts import on_device_of
+from maskwright.objectives.masked_batch import MaskedBatch, MaskedInput
+from maskwright.objectives.outputs import each_output
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Window
+from maskwright.training.objective import Spread
+
+
+@dataclass(frozen=True)
+class MaskedTeacher:
+    model: Model
+    weight: float
+    vocabulary: int  # the tokenizer's; either table may have spare rows past it
+
+    def summed_loss(self, student: Model, states: Tensor, batch: MaskedBatch) -> Tensor:
+        """Cross-entropy with a mix of the teacher's probabilities and the true token."""
+        with student.encoder.tuning.autocast(states.device):
+            logits = student.token_logits(states)
+            with torch.no_grad():
+                taught = self.model.token_logits(self.model.encoder(batch.packed, batch.rows))
+        wanted = torch.zeros_like(logits, dtype=torch.float32)
+        wanted[:, : self.vocabulary] = taught[:, : self.vocabulary].float().softmax(1) * self.weight
+        truths = on_device_of(states, batch.targets)[:, None]
+        wanted.scatter_add_(1, truths, wanted.new_full(truths.shape, 1 - self.weight))
+        return cross_entropy(logits.float(), wanted, reduction="sum")
+
+    def flops(self, examples: Sequence[MaskedInput]) -> float:
+        return sum(example.flops(self.model.config) for example in examples) / 3
+
+
+class TaskTeacher:
+    """Its outputs never change, so it reads each window once, before the first step."""
+
+    def __init__(
+        self,
+        model: Model,
+        spec: TaskSpec,
+        student: TaskSpec,
+        windows: Sequence[Window],
+        weight: float,
+        spread: Spread,
+    ) -> None:
+        self.weight = weight
+        outputs = each_output(model, spec.heads, windows, spread)
+        self._outputs = {
+            id(window): _on_students_scale(rows, spec, student).astype(np.float32)
+            for window, rows in zip(windows, outputs, strict=True)
+        }
+
+    def summed_loss(self, outputs: Tensor, windows: Sequence[Window]) -> Tensor:
+        """Squared differences of the logits, which need no temperature and suit every task."""
+        rows = np.concatenate([self._outputs[id(window)] for window in windows])
+        shared = min(rows.shape[1], outputs.shape[1])  # only one may judge answerability
+        errors = outputs[:, :shared] - to_device(rows[:, :shared].copy(), outputs.device)
+        return errors.square().mean(1).sum()
+
+
+def _on_students_scale(rows: Floats, teacher: TaskSpec, student: TaskSpec) -> Floats:
+    if student.task == "regression":
+        values = teacher.target_mean + teacher.target_scale * rows
+        return (values - student.target_mean) / student.target_scale
+    return rows

@@ -1,0 +1,72 @@
+"""The masks that every evaluation of a masked model uses, and running sums over them."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from maskwright.corpus.inputs import Frame, Input
+from maskwright.corpus.order import in_order
+from maskwright.corpus.passages import Passage
+from maskwright.masking.dynamic import Dynamic
+from maskwright.masking.strategy import MaskSettings
+from maskwright.objectives.masked_batch import MaskedInput
+from maskwright.seeds import Purpose, generator
+from maskwright.tokenizer.core import Tokenizer
+
+_SEED = 0
+
+
+@dataclass
+class Sums:
+    examples: int = 0
+    tokens: int = 0
+    bytes: int = 0
+    targets: int = 0
+    correct: int = 0
+    nats: float = 0.0
+    frequency_nats: float = 0.0
+
+    @property
+    def loss(self) -> float:
+        return self.nats / self.targets if self.targets else math.nan
+
+    @property
+    def loss_per_byte(self) -> float:
+        return self.loss * self.tokens / max(self.bytes, 1)
+
+
+def fixed_masks(inputs: Iterable[Input], tokenizer: Tokenizer) -> Iterator[MaskedInput]:
+    """Dynamic masks at 15%, which depend on an input's number alone."""
+    strategy = Dynamic(MaskSettings(), tokenizer, np.zeros(0, np.int64))
+    has_target = False
+    for number, one in enumerate(inputs):
+        rate = strategy.settings.mask_rate
+        if not has_target:  # even a text of one word must have a loss
+            rate = max(rate, 1 / max(len(strategy.eligible(one.ids)), 1))
+        masked = strategy.mask(one.ids, rate, generator(_SEED, Purpose.HELD_OUT, number))
+        has_target = has_target or len(masked.positions) > 0
+        yield MaskedInput(one, masked)
+
+
+def summed(
+    score: Callable[[Iterator[MaskedInput]], Iterable[Sums]],
+    tokenizer: Tokenizer,
+    passages: Iterable[Passage],
+    max_length: int,
+) -> Sums:
+    """Keeps running sums, so that memory does not grow with the text."""
+    sums = Sums()
+
+    def tallied() -> Iterator[Passage]:
+        for passage in passages:
+            sums.tokens += len(passage.tokens)
+            sums.bytes += passage.size
+            yield passage
+
+    inputs = in_order(tallied(), Frame.of(tokenizer, max_length))
+    for part in score(fixed_masks(inputs, tokenizer)):
+        for name, amount in vars(part).items():
+            setattr(sums, name, getattr(sums, name) + amount)
+    return sums

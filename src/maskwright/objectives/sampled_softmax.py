@@ -1,0 +1,59 @@
+"""The masked loss over a sample of the vocabulary, whose whole is most of a narrow model's work.
+
+Each token is drawn by its own chance, and weighs one over that chance in the softmax's sum, which
+is then right on average. A row's own target always counts, once.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from maskwright.arrays import Floats, Ints
+from maskwright.model.heads import MaskedLmHead, Model
+from maskwright.model.kernels.compute import to_device
+from maskwright.model.parts import on_device_of
+
+_FLATTENING = 0.75
+_IMPOSSIBLE = -1e4  # a logit that fp16 can hold
+
+
+@dataclass(frozen=True)
+class WordSample:
+    """One for a whole update, so that no split of its batch changes the gradient."""
+
+    ids: Ints  # ascending
+    log_weights: Floats
+
+    def summed_loss(self, model: Model, states: Tensor, targets: Ints) -> Tensor:
+        head, spare = model.head(MaskedLmHead), len(self.ids)
+        ids = np.concatenate([self.ids, [0], targets])  # with a column for a target not drawn
+        sizes = [spare + 1, len(targets)]
+        words, own_words = model.encoder.embeddings.word_vectors(ids).split_with_sizes(sizes)
+        bias, own_bias = head.bias.index_select(0, on_device_of(states, ids)).split_with_sizes(
+            sizes
+        )
+        shifts = np.append(self.log_weights, _IMPOSSIBLE).astype(np.float32)
+        with head.tuning.autocast(states.device):
+            hidden = head.transform(states)
+            logits = functional.linear(hidden, words, bias + to_device(shifts, states.device))
+        places = np.searchsorted(self.ids, targets)
+        columns = on_device_of(states, np.where(ids[places] == targets, places, spare))
+        own = (hidden * own_words).sum(1) + own_bias
+        logits = logits.float().scatter_(1, columns[:, None], own[:, None])
+        return functional.cross_entropy(logits, columns, reduction="sum")
+
+
+class WordSampler:
+    def __init__(self, token_counts: Ints, size: int) -> None:
+        """Chances follow the flattened counts, up to certainty, and sum to `size`."""
+        weights = (token_counts + 1.0) ** _FLATTENING
+        falling = np.sort(weights)[::-1]
+        # Were the first n certain, this scale would give the others what is left of the size.
+        scales = (size - np.arange(len(falling))) / np.cumsum(falling[::-1])[::-1]
+        self.chances = np.minimum(1, weights * scales[np.argmax(falling * scales <= 1)])
+
+    def draw(self, rng: np.random.Generator) -> WordSample:
+        ids = np.flatnonzero(rng.random(len(self.chances)) < self.chances)
+        return WordSample(ids, -np.log(self.chances[ids]))

@@ -1,0 +1,1 @@
+"""Every option, declared once for flags, TOML files and Python."""

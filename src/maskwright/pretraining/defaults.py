@@ -1,0 +1,166 @@
+"""Defaults that follow the amount of text, the budget and the machine, each with its reason."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from maskwright.corpus.sources import Sources
+from maskwright.errors import flag
+from maskwright.notices import duration
+from maskwright.pretraining import recipes
+from maskwright.pretraining.speed import Pace
+from maskwright.spec.config import SIZES, EncoderConfig
+from maskwright.tokenizer.train import PUBLISHED_SIZES
+from maskwright.training.settings import TrainSettings
+
+_BYTES_READ = 16_000_000
+# A size is worth it once it sees so many tokens for each parameter in the layers of the one below.
+_TOKENS_A_PARAMETER = 20
+_USEFUL_PASSES, _LONGEST_SECONDS = 8, 86_400
+_TOKENS_AN_ENTRY, _SMALLEST_VOCABULARY = 50, 1024
+_BATCH_AT_A_MILLION, _BATCH_GROWTH, _SMALLEST_BATCH = 3200, 0.35, 512
+_MUON_TOKENS_A_WIDTH, _EMBEDDING_SHARE, _SAMPLED_A_WIDTH = 8, 0.375, 8
+_PASSES_WITHOUT_DROPOUT, _DROPOUT = 25, 0.1
+
+
+@dataclass
+class Choices:
+    """What is `given` stands. Nothing is read or measured for a choice that is not open."""
+
+    recipe: recipes.Recipe
+    given: Mapping[str, Any]
+    train: TrainSettings  # of which only the budget and the device count
+    sources: Sources
+    pace: Pace
+    reasons: list[str] = field(default_factory=list)
+
+    def size(self, shaped: Callable[[str], tuple[EncoderConfig, int]]) -> str:
+        if self.given.keys() & {"size", "layers", "width", "heads", "ffn_width"}:
+            return str(self.given.get("size", "tiny"))
+        for size, larger in pairwise(SIZES):
+            if lack := self._lack(shaped(size), shaped(larger)):
+                self._note("size", size, f"{larger} {lack}")
+                return size
+        self._note("size", larger, "the text and the budget are enough for the largest")
+        return larger
+
+    def vocab_size(self, width: int, kind: str) -> int:
+        if "vocab_size" in self.given:
+            return int(self.given["vocab_size"])
+        size = recipes.largest_vocabulary(width, PUBLISHED_SIZES[kind])
+        supported = max(_SMALLEST_VOCABULARY, _power_of_two(self._text / _TOKENS_AN_ENTRY))
+        if supported < size and kind == "byte":  # fewer characters would leave some unknown
+            why = f"in about {_amount(self._text)} tokens of text, more entries would be too rare"
+            self._note("vocab_size", size := supported, why)
+        else:
+            self._note("vocab_size", size, f"the most that pays at a width of {width:,}")
+        return size
+
+    def training(
+        self, shape: EncoderConfig, length: int, new: bool, taught: bool
+    ) -> dict[str, Any]:
+        """Batch, optimizer, rates, dropout and sampled words."""
+        given, width, tuned = self.given, shape.width, self.recipe.tuned and new
+        batch_size = given.get("batch_size") or self._batch_size(shape, length, tuned)
+        batch_tokens = batch_size * length
+        optimizer = given.get("optimizer") or self._optimizer(width, batch_tokens, tuned)
+        rates = self.recipe if new else recipes.CONTINUING
+        lr = given.get("lr", recipes.default_lr(rates, optimizer, width, batch_tokens))
+        if "lr" not in given and new:
+            self._note("lr", lr, f"for a width of {width:,} and {batch_tokens:,} tokens a step")
+        defaults = {
+            "dropout": self._dropout(shape, length) if tuned else self.recipe.dropout,
+            "embedding_lr": recipes.rounded(_EMBEDDING_SHARE * lr)
+            if tuned and optimizer == "muon"
+            else None,
+            "sampled_words": _SAMPLED_A_WIDTH * max(width, 128) if tuned and not taught else 0,
+        }
+        chosen = {name: given.get(name, value) for name, value in defaults.items()}
+        return chosen | {"batch_size": batch_size, "optimizer": optimizer, "lr": lr}
+
+    def _lack(
+        self, smaller: tuple[EncoderConfig, int], larger: tuple[EncoderConfig, int]
+    ) -> str | None:
+        """Why the larger would end no better, if it would not."""
+        needed = _TOKENS_A_PARAMETER * smaller[0].layer_parameters
+        needs = f"needs {_amount(needed)} tokens of training to do better"
+        if _USEFUL_PASSES * self._text < needed:
+            return f"{needs}, and the text has about {_amount(self._text)}"
+        if (tokens := self._tokens(*smaller)) < needed:  # which spares timing the larger
+            return f"{needs}, and the budget gives even this size only about {_amount(tokens)}"
+        if (tokens := self._tokens(*larger)) < needed:
+            return f"{needs}, and the budget would give it about {_amount(tokens)}"
+        if not self.train.minutes and (seconds := tokens / self._speed(*larger)) > _LONGEST_SECONDS:
+            return f"would take about {duration(seconds)} on this machine"
+        return None
+
+    def _batch_size(self, shape: EncoderConfig, length: int, tuned: bool) -> int:
+        if not tuned or self.train.steps:
+            return self._usual_batch_size(shape, length)
+        tokens = self._tokens(shape, length)
+        best = _power_of_two(_BATCH_AT_A_MILLION * (tokens / 1e6) ** _BATCH_GROWTH)
+        size = max(1, max(best, _SMALLEST_BATCH) // length)
+        why = f"the budget is about {_amount(tokens)} tokens"
+        if self.train.minutes:
+            why += f", at the {_amount(self._speed(shape, length))} a second that were measured"
+        self._note("batch_size", size, why)
+        return size
+
+    def _usual_batch_size(self, shape: EncoderConfig, length: int) -> int:
+        on_gpu = self.train.device.startswith("cuda")
+        return max(1, recipes.usual_batch_tokens(shape.width, on_gpu) // length)
+
+    def _optimizer(self, width: int, batch_tokens: int, tuned: bool) -> str:
+        if tuned and batch_tokens >= _MUON_TOKENS_A_WIDTH * width:
+            return "muon"
+        if tuned:
+            self._note("optimizer", "adamw", "Muon would cost too much of so small a step")
+        return "adamw"
+
+    def _dropout(self, shape: EncoderConfig, length: int) -> float:
+        if "dropout" in self.given:
+            return float(self.given["dropout"])
+        passes = self._tokens(shape, length) / self._text
+        rate = _DROPOUT if passes > _PASSES_WITHOUT_DROPOUT else 0.0
+        enough = "enough" if rate else "too few"
+        self._note(
+            "dropout", rate, f"about {passes:,.1f} passes over the text are {enough} to overfit"
+        )
+        return rate
+
+    def _tokens(self, shape: EncoderConfig, length: int) -> float:
+        """That the budget gives a model of this shape."""
+        unit, amount = self.train.budget
+        if unit == "minutes":
+            return 60 * amount * self._speed(shape, length)
+        if unit == "steps":
+            batch_size = self.given.get("batch_size") or self._usual_batch_size(shape, length)
+            return amount * batch_size * length
+        return amount * self._text if unit == "epochs" else amount
+
+    def _speed(self, shape: EncoderConfig, length: int) -> float:
+        """In tokens a second."""
+        size = min(SIZES, key=lambda name: abs(math.log(SIZES[name]["width"] / shape.width)))
+        scored = replace(shape, vocab_size=_SAMPLED_A_WIDTH * shape.width)
+        return self.pace(size, self.train) / scored.training_flops(length, self.recipe.mask_rate)
+
+    @cached_property
+    def _text(self) -> float:
+        return max(1.0, self.sources.tokens(_BYTES_READ))
+
+    def _note(self, name: str, value: object, reason: str) -> None:
+        self.reasons.append(f"chose {flag(name)} {value}: {reason}")
+
+
+def _power_of_two(amount: float) -> int:
+    return 1 << round(math.log2(max(amount, 1)))
+
+
+def _amount(count: float) -> str:
+    for mark, unit in (("B", 1e9), ("M", 1e6)):
+        if count >= unit:
+            return f"{count / unit:,.1f}{mark}"
+    return f"{recipes.rounded(count):,.0f}"

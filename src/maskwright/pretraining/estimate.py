@@ -1,0 +1,92 @@
+"""What a run would cost, found without running it."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from maskwright.errors import require
+from maskwright.pretraining.plan import Plan
+from maskwright.pretraining.speed import shallow, step_speed
+from maskwright.training import muon
+from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes
+
+_PROCESS_BYTES = 400_000_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a pretraining run would cost on this machine."""
+
+    settings: dict[str, Any]
+    parameters: int
+    steps: int
+    tokens: int  # with every input full
+    flops: float
+    memory_bytes: int
+    tokens_per_second: float
+    seconds: float
+
+
+def estimate(plan: Plan) -> Estimate:
+    train, length = plan.train, plan.inputs.max_length
+    share = plan.masks.rate_at(0.5)
+    scored = min(plan.sampled_words or math.inf, plan.config.vocab_size)
+    flops_a_token = replace(plan.config, vocab_size=int(scored)).training_flops(length, share)
+    if plan.teacher:
+        flops_a_token += plan.teacher.stored.config.training_flops(length, share) / 3
+    batch_tokens = train.batch_size * length
+    require_memory(replace(plan, config=shallow(plan.config)))
+    speed = step_speed(plan.config, train, length, share, _micro_batch_tokens(plan))
+    flops_a_second, seconds_a_parameter = speed
+    step_seconds = (
+        batch_tokens * flops_a_token / flops_a_second + plan.config.parameters * seconds_a_parameter
+    )
+    if train.optimizer == "muon":
+        step_seconds += muon.flops(plan.config.width, plan.config.layer_parameters) / flops_a_second
+    unit, amount = train.budget
+    steps_a_unit = {
+        "steps": lambda: 1.0,
+        "tokens": lambda: 1 / batch_tokens,
+        "epochs": lambda: plan.sources.tokens() / batch_tokens,
+        "minutes": lambda: 60 / step_seconds,
+    }
+    steps = math.ceil(amount * steps_a_unit[unit]())
+    return Estimate(
+        settings=plan.settings(),
+        parameters=plan.config.parameters,
+        steps=steps,
+        tokens=steps * batch_tokens,
+        flops=steps * batch_tokens * flops_a_token,
+        memory_bytes=_memory(plan),
+        tokens_per_second=batch_tokens / step_seconds,
+        seconds=steps * step_seconds,
+    )
+
+
+def require_memory(plan: Plan) -> None:
+    """A GPU's micro-batch can shrink as it runs. A host may kill the process instead."""
+    device = torch.device(plan.train.device)
+    least = replace(plan, train=replace(plan.train, micro_batch_tokens=1))
+    needed, present = _memory(least if device.type == "cuda" else plan), memory_bytes(device)
+    require(
+        present is None or needed <= present,
+        f"this run needs about {needed / 1e9:,.0f} GB of memory, and {plan.train.device} has "
+        f"{(present or 0) / 1e9:,.0f}; lower the size, --max-length or --micro-batch-tokens, "
+        "or give --checkpoint-activations",
+    )
+
+
+def _micro_batch_tokens(plan: Plan) -> int:
+    length, whole = plan.inputs.max_length, plan.train.batch_size * plan.inputs.max_length
+    return max(length, min(plan.train.micro_batch_tokens or whole, whole))
+
+
+def _memory(plan: Plan) -> int:
+    a_token = plan.config.activation_bytes(
+        plan.inputs.max_length, plan.masks.mask_rate, plan.train.checkpoint_activations
+    )
+    weights = BYTES_A_PARAMETER * plan.config.parameters
+    weights += 4 * plan.teacher.stored.config.parameters if plan.teacher else 0
+    return int(_PROCESS_BYTES + weights + _micro_batch_tokens(plan) * a_token)

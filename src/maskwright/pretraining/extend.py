@@ -1,0 +1,83 @@
+"""Giving a pretrained model the words of a domain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Unpack
+
+import torch
+from torch import Tensor
+
+from maskwright.corpus.documents import ReadSettings
+from maskwright.corpus.sources import raw_corpus
+from maskwright.errors import require, require_positive
+from maskwright.model.heads import Model
+from maskwright.model.io import OUTPUT_BIAS, WORDS, Bundle, StoredModel
+from maskwright.notices import log
+from maskwright.options.parsing import Paths, as_path, checked, settings_from
+from maskwright.options.pretraining import ReadOptions
+from maskwright.storage import PathLike, require_vacant, staged
+from maskwright.tokenizer.extend import Word, needed_words, tokens_per_word, with_words
+from maskwright.tokenizer.sample import sample_text
+from maskwright.tokenizer.train import TokenizerSettings
+
+
+@dataclass(frozen=True)
+class Extended:
+    """The words that a model has gained, and the tokens that they save."""
+
+    words: list[str]  # in the order of their ids, most useful first
+    vocab_size: int
+    tokens_per_word_before: float
+    tokens_per_word_after: float
+    model: Path
+
+
+def extend_tokenizer(
+    model: PathLike,
+    corpus: Paths,
+    out: PathLike,
+    *,
+    add: int = 1000,
+    **options: Unpack[ReadOptions],
+) -> Extended:
+    """Saves the model with up to `add` new words, each starting as the mean of its old pieces."""
+    require_positive(add=add)
+    raw = raw_corpus(corpus, settings_from(checked(options, ReadOptions), ReadSettings))
+    require_vacant(as_path(out))
+    stored = StoredModel(model)
+    before, heads = stored.tokenizer, stored.trained_heads()
+    if "mlm" not in heads:
+        log.info(f"{stored.location}: has no masked-language-model head; its encoder alone is kept")
+    loaded = stored.load(heads)
+
+    texts = sample_text(raw, TokenizerSettings.sample_mb, seed=0).texts
+    raw.tally.announce()
+    words = needed_words(texts, before, add)
+    require(words, f"{raw}: no word that recurs in it is cut into pieces, so there is none to add")
+    if len(words) < add:
+        log.info(f"only {len(words):,} words recur and are cut into pieces")
+    after = with_words(before, words)
+    with staged(as_path(out)) as folder:
+        grown = _grown(loaded, before.size, words)
+        Bundle(grown, after, stored.adapting_length, stored.trained_length).save(folder)
+    return Extended(
+        [word.text for word in words],
+        after.size,
+        tokens_per_word(texts, before),
+        tokens_per_word(texts, after),
+        as_path(out),
+    )
+
+
+def _grown(model: Model, first_id: int, words: Sequence[Word]) -> Model:
+    def with_rows(table: Tensor) -> Tensor:
+        means = torch.stack([table[word.pieces].mean(0) for word in words])
+        # A table may have spare rows past its tokenizer's last id; the new words take them.
+        return torch.cat([table[:first_id], means, table[first_id + len(words) :]])
+
+    tensors = model.state_dict()
+    tensors |= {name: with_rows(tensors[name]) for name in (WORDS, OUTPUT_BIAS) if name in tensors}
+    grown = Model(replace(model.config, vocab_size=len(tensors[WORDS])), model.heads.keys())
+    grown.load_state_dict(tensors)
+    return grown

@@ -1,0 +1,112 @@
+"""What a pretraining run came to: its figures, its warnings and its model card."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from maskwright.model.io import Bundle
+from maskwright.notices import log
+from maskwright.pretraining.plan import Plan
+from maskwright.reports.model_card import card_text
+from maskwright.training.checkpoints import Progress
+
+_PLATEAU = 0.9  # of the baseline's loss; a model that uses no context ends near 0.93
+_OVERFIT_NATS = 0.02
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Losses are in nats, on held-out text under fixed masks, for the model that is delivered."""
+
+    steps: int
+    resumed_from_step: int
+    tokens: int
+    tokens_per_second: float
+    valid_loss: float
+    initial_valid_loss: float | None  # before training, where there was a model to start from
+    baseline_loss: float  # that of guessing by token frequencies
+    loss_per_byte: float
+    valid_loss_by_corpus: dict[str, float] | None
+    nsp_accuracy: float | None
+    best_step: int
+    epochs: float
+    minutes: float
+    model: Path
+
+
+def outcome_of(progress: Progress, resumed_from_step: int, model: Path) -> Pretrained:
+    best = progress.best
+    return Pretrained(
+        steps=progress.steps,
+        resumed_from_step=resumed_from_step,
+        tokens=progress.tokens,
+        tokens_per_second=progress.tokens / progress.step_seconds,
+        valid_loss=best["valid_loss"],
+        initial_valid_loss=progress.initial.get("valid_loss"),
+        baseline_loss=best["baseline_loss"],
+        loss_per_byte=best["loss_per_byte"],
+        valid_loss_by_corpus=best.get("valid_loss_by_corpus"),
+        nsp_accuracy=best.get("nsp_accuracy"),
+        best_step=progress.best_step or progress.steps,
+        epochs=progress.epochs,
+        minutes=progress.minutes,
+        model=model,
+    )
+
+
+def warnings_about(outcome: Pretrained, last_loss: float) -> Iterator[str]:
+    loss, initial = outcome.valid_loss, outcome.initial_valid_loss
+    if outcome.best_step < outcome.steps:
+        message = (
+            f"held-out loss went from {loss:.3f} at step {outcome.best_step:,} to {last_loss:.3f} "
+            f"at the end, so the checkpoint of step {outcome.best_step:,} is delivered"
+        )
+        if last_loss > loss + _OVERFIT_NATS and outcome.epochs > 1:
+            yield (
+                f"the model overfits after {outcome.epochs:,.1f} epochs: {message}. "
+                "More text, a higher --dropout or a smaller budget would help"
+            )
+        else:
+            log.info(message)
+    if initial is not None and loss >= initial:
+        yield (
+            f"held-out loss did not fall ({initial:.3f} before, {loss:.3f} after); "
+            "try a lower --lr, or a larger budget"
+        )
+    elif loss > _PLATEAU * outcome.baseline_loss:
+        yield (
+            f"held-out loss {loss:.2f} is near that of token frequencies alone "
+            f"({outcome.baseline_loss:.2f}), so the model has learned little from context. "
+            "It needs a larger budget or more text; a high --lr or the usual start also cause this"
+        )
+
+
+def model_card(plan: Plan, bundle: Bundle, outcome: Pretrained) -> str:
+    config = bundle.model.config
+    public = plan.stored.location.repository if plan.stored else None
+    origin = (
+        f"continued from {public or 'another model'}" if plan.stored else "trained from scratch"
+    )
+    origin += " under a teacher" * bool(plan.teacher)
+    rows = {
+        "Architecture": config,
+        "Parameters": f"{config.parameters:,}",
+        "Vocabulary": f"{config.vocab_size:,}",
+        "Longest input": f"{config.max_positions} tokens; trained at {plan.inputs.max_length}",
+        "Inputs": plan.inputs.format + (", with next-sentence prediction" * plan.inputs.nsp),
+        "Masking": f"{plan.masks.masking}, {plan.masks.mask_rate:.0%}",
+        "Training": f"{outcome.tokens:,} tokens in {outcome.steps:,} steps; "
+        f"the weights are those of step {outcome.best_step:,}",
+        "Held-out loss": f"{outcome.valid_loss:.3f} nats at 15% masking; "
+        f"token frequencies alone give {outcome.baseline_loss:.3f}",
+    }
+    header = {
+        "pipeline_tag": "fill-mask",
+        "mask_token": f'"{bundle.tokenizer.roles()["mask"]}"',
+        "base_model": public,
+    }
+    about = [
+        f"It was {origin} with Maskwright, and loads with transformers' `AutoModelForMaskedLM`.",
+        "A model can repeat parts of the text that it was trained on.",
+    ]
+    return card_text("A masked language model", header, about, rows)

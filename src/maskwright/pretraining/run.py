@@ -1,0 +1,247 @@
+"""Pretraining a masked language model, from nothing or from another."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Unpack, overload
+
+import numpy as np
+from filelock import FileLock
+
+from maskwright.allocator import keeping_freed_memory
+from maskwright.arrays import Ints
+from maskwright.corpus.inputs import Frame
+from maskwright.corpus.order import Mixture, Stream
+from maskwright.errors import InputError
+from maskwright.locations import locate
+from maskwright.masking import strategy_named
+from maskwright.model.heads import Model
+from maskwright.model.init import add_counted_start, add_neighbour_start, start_usual
+from maskwright.model.io import Bundle
+from maskwright.notices import counted, log
+from maskwright.objectives.distillation import MaskedTeacher
+from maskwright.objectives.masked_batch import MaskedInput
+from maskwright.objectives.mlm import MaskedLm
+from maskwright.objectives.mlm_eval import HeldOut
+from maskwright.objectives.sampled_softmax import WordSampler
+from maskwright.options.parsing import Paths, as_path
+from maskwright.options.pretraining import PretrainOptions
+from maskwright.pretraining.estimate import Estimate, estimate, require_memory
+from maskwright.pretraining.plan import Plan, make_plan
+from maskwright.pretraining.result import Pretrained, model_card, outcome_of, warnings_about
+from maskwright.pretraining.speed import measured_pace
+from maskwright.reports.run_report import write_report
+from maskwright.seeds import Purpose, derived_seed
+from maskwright.storage import LOCK, PathLike, digest_of, staged
+from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.load import load_tokenizer
+from maskwright.tokenizer.train import learn_tokenizer
+from maskwright.training.devices import described
+from maskwright.training.distributed import Ranks, joined_ranks
+from maskwright.training.loop import Trainer
+from maskwright.training.run_folder import Begun, Identity, RunFolder
+
+_COUNTED_TOKENS = 4_000_000
+
+
+@overload
+def pretrain(
+    corpus: Paths,
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    dry_run: Literal[False] = False,
+    **options: Unpack[PretrainOptions],
+) -> Pretrained: ...
+@overload
+def pretrain(
+    corpus: Paths,
+    out: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    dry_run: Literal[True],
+    **options: Unpack[PretrainOptions],
+) -> Estimate: ...
+def pretrain(
+    corpus: Paths,
+    out: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    dry_run: bool = False,
+    **options: Unpack[PretrainOptions],
+) -> Pretrained | Estimate:
+    """Trains in the run folder `out`, or goes on with the same run there.
+
+    `options` are the flags of `maskwright pretrain`, and win over the TOML file `config`.
+    With `dry_run` it writes nothing, and returns what the run would cost.
+    """
+    with joined_ranks() as ranks, keeping_freed_memory():
+        if dry_run:
+            _explain(plan := make_plan(corpus, options, config))
+            return estimate(plan)
+        if out is None:
+            raise InputError("--out is missing: name a folder for the run")
+        run = RunFolder(as_path(out))
+        return carry_out(
+            _agreed(partial(make_plan, corpus, options, config), run, ranks), run, ranks
+        )
+
+
+def _agreed(planned: Callable[..., Plan], run: RunFolder, ranks: Ranks) -> Plan:
+    """No two measurements of speed are equal, so all take the defaults that the leader chose."""
+    if not ranks.leads:
+        return planned(ranks.gathered(None)[0])
+    plan = planned(run.begun("pretrain"), lambda *asked: ranks.size * measured_pace(*asked))
+    ranks.gathered(Begun(plan.settings(), plan.defaults))
+    return plan
+
+
+def carry_out(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None = None) -> Pretrained:
+    """With a `shared` folder, runs that would prepare the same text prepare it once, there."""
+    require_memory(plan)
+    with run.claimed(identity := _identity(plan, run), ranks) as finished:
+        if finished:
+            return Pretrained(**ranks.led(run.stored_result))
+        return _train(plan, run, ranks, shared and shared / identity.preparation[:12])
+
+
+def _train(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None) -> Pretrained:
+    _explain(plan)
+    heads = ["mlm", "nsp"] if plan.inputs.nsp else ["mlm"]
+    seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
+    # First, so that a broken model is found before the corpus is prepared.
+    model = plan.stored.load(heads, plan.config, new_head_seed=seed) if plan.stored else None
+    teacher = plan.teacher and plan.teacher.stored.load().to(plan.train.device)
+    with FileLock(shared.with_suffix(LOCK)) if shared else nullcontext():
+        task = ranks.leader_first(lambda: _task(plan, shared or run.prepared))
+    tokenizer = task.strategy.tokenizer
+    if plan.teacher and teacher:
+        task.teacher = MaskedTeacher(teacher, plan.teacher.weight, tokenizer.size)
+    if model is None:
+        model = Model(plan.config_for(tokenizer), heads)
+        start_usual(model, seed)
+        start = plan.start if ranks.led(run.checkpoints.newest_whole) is None else None
+        if start == "neighbour":
+            add_neighbour_start(model, task.held_out.token_counts)
+        elif start == "counted":
+            text = task.mixture.opening(_COUNTED_TOKENS)
+            add_counted_start(model, task.held_out.token_counts, text, seed)
+    bundle = Bundle(
+        model.to(plan.train.device), tokenizer, plan.inputs.max_length, plan.trained_length
+    )
+    _announce(plan, model, task, ranks)
+
+    trainer = Trainer(bundle, task, plan.train, run, ranks)
+    if plan.stored:
+        trainer.evaluate_start()
+    trainer.train()
+    return ranks.led(lambda: _deliver(plan, trainer, task))
+
+
+def _deliver(plan: Plan, trainer: Trainer[MaskedInput], task: MaskedLm) -> Pretrained:
+    run, bundle = trainer.run, trainer.bundle
+    outcome = outcome_of(trainer.progress, trainer.resumed_from_step, run.model)
+    run.store_masking_rates(task.strategy.report())
+    run.store_result(vars(outcome))
+    warnings = list(warnings_about(outcome, trainer.progress.latest["valid_loss"]))
+    write_report(run, warnings)
+    with staged(run.model) as folder:  # last, since it is what marks the run as finished
+        bundle.save(folder)
+        (folder / "README.md").write_text(model_card(plan, bundle, outcome), encoding="utf-8")
+    for warning in warnings:
+        log.warning(warning)
+    return outcome
+
+
+def _identity(plan: Plan, run: RunFolder) -> Identity:
+    sources, stored = plan.sources, plan.stored
+    at_hand = plan.tokenizer if isinstance(plan.tokenizer, Tokenizer) else None
+    run.require_outside(
+        *sources.paths, *sources.valid_paths, Path(at_hand.name) if at_hand else None
+    )
+    inputs: dict[str, Any] = {
+        "corpus": [corpus.digest for corpus in sources.training],
+        "valid": [corpus.digest for corpus in sources.valid],
+        "from": stored and stored.digest,
+        "tokenizer": at_hand and at_hand.fingerprint,
+    }
+    names: dict[str, Any] = {
+        "corpus": list(map(str, sources.paths)),
+        "valid": list(map(str, sources.valid_paths)),
+        "from": stored and str(stored.location),
+        "tokenizer": at_hand and at_hand.name,
+    }
+    learned = None if at_hand else plan.tokenizer
+    preparation = digest_of([], repr([inputs, learned, sources.keep_duplicates]))
+    inputs["teacher"] = plan.teacher and plan.teacher.stored.digest
+    names["teacher"] = plan.teacher and str(plan.teacher.stored.location)
+    return Identity("pretrain", plan.settings(), inputs, names, preparation, plan.defaults)
+
+
+def _tokenizer(plan: Plan, folder: Path) -> Tokenizer:
+    if isinstance(plan.tokenizer, Tokenizer):
+        return plan.tokenizer
+    if not folder.exists():
+        # Not the run's seed, so that runs which differ in it alone have comparable losses.
+        tokenizer = learn_tokenizer(plan.sources.documents(), plan.tokenizer)
+        with staged(folder) as staging:
+            tokenizer.save(staging)
+    return load_tokenizer(locate(folder))
+
+
+def _task(plan: Plan, folder: Path) -> MaskedLm:
+    tokenizer = _tokenizer(plan, folder / "tokenizer")
+    split = plan.sources.split(tokenizer, folder)
+    vocab_size = plan.config_for(tokenizer).vocab_size
+    counts = _mixed(
+        [text.token_counts(vocab_size) for text in split.training], plan.sources.weights
+    )
+    strategy = strategy_named(plan.masks.masking)(plan.masks, tokenizer, counts)
+    frame, seed = Frame.of(tokenizer, plan.inputs.max_length), plan.train.seed
+    streams = [
+        Stream(text, source, frame, plan.inputs, seed, strategy.copies)
+        for source, text in enumerate(split.training)
+    ]
+    held_out = HeldOut(
+        split.held_out, split.held_out_shares, tokenizer, plan.inputs, counts, split.training[0]
+    )
+    sampler = (
+        WordSampler(counts, plan.sampled_words) if 0 < plan.sampled_words < vocab_size else None
+    )
+    mixture = Mixture(streams, plan.sources.weights)
+    return MaskedLm(mixture, strategy, plan.inputs, held_out, seed, sampler)
+
+
+def _mixed(counts: list[Ints], weights: list[float]) -> Ints:
+    """How often each token occurs in the text that training will see."""
+    totals = np.array([one.sum() for one in counts])
+    scales = (
+        np.array(weights) / sum(weights) * totals.sum() / totals if weights else totals / totals
+    )
+    mixed: Ints = (np.array(counts) * scales[:, None]).sum(0).round().astype(np.int64)
+    return mixed
+
+
+def _explain(plan: Plan) -> None:
+    for reason in plan.reasons:
+        log.info(reason)
+
+
+def _announce(plan: Plan, model: Model, task: MaskedLm, ranks: Ranks) -> None:
+    train, masks = plan.train, plan.masks
+    unit, amount = train.budget
+    log.info(
+        f"{counted(task.mixture.epoch_tokens, 'token')} to train on, "
+        f"{task.held_out_tokens:,} held out"
+    )
+    size = f"{model.config.parameters / 1e6:,.1f}M parameters"
+    log.info(f"{model.config}, {size}, on {described(train, ranks.size)}")
+    if plan.teacher:
+        log.info(f"{plan.teacher}: {plan.teacher.stored.config}")
+    if plan.stored and (held := plan.stored.config.max_positions) < model.config.max_positions:
+        log.info(f"its longest input grows from {held:,} to {model.config.max_positions:,} tokens")
+    log.info(
+        f"budget: {amount:,.10g} {unit}; batch {train.batch_size:,} x {plan.inputs.max_length}, "
+        f"rate {train.lr:g}, {masks.masking} masking at {masks.mask_rate:.0%}"
+    )

@@ -1,0 +1,89 @@
+"""How fast this machine trains, from timing a step of a shallow model."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+import torch
+
+from maskwright.model.batch import PackedBatch
+from maskwright.model.heads import MaskedLmHead, Model
+from maskwright.model.init import start_usual
+from maskwright.model.kernels.dropout import seeded
+from maskwright.model.parts import on_device_of
+from maskwright.spec.config import SIZES, EncoderConfig
+from maskwright.spec.families.modernbert import MODERNBERT
+from maskwright.training.devices import tuning_for
+from maskwright.training.optimizer import Optimizer
+from maskwright.training.settings import TrainSettings
+
+# The useful FLOP/s of training a model of one of the named sizes.
+Pace: TypeAlias = Callable[[str, TrainSettings], float]
+_PROBE_LAYERS, _PROBE_FLOPS = 2, 3e11
+
+
+def measured_pace(size: str, train: TrainSettings) -> float:
+    width, length = SIZES[size]["width"], 128
+    config = MODERNBERT.configure(
+        vocab_size=8 * width, max_positions=length, ffn_width=3 * width // 2, **SIZES[size]
+    )
+    tokens = 32_768 if torch.device(train.device).type == "cuda" else 2048
+    return step_speed(config, train, length, 0.3, tokens)[0]
+
+
+def shallow(config: EncoderConfig) -> EncoderConfig:
+    return replace(config, layers=min(config.layers, _PROBE_LAYERS))
+
+
+def step_speed(
+    whole: EncoderConfig, train: TrainSettings, length: int, share: float, tokens: int
+) -> tuple[float, float]:
+    """FLOP/s of the passes, and the optimizer's seconds a parameter, on a shallow copy."""
+    config, device = shallow(whole), torch.device(train.device)
+    flops_a_token = config.training_flops(length, share)
+    if device.type == "cpu":
+        tokens = min(tokens, int(_PROBE_FLOPS / flops_a_token))
+    sequences = max(1, tokens // length)
+    with seeded(0, device):
+        # Only what bears on speed, so that a study's arms share one measurement.
+        computing = {
+            name: getattr(train, name) for name in ("device", "precision", "checkpoint_activations")
+        }
+        plain = TrainSettings(batch_size=1, lr=1, steps=1, compile=False, **computing)
+        passes, update = _timed_step(config, plain, sequences, length, share)
+    return sequences * length * flops_a_token / passes, update / config.parameters
+
+
+@cache
+def _timed_step(
+    config: EncoderConfig,
+    train: TrainSettings,
+    sequences: int,
+    length: int,
+    share: float,
+) -> tuple[float, float]:
+    model, device = Model(config), torch.device(train.device)
+    start_usual(model, 0)
+    model.tune(tuning_for(train))
+    optimizer = Optimizer(model.to(device), train, None)
+    rng = np.random.default_rng(0)
+    batch = PackedBatch.of(list(rng.integers(config.vocab_size, size=(sequences, length))))
+    rows = np.sort(rng.permutation(len(batch.ids))[: math.ceil(share * len(batch.ids))])
+    targets = on_device_of(model.words, batch.ids[rows])
+    passes = update = math.inf
+    for _ in range(2):  # the first pays for memory that later steps reuse
+        started = time.perf_counter()
+        loss = model.head(MaskedLmHead).summed_loss(
+            model.encoder(batch, rows), model.words, targets
+        )
+        torch.autograd.backward(loss)
+        loss.item()  # waits for a GPU, as does the one below
+        middle = time.perf_counter()
+        optimizer.step(0.0, 1.0)
+        model.words[0, 0].item()
+        passes, update = min(passes, middle - started), min(update, time.perf_counter() - middle)
+    return passes, update

@@ -1,1 +1,0 @@
-"""Labelled files to examples. Every format becomes a table first, and each task reads tables."""

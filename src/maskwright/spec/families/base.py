@@ -1,0 +1,120 @@
+"""A model family: how it names its settings and weights in a Hugging Face folder."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from maskwright.errors import require
+from maskwright.spec.config import EncoderConfig
+
+_LAYER = re.compile(r"encoder\.layers\.(\d+)\.(.+)")
+
+_BERT_KEYS = {
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+    "ffn_width": "intermediate_size",
+    "activation": "hidden_act",
+    "dropout": "hidden_dropout_prob",
+    "attention_dropout": "attention_probs_dropout_prob",
+    "norm_epsilon": "layer_norm_eps",
+    "segments": "type_vocab_size",
+}
+_BERT_LAYER = {
+    "query": "attention.self.query",
+    "key": "attention.self.key",
+    "value": "attention.self.value",
+    "attention_out": "attention.output.dense",
+    "attention_norm": "attention.output.LayerNorm",
+    "ffn_in": "intermediate.dense",
+    "ffn_out": "output.dense",
+    "ffn_norm": "output.LayerNorm",
+}
+_EMBEDDINGS = {
+    "encoder.embeddings.words": "embeddings.word_embeddings",
+    "encoder.embeddings.positions": "embeddings.position_embeddings",
+    "encoder.embeddings.segments": "embeddings.token_type_embeddings",
+    "encoder.embeddings.norm": "embeddings.LayerNorm",
+}
+# What transformers takes for a key that config.json leaves out.
+_UNSTATED = {"norm_epsilon": 1e-12, "segments": 2}
+# Keys whose other values ask for a computation that this encoder does not do.
+_ASSUMED = {"position_embedding_type": "absolute", "is_decoder": False, "tie_word_embeddings": True}
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    class_stem: str
+    prefix: str
+    head_names: Mapping[str, str]  # ours to theirs, as are the other tables
+    decoder: str  # where a file may keep its second copy of the word table and the output bias
+    traits: Mapping[str, Any]  # of a new model, and of any model where no key states them
+    config_keys: Mapping[str, str] = field(default_factory=lambda: _BERT_KEYS)
+    derived_keys: Mapping[str, str] = field(default_factory=dict)  # written, and never read
+    layer_stem: str = "encoder.layer"
+    layer_names: Mapping[str, str] = field(default_factory=lambda: _BERT_LAYER)
+    outer_names: Mapping[str, str] = field(default_factory=lambda: _EMBEDDINGS)
+    # Parts of a layer that the file stacks as one matrix, in this order.
+    stacked: Sequence[str] = ()
+    pretrained_part: str = ".pooler."  # in the names of a task head's weights that know no labels
+    unstated: Mapping[str, Any] = field(default_factory=lambda: _UNSTATED)
+    assumed: Mapping[str, Any] = field(default_factory=lambda: _ASSUMED)
+    positions_follow_pad: bool = False
+    tokenizer_kind: str = "char"  # what a new model gets
+    ffn_ratio: float = 4  # to the width, in a new model
+
+    def configure(self, **settings: Any) -> EncoderConfig:
+        pad_id = settings.setdefault("pad_id", int(self.positions_follow_pad))
+        return EncoderConfig(
+            family=self.name,
+            first_position=self._first_position(pad_id),
+            **{"head_activation": settings.get("activation", "gelu"), **self.traits, **settings},
+        )
+
+    def with_vocabulary(self, config: EncoderConfig, size: int, pad_id: int) -> EncoderConfig:
+        first = self._first_position(pad_id)
+        return replace(config, vocab_size=size, pad_id=pad_id, first_position=first)
+
+    def _first_position(self, pad_id: int) -> int:
+        return pad_id + 1 if self.positions_follow_pad else 0
+
+    def read_config(self, theirs: Mapping[str, Any]) -> EncoderConfig:
+        for key, value in self.assumed.items():
+            require(theirs.get(key, value) == value, f"{key} = {theirs.get(key)} is not supported")
+        keys = {**self.config_keys, "vocab_size": "vocab_size", "pad_id": "pad_token_id"}
+        keys["max_positions"] = "max_position_embeddings"
+        for ours in ("vocab_size", "layers", "width", "heads", "ffn_width", "max_positions"):
+            require(isinstance(theirs.get(keys[ours]), int), f"{keys[ours]} is missing")
+        stated = {ours: theirs[key] for ours, key in keys.items() if theirs.get(key) is not None}
+        config = self.configure(**{k: v for k, v in self.unstated.items() if k in keys} | stated)
+        return replace(config, max_positions=config.max_positions - config.first_position)
+
+    def write_config(self, config: EncoderConfig, architecture: str) -> dict[str, Any]:
+        return {
+            "architectures": [self.class_stem + architecture],
+            "model_type": self.name,
+            "vocab_size": config.vocab_size,
+            "max_position_embeddings": config.first_position + config.max_positions,
+            **{theirs: getattr(config, ours) for ours, theirs in self.config_keys.items()},
+            **{theirs: getattr(config, ours) for ours, theirs in self.derived_keys.items()},
+            "pad_token_id": config.pad_id,
+            "initializer_range": 0.02,
+            "dtype": "float32",
+        }
+
+    def weight_name(self, ours: str) -> str | None:
+        """None for a head that transformers lacks in this family."""
+        module, leaf = ours.rsplit(".", 1)
+        if layer := _LAYER.fullmatch(module):
+            return f"{self.prefix}{self.layer_stem}.{layer[1]}.{self.layer_names[layer[2]]}.{leaf}"
+        if module in self.outer_names:
+            return f"{self.prefix}{self.outer_names[module]}.{leaf}"
+        head = self.head_names.get(module.removeprefix("heads."))
+        return head and f"{head}.{leaf}"
+
+    def part_of(self, ours: str) -> tuple[int, int]:
+        """Which part of their tensor it is, and of how many."""
+        part = ours.rsplit(".", 2)[-2]
+        return (self.stacked.index(part), len(self.stacked)) if part in self.stacked else (0, 1)

@@ -1,0 +1,175 @@
+"""Findings as rows of text, which the terminal, Markdown and the page share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from maskwright.notices import duration, joined_names
+from maskwright.scoring.names import METRIC_TITLES
+
+if TYPE_CHECKING:
+    from maskwright.studies.analysis.comparisons import Comparison, Summary
+    from maskwright.studies.analysis.findings import Findings
+    from maskwright.studies.analysis.scaling import Interval, ScalingFit
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def heading(one: Comparison | Summary) -> str:
+    metric = METRIC_TITLES.get(one.metric, one.metric) * (one.metric not in one.task)
+    return joined_names(one.task, one.model, metric) or "score"
+
+
+def figure(value: float | None, beside: float | None = None, sign: str = "") -> str:
+    """With decimals enough to show two digits of `beside`, which is its uncertainty."""
+    if value is None:
+        return "-"
+    if not beside:
+        return f"{value:{sign}.4g}"
+    return f"{value:{sign},.{min(max(1 - math.floor(math.log10(beside)), 0), 12)}f}"
+
+
+def effect(one: Comparison) -> str:
+    if one.ci_low is None or one.ci_high is None:
+        return figure(one.difference, sign="+")
+    reach = (one.ci_high - one.ci_low) / 2
+    middle, low, high = (figure(x, reach, "+") for x in (one.difference, one.ci_low, one.ci_high))
+    return f"{middle} ({low} to {high})"
+
+
+def chance(p: float | None) -> str:
+    return "-" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def tables_of(findings: Findings) -> Iterator[Table]:
+    """The verdicts first. Those without rows are left out."""
+    return (table for table in _tables(findings) if table.rows)
+
+
+def _tables(findings: Findings) -> Iterator[Table]:
+    compared = findings.comparisons
+    yield Table(
+        "Verdicts",
+        ["score", "arm", "against", "difference (95% interval)", "verdict"],
+        [
+            [
+                heading(one),
+                one.arm,
+                one.baseline,
+                effect(one),
+                f"{one.verdict}{one.note and ': '}{one.note}",
+            ]
+            for one in compared
+        ],
+    )
+    if findings.scaling:
+        yield from _scaling(findings.scaling)
+    yield Table(
+        "Scores",
+        ["score", "arm", "seeds", "median", "mean", "deviation", "one seed picks it"],
+        [
+            [
+                *(heading(one), one.arm, str(len(one.scores))),
+                *(figure(x, one.deviation) for x in (one.median, one.mean, one.deviation)),
+                f"{one.picked:.0%}",
+            ]
+            for one in findings.arms
+        ],
+    )
+    yield Table(
+        "Tests",
+        [
+            "score",
+            "arm",
+            "against",
+            "seeds won, lost",
+            "p",
+            "Holm",
+            "sign flip",
+            "equivalence",
+            "detectable",
+        ],
+        [
+            [
+                *(heading(one), one.arm, one.baseline, f"{one.wins}, {one.losses} of {one.pairs}"),
+                *map(chance, (one.p_value, one.p_holm, one.p_sign_flip, one.p_equivalence)),
+                figure(one.detectable, one.detectable),
+            ]
+            for one in compared
+        ],
+    )
+    yield Table(
+        "Cost of one seed",
+        ["arm", "tokens", "FLOPs", "time"],
+        [
+            [
+                joined_names(one.arm, one.model),
+                f"{one.tokens:,.0f}",
+                f"{one.flops:.3g}",
+                duration(one.seconds),
+            ]
+            for one in findings.costs
+        ],
+    )
+    yield Table(
+        "Search",
+        ["arm and task", "point", "seeds", "median on validation", "chosen"],
+        [
+            [
+                joined_names(one.arm, one.model, one.task),
+                one.point,
+                str(one.seeds),
+                figure(one.median),
+                "yes" * one.chosen,
+            ]
+            for one in findings.search
+        ],
+    )
+    failures = [[one.label, one.error, f"runs/{one.run}.log"] for one in findings.failed]
+    yield Table("Failed runs", ["run", "cause", "log"], failures)
+
+
+def _scaling(fit: ScalingFit) -> Iterator[Table]:
+    terms = ["floor", *["a / parameters^alpha"] * ("a" in fit.constants)]
+    terms += ["b / tokens^beta"] * ("b" in fit.constants)
+    yield Table(
+        f"Scaling: loss = {' + '.join(terms)}, off by {fit.error:.2g} on its {fit.runs} runs",
+        ["constant", "value (95% interval)"],
+        [[name, _interval(one)] for name, one in fit.constants.items()],
+    )
+    yield Table(
+        "Runs left out of the fit",
+        ["arm", "forecast (95% interval)", "measured", "extrapolated"],
+        [
+            [one.arm or "", _interval(one.loss, 4), figure(one.measured), "yes" * one.extrapolated]
+            for one in fit.forecasts
+        ],
+    )
+    yield Table(
+        "The best size for a budget",
+        ["FLOPs", "parameters (95% interval)", "tokens", "loss", "extrapolated"],
+        [
+            [
+                f"{one.flops:.3g}",
+                _interval(one.parameters),
+                f"{one.tokens:.3g}",
+                figure(one.loss),
+                "yes" * one.extrapolated,
+            ]
+            for one in fit.best_sizes
+        ],
+    )
+
+
+def _interval(one: Interval, digits: int = 3) -> str:
+    if one.low is None:
+        return f"{one.value:.{digits}g} (too few runs for one)"
+    return f"{one.value:.{digits}g} ({one.low:.{digits}g} to {one.high:.{digits}g})"

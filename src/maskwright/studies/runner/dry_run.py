@@ -1,0 +1,185 @@
+"""Checking every run's settings and data before the first one starts, and what each would cost.
+
+A model that an earlier run will make is stood in for by a folder with all but its weights.
+"""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from maskwright.corpus.python_prose import write_prose
+from maskwright.data.dataset import read_unlabelled, split_or_whole
+from maskwright.errors import InputError, require_choice
+from maskwright.finetuning.plan import FinetunePlan, make_finetune_plan
+from maskwright.inference.inputs import data_settings
+from maskwright.locations import locate
+from maskwright.notices import hushed
+from maskwright.pretraining.estimate import estimate, require_memory
+from maskwright.pretraining.plan import Plan, make_plan
+from maskwright.spec.families import FAMILIES
+from maskwright.spec.info import FORMAT_VERSION, OUR_FILE
+from maskwright.storage import write_json
+from maskwright.studies.outline import Cell
+from maskwright.studies.runner.running import command_options, examples_for_test
+from maskwright.studies.runner.runs import FILES, Chains, Run, listed_paths
+from maskwright.studies.runner.tuning_cost import tuning_cost
+from maskwright.tokenizer.core import Tokenizer
+from maskwright.tokenizer.train import learn_tokenizer
+from maskwright.writers import writer_for
+
+_SAMPLE_CHARACTERS = 2_000_000
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """The costs are None where they depend on data or a model that is absent."""
+
+    run: str
+    label: str
+    done: bool
+    tokens: int | None = None
+    flops: float | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class _Rehearsed:
+    model: str  # like the one that it will deliver
+    cost: tuple[int, float, float] | tuple[()] = ()
+
+
+def absent_files(chains: Chains) -> list[str]:
+    named = [path for run in chains.runs.values() for path in _files(run.options)]
+    named += [path for cell in chains.cells for path in (*cell.submit, cell.wnli) if path]
+    return [path for path in dict.fromkeys(named) if not Path(path).exists()]
+
+
+def absent_models(chains: Chains) -> list[str]:
+    roles = "model", "from_", "teacher"
+    named = (run.options.get(role) for run in chains.runs.values() for role in roles)
+    return [name for name in dict.fromkeys(filter(None, named)) if not _is_at_hand(name)]
+
+
+def rehearse(
+    chains: Chains, done: set[str], device: str, source: Path, costs: bool
+) -> list[PlannedRun]:
+    planned = []
+    with tempfile.TemporaryDirectory() as scratch, hushed():
+        stage = _Rehearsal(chains, Path(scratch), device, costs)
+        for key, run in chains.runs.items():
+            try:
+                cost = stage.of(run).cost if costs or key not in done else ()
+            except InputError as error:
+                raise InputError(
+                    f"{source}: {run.label.rpartition(', seed')[0]}: {error}"
+                ) from None
+            planned.append(PlannedRun(key, run.label, key in done, *cost))
+    return planned
+
+
+class _Rehearsal:
+    def __init__(self, chains: Chains, scratch: Path, device: str, costs: bool) -> None:
+        self._chains, self._scratch, self._device, self._costs = chains, scratch, device, costs
+        self._cells: dict[str, list[Cell]] = defaultdict(list)
+        for cell in chains.cells:
+            self._cells[cell.run].append(cell)
+        self._absent_models = absent_models(chains) if costs else []
+        self._known: dict[str, _Rehearsed] = {}
+        self._tokenizers: dict[str, Tokenizer] = {}
+
+    def of(self, run: Run) -> _Rehearsed:
+        """Runs that differ in their seed alone are rehearsed once."""
+        parent = self.of(self._chains.runs[run.parent]) if run.parent else None
+        given = {**run.options, "seed": 0, "device": self._device}
+        if parent:
+            given |= run.starting_from(parent.model)
+        start = given.get("model") or given.get("from_", "")
+        for name in (start, given.get("teacher", "")):
+            if name in self._absent_models:
+                return _Rehearsed(name)
+        cells = self._cells[run.key]
+        asked = [[cell.score, cell.submit, cell.wnli] for cell in cells]
+        if (key := json.dumps([given, asked], sort_keys=True)) not in self._known:
+            pretrains = run.command == "pretrain"
+            self._known[key] = self._pretrain(given) if pretrains else self._finetune(given, cells)
+        return self._known[key]
+
+    def _pretrain(self, given: dict[str, Any]) -> _Rehearsed:
+        if absent := _lacks_data(given):
+            given["corpus"] = [self._prose(number) for number in range(len(given["corpus"]))]
+            given.pop("valid", None)
+        plan = make_plan(given["corpus"], command_options(given), None)
+        if not self._costs:
+            require_memory(plan)
+        if not self._costs or (absent and plan.train.epochs):
+            return _Rehearsed(self._stand_in(plan))
+        cost = estimate(plan)
+        return _Rehearsed(self._stand_in(plan), (cost.tokens, cost.flops, cost.seconds))
+
+    def _finetune(self, given: dict[str, Any], cells: Iterable[Cell]) -> _Rehearsed:
+        if _lacks_data(given):
+            return _Rehearsed(given["model"])
+        plan = make_finetune_plan(given["model"], given["data"], command_options(given), None)
+        for cell in cells:
+            require_choice(
+                "score", cell.score or plan.course.metric, plan.course.task.usable_metrics
+            )
+            _require_submittable(plan, cell, self._scratch / "glue.zip")
+        if "test" in given:
+            plan.course.task.require_scorable(examples_for_test(given, plan.course.task.spec))
+        return _Rehearsed(given["model"], tuning_cost(plan) if self._costs else ())
+
+    def _prose(self, number: int) -> str:
+        path = self._scratch / f"prose-{number}.jsonl"
+        return str(path if path.exists() else write_prose(path))
+
+    def _stand_in(self, plan: Plan) -> str:
+        tokenizer, folder = plan.tokenizer, Path(tempfile.mkdtemp(dir=self._scratch))
+        if not isinstance(tokenizer, Tokenizer):
+            if (key := repr([tokenizer, plan.sources.paths])) not in self._tokenizers:
+                self._tokenizers[key] = learn_tokenizer(
+                    _sample(plan.sources.documents()), tokenizer
+                )
+            tokenizer = self._tokenizers[key]
+        config = plan.config_for(tokenizer)
+        config = replace(config, vocab_size=max(config.vocab_size, plan.config.vocab_size))
+        write_json(folder / "config.json", FAMILIES[config.family].write_config(config, "Model"))
+        tokenizer.save(folder, config.max_positions)
+        lengths = {"max_length": plan.inputs.max_length, "trained_length": plan.trained_length}
+        write_json(folder / OUR_FILE, {"format_version": FORMAT_VERSION, **lengths})
+        return str(folder)
+
+
+def _require_submittable(plan: FinetunePlan, cell: Cell, archive: Path) -> None:
+    spec, wnli = plan.course.task.spec, Path(cell.wnli) if cell.wnli else None
+    paths = list(map(Path, cell.submit))
+    for path in paths if all(one.exists() for one in filter(None, [*paths, wnli])) else ():
+        dataset = read_unlabelled(split_or_whole(path, "test", "dev"), data_settings({}, spec))
+        writer_for(archive, dataset, spec, wnli)
+
+
+def _is_at_hand(model: str) -> bool:
+    try:
+        return bool(locate(model))
+    except InputError:
+        return False
+
+
+def _files(options: Mapping[str, Any]) -> list[str]:
+    return [path for name in FILES for path in listed_paths(options.get(name, []))]
+
+
+def _lacks_data(options: Mapping[str, Any]) -> bool:
+    return not all(Path(path).exists() for path in _files(options))
+
+
+def _sample(documents: Iterable[str]) -> Iterator[str]:
+    room = _SAMPLE_CHARACTERS
+    for text in documents:
+        yield text[:room]
+        if (room := room - len(text)) <= 0:
+            return

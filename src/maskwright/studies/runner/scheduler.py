@@ -1,0 +1,132 @@
+"""Doing the runs that are still wanted, and keeping weights no longer than they are needed."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from maskwright.errors import Interrupted
+from maskwright.notices import duration, log
+from maskwright.scoring.names import METRIC_TITLES
+from maskwright.studies.analysis.results import ensembles
+from maskwright.studies.outline import Outline, Record
+from maskwright.studies.runner.folder import StudyFolder
+from maskwright.studies.runner.pool import Worker
+from maskwright.studies.runner.runs import Run
+from maskwright.training.signals import stop_requests
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+KEEP = "keep"  # a file in a run's folder, which says that its model was asked for
+
+
+def with_their_starts(keys: Iterable[str], runs: Mapping[str, Run], held: set[str]) -> set[str]:
+    """Those runs, and the ones that must be run for their weights, if they are not `held`."""
+    wanted = set(keys)
+    for key, run in reversed(list(runs.items())):
+        if key in wanted and run.parent and run.parent not in held:
+            wanted.add(run.parent)
+    return wanted
+
+
+class Schedule:
+    def __init__(
+        self, folder: StudyFolder, outline: Outline, runs: Mapping[str, Run], keep_weights: bool
+    ) -> None:
+        self._folder, self._outline, self._runs, self._keep = folder, outline, runs, keep_weights
+        self._records = folder.records(outline)
+        self._waiting: list[str] = []
+        self._running: dict[Future[str | None], tuple[str, Worker]] = {}
+        self._held = set(filter(folder.has_weights, runs))
+        self._ended = 0
+
+    def complete(self, workers: list[Worker]) -> None:
+        """Runs that failed before are tried again."""
+        try:
+            self._work_off((key for key in self._runs if not self._is_done(key)), workers)
+            self._work_off(self._members() - self._held, workers)
+        finally:
+            for worker in workers:
+                worker.close()
+        self._folder.discard_prepared()
+
+    def _is_done(self, key: str) -> bool:
+        return key in self._records and not self._records[key].error
+
+    def _members(self) -> set[str]:
+        return {cell.run for best in ensembles(self._outline, self._records) for cell in best}
+
+    def _work_off(self, keys: Iterable[str], workers: list[Worker]) -> None:
+        wanted = with_their_starts(keys, self._runs, self._held)
+        self._waiting = [key for key in self._runs if key in wanted]
+        self._ended, idle = 0, list(workers)
+        if again := sum(map(self._is_done, wanted)):
+            log.info(f"{again:,} finished runs are repeated, since their weights were not kept")
+        with stop_requests() as stopping, ThreadPoolExecutor(len(workers)) as threads:
+            try:
+                while (self._waiting or self._running) and not stopping():
+                    while idle and (ready := self._next()):
+                        worker = self._start(ready, idle.pop(0))
+                        self._running[threads.submit(worker.answer)] = ready, worker
+                    for ended in wait(self._running, _SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done:
+                        key, worker = self._running.pop(ended)
+                        idle.append(worker)
+                        self._end(key, ended.result(), len(wanted))
+            finally:
+                for _, worker in self._running.values():
+                    worker.interrupt()
+        if stopping():
+            done = sum(map(self._folder.is_done, self._runs))
+            message = (
+                f"stopped with {done:,} of {len(self._runs):,} runs done; the same command goes on"
+            )
+            raise Interrupted(message, stopping())
+        self._trim()
+
+    def _unfinished(self) -> set[str]:
+        return {*self._waiting, *(key for key, _ in self._running.values())}
+
+    def _next(self) -> str | None:
+        unfinished = self._unfinished()
+        return next((k for k in self._waiting if self._runs[k].parent not in unfinished), None)
+
+    def _start(self, key: str, worker: Worker) -> Worker:
+        folder, run = self._folder, self._runs[key]
+        self._waiting.remove(key)
+        folder.clear_if_trimmed(key)
+        for child in (one for one in self._waiting if self._runs[one].parent == key):
+            folder.clear(child)  # whatever it has learned was from other weights
+        folder.log(key).parent.mkdir(exist_ok=True)
+        given = dict(run.options)
+        if run.parent:
+            given |= run.starting_from(str(folder.run(run.parent).model.absolute()))
+        worker.send(folder.path.absolute(), key, run.command, given)
+        return worker
+
+    def _end(self, key: str, error: str | None, total: int) -> None:
+        self._ended += 1
+        heading = f"[{self._ended}/{total}] {self._runs[key].label}"
+        if error:
+            log.warning(f"{heading}: failed: {error}")
+            if not self._is_done(key):
+                self._folder.store_record(key, Record(error))
+            for child in [one for one in self._waiting if self._runs[one].parent == key]:
+                self._waiting.remove(child)
+                self._end(child, "the run that it starts from failed", total)
+        if record := self._folder.record(key):
+            self._records[key] = record
+        if record and not error:
+            self._held.add(key)
+            score = f"{METRIC_TITLES[record.metric]} {record.valid[record.metric]:.4f}"
+            log.info(f"{heading}: {score}, in {duration(record.seconds)}")
+            self._trim()
+
+    def _trim(self) -> None:
+        """A failed run's start is kept, for when it is tried again."""
+        unfinished = self._unfinished() | {key for key in self._runs if not self._is_done(key)}
+        unfinished |= self._members() - self._held
+        needed = {self._runs[key].parent for key in unfinished} | self._members()
+        for key in self._held - unfinished:
+            mark = self._folder.run(key).path / KEEP
+            if self._keep:
+                mark.touch()
+            self._folder.trim(key, keep := key in needed or mark.exists())
+            if not keep:
+                self._held.remove(key)

@@ -1,0 +1,134 @@
+"""One class for a text or a pair."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maskwright.arrays import Floats, Ints
+from maskwright.data.examples import TextExample
+from maskwright.data.labels import class_names, positive_label
+from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
+from maskwright.scoring.classes import Ranking, Tallies, mean
+from maskwright.tasks.base import LabelledTask, Lesson, require_classes
+from maskwright.tasks.losses import balancing, class_losses, softmax, surprise, weighted_sum
+from maskwright.tasks.prediction import Prediction
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Windowed
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def window_lessons(text: Windowed, target: object, weight: float = 1.0) -> list[Lesson]:
+    """Each window of a long text learns the text's label, by its share of the tokens."""
+    return [
+        Lesson([window], target, weight * float(share))
+        for window, share in zip(text.windows, text.shares, strict=True)
+    ]
+
+
+class Classification(LabelledTask[TextExample, Windowed]):
+    metrics = ("accuracy", "f1", "macro_f1", "matthews", "loss")
+    weighs_classes = True
+
+    @classmethod
+    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+        labels = class_names(examples)
+        require_classes(labels, examples)
+        return TaskSpec(name, labels, positive_label(labels))
+
+    @property
+    def metric(self) -> str:
+        return "macro_f1" if self.loss_settings.class_weights else "accuracy"
+
+    @property
+    def has_threshold(self) -> bool:
+        return len(self.spec.labels) == 2
+
+    @property
+    def _positive(self) -> int:
+        return self.index_of[self.spec.positive or positive_label(self.spec.labels) or ""]
+
+    def encode(self, examples: Sequence[TextExample]) -> list[Windowed]:
+        return self.framing.texts(examples)
+
+    def lessons(
+        self, examples: Sequence[TextExample], encoded: Sequence[Windowed]
+    ) -> list[list[Lesson]]:
+        gold = self._gold(examples)
+        counts = np.bincount(gold).astype(np.float64)
+        weights = balancing(counts) if self.loss_settings.class_weights else np.ones(len(counts))
+        return [
+            window_lessons(text, label, float(weights[label]))
+            for text, label in zip(encoded, gold.tolist(), strict=True)
+        ]
+
+    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+        return weighted_sum(class_losses(outputs, [one.target for one in lessons]), lessons)
+
+    def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:
+        return np.asarray(np.average(softmax(np.concatenate(outputs)), 0, encoded.shares))
+
+    def predictions(
+        self, examples: Sequence[TextExample], beliefs: Sequence[Floats]
+    ) -> list[Prediction]:
+        labels = self.spec.labels
+        return [
+            Prediction(
+                label=labels[index],
+                score=float(belief[index]),
+                scores=dict(zip(labels, belief.tolist(), strict=True)),
+            )
+            for belief, index in zip(beliefs, self._chosen(np.array(beliefs)), strict=True)
+        ]
+
+    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[Floats]) -> Assessment:
+        labels, gold, probabilities = self.spec.labels, self._gold(examples), np.array(beliefs)
+        chosen, ones = self._chosen(probabilities), np.ones(len(gold))
+        losses = surprise(probabilities[np.arange(len(gold)), gold])
+        ranking = None
+        if self.has_threshold:
+            ranking = Ranking(gold == self._positive, probabilities[:, self._positive])
+
+        def measure(weights: Floats) -> dict[str, float]:
+            areas = ranking.areas(weights) if ranking else {}
+            return self._scores(gold, chosen, weights) | areas | {"loss": mean(losses, weights)}
+
+        commonest = int(np.bincount(gold).argmax())
+        return Assessment(
+            measure,
+            baseline=self._scores(gold, np.full_like(gold, commonest), ones),
+            baseline_name=f"always {labels[commonest]!r}",
+            mistakes=[
+                Mistake(i, labels[gold[i]], labels[chosen[i]], float(probabilities[i, chosen[i]]))
+                for i in np.flatnonzero(gold != chosen).tolist()
+            ],
+            per_class=per_class(labels, Tallies.of_classes(gold, chosen, len(labels), ones)),
+            confusion=confusion([labels[i] for i in gold], [labels[i] for i in chosen]),
+            threshold=self.threshold if ranking else None,
+            best_threshold=ranking.best_threshold() if ranking else None,
+            collapsed=len(set(chosen.tolist())) == 1 < len(set(gold.tolist())),
+        )
+
+    def _gold(self, examples: Sequence[TextExample]) -> Ints:
+        return np.array([self.index_of[example.label] for example in examples])
+
+    def _chosen(self, probabilities: Floats) -> Ints:
+        if not self.has_threshold:
+            return np.asarray(probabilities.argmax(1))
+        positive = self._positive
+        return np.where(probabilities[:, positive] > self.threshold, positive, 1 - positive)
+
+    def _scores(self, gold: Ints, chosen: Ints, weights: Floats) -> dict[str, float]:
+        tallies = Tallies.of_classes(gold, chosen, len(self.spec.labels), weights)
+        return {
+            "accuracy": mean(gold == chosen, weights),
+            **(
+                tallies.of_class(self._positive) if self.has_threshold else {"f1": tallies.macro_f1}
+            ),
+            "macro_f1": tallies.macro_f1,
+            "matthews": tallies.matthews,
+        }

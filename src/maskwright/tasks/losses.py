@@ -1,0 +1,68 @@
+"""Arithmetic that the tasks share. On a tensor it uses the tensor's methods, not torch's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from maskwright.arrays import Floats
+from maskwright.tasks.base import Lesson
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def balancing(counts: Floats) -> Floats:
+    """Weights under which every class that occurs counts the same."""
+    weights: Floats = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    return weights
+
+
+def softmax(logits: Floats) -> Floats:
+    raised = np.exp(logits - logits.max(-1, keepdims=True), dtype=np.float64)
+    shares: Floats = raised / raised.sum(-1, keepdims=True)
+    return shares
+
+
+def sigmoid(logits: Floats) -> Floats:
+    shares: Floats = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+    return shares
+
+
+def surprise(probabilities: Floats) -> Floats:
+    nats: Floats = -np.log(np.maximum(probabilities, 1e-300))
+    return nats
+
+
+def floats_beside(tensor: Tensor, values: ArrayLike) -> Tensor:
+    """`new_tensor` alone would wait for a GPU to finish all that it has been given."""
+    on_host = tensor.new_tensor(np.asarray(values), device="cpu")
+    return on_host.to(tensor.device, non_blocking=tensor.is_cuda)
+
+
+def indices_beside(tensor: Tensor, values: ArrayLike) -> Tensor:
+    return floats_beside(tensor.new_empty(0).long(), values)
+
+
+def weighted_sum(losses: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+    return (losses * floats_beside(losses, [lesson.weight for lesson in lessons])).sum()
+
+
+def class_losses(logits: Tensor, targets: Sequence[int]) -> Tensor:
+    return -logits.log_softmax(-1).gather(1, indices_beside(logits, targets)[:, None])[:, 0]
+
+
+def binary_losses(logits: Tensor, truths: Tensor) -> Tensor:
+    return logits.logaddexp(logits.new_zeros(())) - logits * truths
+
+
+def padded_rows(outputs: Tensor, lengths: Sequence[int]) -> Tensor:
+    """Consecutive runs of rows, side by side. The filler gets no share of a softmax."""
+    sizes = np.array(lengths)
+    filled = np.flatnonzero(np.arange(sizes.max()) < sizes[:, None])
+    padded = outputs.new_full((len(sizes) * sizes.max(), *outputs.shape[1:]), -np.inf)
+    padded = padded.index_copy(0, indices_beside(outputs, filled), outputs)
+    return padded.view(len(sizes), -1, *outputs.shape[1:])

@@ -1,0 +1,121 @@
+"""Any number of labels for a text or a pair."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maskwright.arrays import Flags, Floats
+from maskwright.data.examples import TextExample
+from maskwright.data.labels import class_names
+from maskwright.scoring.assessment import Assessment, Mistake, per_class
+from maskwright.scoring.classes import Ranking, Tallies, mean
+from maskwright.tasks.base import LabelledTask, Lesson, require_classes
+from maskwright.tasks.classification import window_lessons
+from maskwright.tasks.losses import binary_losses, floats_beside, sigmoid, surprise, weighted_sum
+from maskwright.tasks.prediction import Prediction
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Windowed
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class MultiLabel(LabelledTask[TextExample, Windowed]):
+    """F1 and the areas pool all the labels' decisions."""
+
+    metrics = ("f1", "macro_f1", "accuracy", "pr_auc", "loss")
+    weighs_classes = True
+
+    @classmethod
+    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+        labels = class_names(examples)
+        require_classes(labels, examples)
+        return TaskSpec(name, labels)
+
+    @property
+    def has_threshold(self) -> bool:
+        return True
+
+    def encode(self, examples: Sequence[TextExample]) -> list[Windowed]:
+        return self.framing.texts(examples)
+
+    def lessons(
+        self, examples: Sequence[TextExample], encoded: Sequence[Windowed]
+    ) -> list[list[Lesson]]:
+        gold = self._gold(examples)
+        weights = np.ones(gold.shape)
+        if self.loss_settings.class_weights:
+            present = gold.sum(0)
+            weights = np.where(gold, np.maximum(len(gold) - present, 1) / np.maximum(present, 1), 1)
+        targets = np.stack([gold, weights], 1)
+        return [window_lessons(text, target) for text, target in zip(encoded, targets, strict=True)]
+
+    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+        truths, weights = floats_beside(outputs, np.array([one.target for one in lessons])).unbind(
+            1
+        )
+        return weighted_sum((binary_losses(outputs, truths) * weights).mean(1), lessons)
+
+    def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:
+        return np.asarray(np.average(sigmoid(np.concatenate(outputs)), 0, encoded.shares))
+
+    def predictions(
+        self, examples: Sequence[TextExample], beliefs: Sequence[Floats]
+    ) -> list[Prediction]:
+        return [
+            Prediction(
+                label=self._names(belief > self.threshold),
+                score=float(np.where(belief > self.threshold, belief, 1 - belief).prod()),
+                scores=dict(zip(self.spec.labels, belief.tolist(), strict=True)),
+            )
+            for belief in beliefs
+        ]
+
+    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[Floats]) -> Assessment:
+        gold, probabilities = self._gold(examples), np.array(beliefs)
+        chosen, ones = probabilities > self.threshold, np.ones(len(gold))
+        of_truth = np.where(gold, probabilities, 1 - probabilities)
+        losses, ranking = surprise(of_truth).mean(1), Ranking(gold.ravel(), probabilities.ravel())
+
+        def measure(weights: Floats) -> dict[str, float]:
+            areas = ranking.areas(weights.repeat(gold.shape[1]))
+            return _scores(gold, chosen, weights) | areas | {"loss": mean(losses, weights)}
+
+        commonest = np.arange(gold.shape[1]) == gold.sum(0).argmax()
+        return Assessment(
+            measure,
+            baseline=_scores(gold, np.broadcast_to(commonest, gold.shape), ones),
+            baseline_name=f"always {self._names(commonest)[0]!r}",
+            mistakes=[
+                Mistake(
+                    i, self._shown(gold[i]), self._shown(chosen[i]), 1 - float(of_truth[i].min())
+                )
+                for i in np.flatnonzero((gold != chosen).any(1)).tolist()
+            ],
+            per_class=per_class(self.spec.labels, _tallies(gold, chosen, ones)),
+            threshold=self.threshold,
+            best_threshold=ranking.best_threshold(),
+            collapsed=bool((chosen == chosen[0]).all() and (gold != gold[0]).any()),
+        )
+
+    def _gold(self, examples: Sequence[TextExample]) -> Flags:
+        return np.array([[name in one.label for name in self.spec.labels] for one in examples])
+
+    def _names(self, marks: Flags) -> list[str]:
+        return [self.spec.labels[index] for index in np.flatnonzero(marks)]
+
+    def _shown(self, marks: Flags) -> str:
+        return "; ".join(self._names(marks)) or "(none)"
+
+
+def _tallies(gold: Flags, chosen: Flags, weights: Floats) -> Tallies:
+    return Tallies.of_rows(gold & chosen, chosen, gold, weights)
+
+
+def _scores(gold: Flags, chosen: Flags, weights: Floats) -> dict[str, float]:
+    tallies = _tallies(gold, chosen, weights)
+    exact = mean((gold == chosen).all(1), weights)
+    return tallies.pooled().of_class(0) | {"macro_f1": tallies.macro_f1, "accuracy": exact}

@@ -1,0 +1,133 @@
+"""What a pronoun means, by how likely the masked-LM head finds each phrase in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maskwright.arrays import Flags, Floats
+from maskwright.data.examples import Pronoun
+from maskwright.errors import require
+from maskwright.notices import counted, log
+from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
+from maskwright.scoring.classes import Tallies, mean
+from maskwright.tasks.base import LabelledTask, Lesson, Recipe
+from maskwright.tasks.losses import floats_beside, softmax
+from maskwright.tasks.prediction import Prediction
+from maskwright.tasks.windows import Window
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_NAMES = ("false", "true")
+
+
+@dataclass(frozen=True)
+class Phrases:
+    windows: list[Window]  # the query's, then each rival's
+    long: str | None
+
+
+class Pronouns(LabelledTask[Pronoun, Phrases]):
+    metrics = ("accuracy", "f1", "matthews")
+    recipe = Recipe(lr=2e-5, batch_size=64)
+
+    @classmethod
+    def strata(cls, examples: Sequence[Pronoun]) -> Sequence[Hashable]:
+        return [example.label for example in examples]
+
+    def encode(self, examples: Sequence[Pronoun]) -> list[Phrases]:
+        return [self._phrases(example) for example in examples]
+
+    def lessons(
+        self, examples: Sequence[Pronoun], encoded: Sequence[Phrases]
+    ) -> list[list[Lesson]]:
+        pairs = zip(examples, encoded, strict=True)
+        lessons = [
+            [Lesson(phrases.windows, None)] for one, phrases in pairs if one.label and one.rivals
+        ]
+        log.info(
+            f"only true examples with another candidate train: {len(lessons):,} of "
+            + counted(len(examples), "example")
+        )
+        return lessons
+
+    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+        settings, total, start = self.loss_settings, outputs.new_zeros(()), 0
+        for lesson in lessons:
+            sizes = np.array([len(window.reads) for window in lesson.windows])
+            means = floats_beside(outputs, (np.eye(len(sizes)) / sizes).repeat(sizes, 1))
+            scores = means @ outputs[start : start + sizes.sum(), 0]
+            start += sizes.sum()
+            if settings.pronoun_loss == "margin":
+                shortfalls = (scores[1:] - scores[0] + settings.margin).relu()
+                total = total + (settings.margin_weight * shortfalls - scores[0]).sum()
+            else:
+                total = total + scores.logsumexp(0) - scores[0]
+        return total
+
+    def belief(self, encoded: Phrases, outputs: Sequence[Floats]) -> Floats:
+        return softmax(np.array([log_shares.mean() for log_shares in outputs]))
+
+    def predictions(
+        self, examples: Sequence[Pronoun], beliefs: Sequence[Floats]
+    ) -> list[Prediction]:
+        predictions = []
+        for example, belief in zip(examples, beliefs, strict=True):
+            best, share = int(belief.argmax()), float(belief[0])
+            answer, score = (example.query, *example.rivals)[best], 1 - share if best else share
+            predictions.append(Prediction(label=not best, answer=answer, score=score))
+        return predictions
+
+    def assess(self, examples: Sequence[Pronoun], beliefs: Sequence[Floats]) -> Assessment:
+        said, ones = self.predictions(examples, beliefs), np.ones(len(examples))
+        gold = np.array([example.label for example in examples])
+        chosen = np.array([one.label for one in said])
+
+        def tallies(chosen: Flags, weights: Floats) -> Tallies:
+            return Tallies.of_classes(gold.astype(int), chosen.astype(int), 2, weights)
+
+        def scores(chosen: Flags, weights: Floats) -> dict[str, float]:
+            counts, accuracy = tallies(chosen, weights), mean(gold == chosen, weights)
+            return {"accuracy": accuracy, **counts.of_class(1), "matthews": counts.matthews}
+
+        commonest = bool(gold.mean() > 0.5)
+        true, guessed = ([_NAMES[truth] for truth in one.tolist()] for one in (gold, chosen))
+        return Assessment(
+            lambda weights: scores(chosen, weights),
+            baseline=scores(np.full_like(gold, commonest), ones),
+            baseline_name=f"always {_NAMES[commonest]}",
+            mistakes=[
+                Mistake(i, true[i], f"{guessed[i]} ({said[i].answer})", said[i].score or 0)
+                for i in np.flatnonzero(gold != chosen).tolist()
+            ],
+            per_class=per_class(_NAMES, tallies(chosen, ones)),
+            confusion=confusion(true, guessed),
+            collapsed=len(set(guessed)) == 1 < len(set(true)),
+        )
+
+    def _phrases(self, example: Pronoun) -> Phrases:
+        """A long text keeps the same words around the pronoun for every phrase."""
+        framing, tokenizer, (start, end, _) = self.framing, self.framing.tokenizer, example.pronoun
+        before = example.text[:start]
+        space = before[len(before.rstrip()) :][:1] and " "
+        phrases = framing.ids([space + phrase for phrase in (example.query, *example.rivals)])
+        phrases = [ids if len(ids) else np.array([tokenizer.special.unk]) for ids in phrases]
+        left, right = (
+            tokenizer.encode(before.rstrip()),
+            tokenizer.encode_continuation(example.text[end:]),
+        )
+        longest, room = max(map(len, phrases)), framing.frame.room
+        require(longest <= room, f"{example.place}: a phrase is longer than --max-length")
+        long = framing.policy(example, len(left) + longest + len(right), room)
+        right = right[: max((room - longest) // 2, room - longest - len(left))]
+        left = left[max(0, len(left) - (room - longest - len(right))) :]
+        windows = []
+        for ids in phrases:
+            masked = np.array([*left, *[tokenizer.special.mask] * len(ids), *right])
+            reads = 1 + len(left) + np.arange(len(ids))
+            windows.append(Window(framing.frame.single(masked), reads, ids))
+        return Phrases(windows, long and "truncate")

@@ -1,0 +1,237 @@
+"""An answer cut from a passage, or none. Its outputs are start, end and perhaps answerable."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maskwright.arrays import Floats, Ints
+from maskwright.data.examples import Question
+from maskwright.errors import require
+from maskwright.notices import counted, log
+from maskwright.scoring.answers import answer_scores
+from maskwright.scoring.assessment import Assessment, Mistake
+from maskwright.scoring.classes import mean
+from maskwright.tasks.base import LabelledTask, Lesson, Recipe
+from maskwright.tasks.losses import (
+    binary_losses,
+    class_losses,
+    floats_beside,
+    padded_rows,
+    sigmoid,
+    softmax,
+    weighted_sum,
+)
+from maskwright.tasks.prediction import Prediction
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Window
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_LONGEST_QUESTION, _LONGEST_ANSWER, _STRIDE, _BEST = 64, 30, 128, 20
+
+
+@dataclass(frozen=True)
+class PassageWindows:
+    windows: list[Window]
+    spans: list[range]  # the passage's tokens in each window
+    lead: int  # the position of the first of them
+    offsets: Ints
+    long: str | None
+
+
+@dataclass(frozen=True)
+class Answers:
+    shares: dict[tuple[int, int], float]  # of the best spans of characters, summing to 1
+    no_answer: float  # a probability from the classifier; without one, BERT's score
+
+    @property
+    def best(self) -> tuple[int, int]:
+        return max(self.shares, key=self.shares.__getitem__, default=(0, 0))
+
+
+class QuestionAnswering(LabelledTask[Question, PassageWindows]):
+    metrics = ("f1", "exact_match")
+    recipe = Recipe(lr=1.5e-5, batch_size=48, epochs=2, weight_decay=0.01, max_length=384)
+
+    @classmethod
+    def spec_for(cls, name: str, examples: Sequence[Question]) -> TaskSpec:
+        answered = [bool(example.label) for example in examples]
+        require(any(answered), f"{examples[0].place} and every later row: no answer is given")
+        return TaskSpec(name, answerable=not all(answered))
+
+    @classmethod
+    def strata(cls, examples: Sequence[Question]) -> Sequence[Hashable]:
+        return [bool(example.label) for example in examples]
+
+    @property
+    def has_threshold(self) -> bool:
+        return True
+
+    def encode(self, examples: Sequence[Question]) -> list[PassageWindows]:
+        passages = list(dict.fromkeys(example.text for example in examples))
+        tokens = dict(
+            zip(passages, self.framing.tokenizer.encode_with_offsets(passages), strict=True)
+        )
+        questions = self.framing.ids([example.question for example in examples])
+        return [
+            self._windows(e, q, *tokens[e.text]) for e, q in zip(examples, questions, strict=True)
+        ]
+
+    def lessons(
+        self, examples: Sequence[Question], encoded: Sequence[PassageWindows]
+    ) -> list[list[Lesson]]:
+        lessons, unheld = [], []
+        for example, passage in zip(examples, encoded, strict=True):
+            targets = [_target(example, passage, span) for span in passage.spans]
+            if example.label and not any(start for start, _ in targets):
+                unheld.append(example.place)
+            lessons.append([Lesson([w], t) for w, t in zip(passage.windows, targets, strict=True)])
+        if unheld:
+            log.warning(
+                f"no window holds the whole answer of {counted(len(unheld), 'question')}, such as "
+                f"{unheld[0]}; a larger --max-length or a smaller --stride may"
+            )
+        return lessons
+
+    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+        rows = padded_rows(outputs, [len(one.windows[0]) for one in lessons])
+        starts, ends = zip(*(one.target for one in lessons), strict=True)
+        losses = (class_losses(rows[..., 0], starts) + class_losses(rows[..., 1], ends)) / 2
+        if self.spec.answerable:
+            holds = floats_beside(outputs, [start > 0 for start in starts])
+            losses = losses + binary_losses(rows[:, 0, 2], holds)
+        return weighted_sum(losses, lessons)
+
+    def belief(self, encoded: PassageWindows, outputs: Sequence[Floats]) -> Answers:
+        logits: dict[tuple[int, int], float] = {}
+        for span, rows in zip(encoded.spans, outputs, strict=True):
+            offsets = encoded.offsets[span.start : span.stop]
+            inside = rows[encoded.lead : encoded.lead + len(span), :2]
+            written = np.flatnonzero(offsets[:, 0] < offsets[:, 1])
+            starts, ends = written[np.argsort(-inside[written], 0, kind="stable")[:_BEST]].T
+            lengths = ends - starts[:, None]
+            for i, j in np.argwhere((lengths >= 0) & (lengths < _LONGEST_ANSWER)):
+                key = int(offsets[starts[i], 0]), int(offsets[ends[j], 1])
+                logit = float(inside[starts[i], 0] + inside[ends[j], 1])
+                logits[key] = max(logit, logits.get(key, logit))
+        best = sorted(logits, key=logits.__getitem__, reverse=True)[:_BEST]
+        if not best:
+            return Answers({}, 1.0)
+        firsts = np.array([rows[0] for rows in outputs])
+        if self.spec.answerable:
+            no_answer = sigmoid(-firsts[:, 2]).min()
+        else:
+            no_answer = (firsts[:, 0] + firsts[:, 1]).min() - logits[best[0]]
+        shares = softmax(np.array([logits[key] for key in best])).tolist()
+        return Answers(dict(zip(best, shares, strict=True)), float(no_answer))
+
+    def averaged(self, beliefs: Sequence[Answers]) -> Answers:
+        shares: defaultdict[tuple[int, int], float] = defaultdict(float)
+        for belief in beliefs:
+            for key, share in belief.shares.items():
+                shares[key] += share / len(beliefs)
+        return Answers(dict(shares), float(np.mean([belief.no_answer for belief in beliefs])))
+
+    def predictions(
+        self, examples: Sequence[Question], beliefs: Sequence[Answers]
+    ) -> list[Prediction]:
+        threshold, predictions = self._threshold(examples), []
+        for example, belief in zip(examples, beliefs, strict=True):
+            (start, end), doubt = belief.best, belief.no_answer
+            score = belief.shares.get((start, end), 0.0)
+            if threshold is not None and doubt > threshold:
+                start = end = 0
+                score = doubt if self.spec.answerable else float(sigmoid(np.array(doubt)))
+            predictions.append(
+                Prediction(
+                    answer=example.text[start:end],
+                    start=start,
+                    end=end,
+                    score=score,
+                    no_answer_score=None if threshold is None else doubt,
+                )
+            )
+        return predictions
+
+    def assess(self, examples: Sequence[Question], beliefs: Sequence[Answers]) -> Assessment:
+        said, ones = self.predictions(examples, beliefs), np.ones(len(examples))
+        gold = [[one.text[span.start : span.end] for span in one.label] for one in examples]
+        answered = np.array([bool(answers) for answers in gold])
+
+        def scored(answers: list[str]) -> Floats:
+            pairs = zip(answers, gold, strict=True)
+            return np.array([answer_scores(*pair, examples[0].may_lack_answer) for pair in pairs])
+
+        def means(scores: Floats, weights: Floats) -> dict[str, float]:
+            return {"exact_match": mean(scores[:, 0], weights), "f1": mean(scores[:, 1], weights)}
+
+        scores, silent = scored([one.answer or "" for one in said]), scored([""] * len(gold))
+        threshold, tuned = self._threshold(examples), None
+        if threshold is not None:
+            spans = [one.text[slice(*b.best)] for one, b in zip(examples, beliefs, strict=True)]
+            doubts = np.array([belief.no_answer for belief in beliefs])
+            tuned = _best_threshold(doubts, scored(spans)[:, 1] - silent[:, 1])
+        subsets = {"has_answer": ones * answered, "no_answer": ones * ~answered}
+        return Assessment(
+            lambda weights: means(scores, weights),
+            baseline=means(silent, ones),
+            baseline_name="never answering",
+            mistakes=[
+                Mistake(
+                    i,
+                    " | ".join(dict.fromkeys(gold[i])) or "(none)",
+                    said[i].answer or "(none)",
+                    said[i].score or 0,
+                )
+                for i in np.flatnonzero(scores[:, 0] == 0).tolist()
+            ],
+            subsets={} if answered.all() else subsets,
+            threshold=threshold,
+            best_threshold=tuned,
+            collapsed=bool(answered.any()) and not any(one.answer for one in said),
+        )
+
+    def _threshold(self, examples: Sequence[Question]) -> float | None:
+        """None where it always answers: with no classifier, it may never have learned not to."""
+        if self.spec.threshold is not None or self.spec.answerable:
+            return self.threshold
+        return 0.0 if examples[0].may_lack_answer else None
+
+    def _windows(
+        self, example: Question, question: Ints, ids: Ints, offsets: Ints
+    ) -> PassageWindows:
+        framing, frame = self.framing, self.framing.frame
+        longest = min(_LONGEST_QUESTION, frame.pair_room // 2)
+        cut = framing.cuts(example, "question", len(question), longest)
+        question = question[:longest]
+        long = framing.policy(example, len(question) + len(ids), frame.pair_room)
+        spans = framing.overlapping(len(ids), frame.pair_room - len(question), _STRIDE)
+        inputs = [frame.pair(question, ids[span.start : span.stop]) for span in spans]
+        windows = [Window(one, np.arange(len(one))) for one in inputs]
+        lead = 1 + len(question) + frame.pair_separators
+        return PassageWindows(windows, spans, lead, offsets, cut or long)
+
+
+def _target(example: Question, passage: PassageWindows, span: range) -> tuple[int, int]:
+    """The answer's first and last position, or position 0 for a window without all of it."""
+    if not example.label:
+        return 0, 0
+    (start, end, _), (firsts, pasts) = example.label[0], passage.offsets.T
+    tokens = np.flatnonzero((firsts < end) & (pasts > start) & (firsts < pasts)).tolist()
+    if not tokens or tokens[0] not in span or tokens[-1] not in span:
+        return 0, 0
+    return tokens[0] - span.start + passage.lead, tokens[-1] - span.start + passage.lead
+
+
+def _best_threshold(doubts: Floats, gains: Floats) -> float:
+    """Questions switch to answering in order of doubt, equal ones together, up to the best F1."""
+    levels, level_of = np.unique(doubts, return_inverse=True)
+    answering = int(np.append(0, np.bincount(level_of, gains).cumsum()).argmax())
+    edges = np.concatenate([levels[:1] - 1e-6, levels, levels[-1:] + 1e-6])
+    return float(edges[answering : answering + 2].mean())

@@ -1,0 +1,142 @@
+"""The true one among a question's candidates, which are the rows that share its text."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maskwright.arrays import Floats
+from maskwright.data.examples import TextExample
+from maskwright.data.labels import affirmative, class_names
+from maskwright.data.rows import listed
+from maskwright.errors import require
+from maskwright.notices import counted, log
+from maskwright.scoring.assessment import Assessment, Mistake
+from maskwright.scoring.classes import mean
+from maskwright.tasks.base import LabelledTask, Lesson, require_classes
+from maskwright.tasks.losses import floats_beside, indices_beside, softmax, surprise
+from maskwright.tasks.prediction import Prediction
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Windowed
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class CandidateRanking(LabelledTask[TextExample, Windowed]):
+    """A belief is a row's logit. It becomes a probability only beside the other candidates'."""
+
+    metrics = ("accuracy", "loss")
+
+    @classmethod
+    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+        labels = class_names(examples)
+        require_classes(labels, examples)
+        require(len(labels) == 2, f"ranking needs two labels, true and false, not {listed(labels)}")
+        return TaskSpec(name, labels, affirmative(labels))
+
+    @classmethod
+    def scorable(cls, examples: Sequence[TextExample]) -> Sequence[TextExample]:
+        mixed = [
+            rows for rows in _questions(examples) if len({examples[i].label for i in rows}) > 1
+        ]
+        kept = sorted(row for rows in mixed for row in rows)
+        require(
+            kept,
+            f"{examples[0].place} and every later row: no question has both a true and a false "
+            "candidate, so nothing can be ranked; use --task classification",
+        )
+        if len(kept) < len(examples):
+            log.warning(
+                f"left out {counted(len(examples) - len(kept), 'row')} whose question lacks a true "
+                f"or a false candidate; {counted(len(mixed), 'question')} can be ranked"
+            )
+        return [examples[row] for row in kept]
+
+    @classmethod
+    def ties(cls, example: TextExample) -> str:
+        return example.text
+
+    @classmethod
+    def strata(cls, examples: Sequence[TextExample]) -> Sequence[Hashable]:
+        return [0] * len(examples)
+
+    def encode(self, examples: Sequence[TextExample]) -> list[Windowed]:
+        return self.framing.texts(examples)
+
+    def lessons(
+        self, examples: Sequence[TextExample], encoded: Sequence[Windowed]
+    ) -> list[list[Lesson]]:
+        lessons = []
+        for rows in _questions(examples):
+            windows = [window for row in rows for window in encoded[row].windows]
+            owners = np.arange(len(rows)).repeat([len(encoded[row].windows) for row in rows])
+            mixing = np.eye(len(rows))[:, owners] * np.concatenate(
+                [encoded[r].shares for r in rows]
+            )
+            true = [i for i, row in enumerate(rows) if examples[row].label == self.spec.positive]
+            lessons.append([Lesson(windows, (mixing, true))])
+        return lessons
+
+    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+        total, start = outputs.new_zeros(()), 0
+        for lesson in lessons:
+            mixing, true = lesson.target
+            logits = (
+                floats_beside(outputs, mixing) @ outputs[start : start + len(lesson.windows), 0]
+            )
+            of_true = logits.index_select(0, indices_beside(logits, true))
+            total = total + logits.logsumexp(0) - of_true.logsumexp(0)
+            start += len(lesson.windows)
+        return total
+
+    def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> float:
+        return mean(np.concatenate(outputs)[:, 0], encoded.shares)
+
+    def predictions(
+        self, examples: Sequence[TextExample], beliefs: Sequence[float]
+    ) -> list[Prediction]:
+        no, yes = sorted(self.spec.labels, key=lambda label: label == self.spec.positive)
+        said, questions = {}, _questions(examples)
+        for rows in questions:
+            shares = softmax(np.array([beliefs[row] for row in rows]))
+            for index, (row, share) in enumerate(zip(rows, shares.tolist(), strict=True)):
+                label, scores = yes if index == shares.argmax() else no, {no: 1 - share, yes: share}
+                said[row] = Prediction(label=label, score=scores[label], scores=scores)
+        if alone := sum(len(rows) == 1 for rows in questions):
+            log.warning(
+                f"{counted(alone, 'question')} with one candidate only, which so ranks first"
+            )
+        return [said[row] for row in range(len(examples))]
+
+    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[float]) -> Assessment:
+        """Every question counts once, through its first row."""
+        questions, mistakes, figures = _questions(examples), [], []
+        for rows in questions:
+            shares = softmax(np.array([beliefs[row] for row in rows]))
+            true = np.array([examples[row].label == self.spec.positive for row in rows])
+            figures.append((true[shares.argmax()], shares[true].sum(), true.mean()))
+            if not true[shares.argmax()]:
+                top, best = rows[shares.argmax()], examples[rows[true.argmax()]]
+                pairs = best.pair or "", examples[top].pair or ""
+                mistakes.append(Mistake(top, *pairs, float(shares.max())))
+        (right, shares, chance), firsts = np.array(figures).T, [rows[0] for rows in questions]
+        return Assessment(
+            lambda weights: {
+                "accuracy": mean(right, weights[firsts]),
+                "loss": mean(surprise(shares), weights[firsts]),
+            },
+            baseline={"accuracy": float(chance.mean())},
+            baseline_name="chance",
+            mistakes=mistakes,
+        )
+
+
+def _questions(examples: Sequence[TextExample]) -> list[list[int]]:
+    rows = defaultdict(list)
+    for row, example in enumerate(examples):
+        rows[example.text].append(row)
+    return list(rows.values())

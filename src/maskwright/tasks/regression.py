@@ -1,0 +1,99 @@
+"""A number for a text or a pair."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maskwright.arrays import Floats
+from maskwright.data.examples import TextExample
+from maskwright.errors import require
+from maskwright.scoring.amounts import Ranks, pearson
+from maskwright.scoring.assessment import Assessment, Mistake
+from maskwright.scoring.classes import mean
+from maskwright.tasks.base import LabelledTask, Lesson
+from maskwright.tasks.classification import window_lessons
+from maskwright.tasks.losses import floats_beside, weighted_sum
+from maskwright.tasks.prediction import Prediction
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Windowed
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_STRATA = 5
+
+
+class Regression(LabelledTask[TextExample, Windowed]):
+    """It learns standardised targets, so that prices train as well as ratings."""
+
+    metrics = ("pearson", "spearman", "loss")
+
+    @classmethod
+    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+        values = _values(examples)
+        require(
+            np.ptp(values) > 0,
+            f"{examples[0].place} and every later row: the label is always {values[0]:g}",
+        )
+        return TaskSpec(name, target_mean=float(values.mean()), target_scale=float(values.std()))
+
+    @classmethod
+    def strata(cls, examples: Sequence[TextExample]) -> Sequence[Hashable]:
+        values = _values(examples)
+        if len(values) < 10 * _STRATA:
+            return [0] * len(values)
+        return list(np.quantile(values, np.arange(1, _STRATA) / _STRATA).searchsorted(values))
+
+    def encode(self, examples: Sequence[TextExample]) -> list[Windowed]:
+        return self.framing.texts(examples)
+
+    def lessons(
+        self, examples: Sequence[TextExample], encoded: Sequence[Windowed]
+    ) -> list[list[Lesson]]:
+        targets = (_values(examples) - self.spec.target_mean) / self.spec.target_scale
+        return [window_lessons(*pair) for pair in zip(encoded, targets.tolist(), strict=True)]
+
+    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+        errors = outputs[:, 0] - floats_beside(outputs, [one.target for one in lessons])
+        return weighted_sum(errors.square(), lessons)
+
+    def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> float:
+        value = mean(np.concatenate(outputs)[:, 0], encoded.shares)
+        return self.spec.target_mean + self.spec.target_scale * value
+
+    def predictions(
+        self, examples: Sequence[TextExample], beliefs: Sequence[float]
+    ) -> list[Prediction]:
+        return [Prediction(label=float(value), score=float(value)) for value in beliefs]
+
+    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[float]) -> Assessment:
+        gold, said = _values(examples), np.array(beliefs)
+        gold_ranks, said_ranks, errors = Ranks(gold), Ranks(said), np.abs(said - gold)
+
+        def measure(weights: Floats) -> dict[str, float]:
+            return {
+                "pearson": pearson(gold, said, weights),
+                "spearman": pearson(gold_ranks(weights), said_ranks(weights), weights),
+                "loss": mean(errors**2, weights),
+                "mean_error": mean(errors, weights),
+            }
+
+        from_mean = np.abs(gold - gold.mean())
+        constant = {"loss": float(gold.var()), "mean_error": float(from_mean.mean())}
+        return Assessment(
+            measure,
+            baseline={"pearson": 0.0, "spearman": 0.0, **constant},
+            baseline_name=f"always {gold.mean():.4g}",
+            mistakes=[
+                Mistake(i, f"{gold[i]:.4g}", f"{said[i]:.4g}", float(errors[i]))
+                for i in np.flatnonzero(errors).tolist()
+            ],
+            collapsed=bool(np.ptp(said) < 1e-3 * np.ptp(gold)),
+        )
+
+
+def _values(examples: Sequence[TextExample]) -> Floats:
+    return np.array([example.label for example in examples], np.float64)

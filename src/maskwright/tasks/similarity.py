@@ -1,0 +1,210 @@
+"""Vectors whose cosine says how alike two texts are, from scored pairs or from matching ones."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maskwright.arrays import Floats
+from maskwright.data.examples import TextExample
+from maskwright.errors import require
+from maskwright.scoring.amounts import Ranks, pearson
+from maskwright.scoring.assessment import Assessment, Mistake
+from maskwright.scoring.classes import mean
+from maskwright.tasks.base import LabelledTask, Lesson, Recipe
+from maskwright.tasks.losses import class_losses, floats_beside
+from maskwright.tasks.pooling import token_weights, unit_length
+from maskwright.tasks.prediction import Prediction
+from maskwright.tasks.regression import Regression
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Window, Windowed
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_SHARPNESS = 20.0  # what cosines are multiplied by before a softmax
+_IMPOSSIBLE = -1e4
+_COMPARED_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class TwoTexts:
+    sides: tuple[Windowed, Windowed]
+
+    @property
+    def windows(self) -> list[Window]:
+        return [window for side in self.sides for window in side.windows]
+
+    @property
+    def long(self) -> str | None:
+        return self.sides[0].long or self.sides[1].long
+
+
+@dataclass(frozen=True)
+class _Pair:
+    texts: TwoTexts
+    score: float | None  # from 0 to 1; None for a matching pair
+    words: tuple[str, str | None]
+
+
+class Similarity(LabelledTask[TextExample, TwoTexts]):
+    """A belief is the two texts' vectors, at unit length. A lesson's target is a list of pairs."""
+
+    metrics = ("spearman", "pearson", "accuracy")
+    recipe = Recipe(lr=2e-5, epochs=4, weight_decay=0.01)
+
+    @classmethod
+    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+        if examples[0].label is None:
+            return TaskSpec(name, matching=True)
+        Regression.spec_for(name, examples)
+        scores = [example.label for example in examples]
+        return TaskSpec(name, target_mean=min(scores), target_scale=max(scores) - min(scores))
+
+    @classmethod
+    def strata(cls, examples: Sequence[TextExample]) -> Sequence[Hashable]:
+        return [0] * len(examples) if examples[0].label is None else Regression.strata(examples)
+
+    def require_scorable(self, examples: Sequence[TextExample]) -> None:
+        own, other = ("have", "have none") if self.spec.matching else ("lack", "have them")
+        require(
+            (examples[0].label is None) == self.spec.matching,
+            f"{examples[0].place}: these pairs {own} scores, and the training pairs {other}",
+        )
+
+    @property
+    def usable_metrics(self) -> Sequence[str]:
+        return self.metrics[2:] if self.spec.matching else self.metrics[:2]
+
+    @property
+    def joins_batch(self) -> bool:
+        return self.spec.matching
+
+    def encode(self, examples: Sequence[TextExample]) -> list[TwoTexts]:
+        pooling = self.spec.pooling
+        firsts = self.framing.whole([one.text for one in examples], examples, pooling)
+        seconds = self.framing.whole([one.pair or "" for one in examples], examples, pooling)
+        return list(map(TwoTexts, zip(firsts, seconds, strict=True)))
+
+    def lessons(
+        self, examples: Sequence[TextExample], encoded: Sequence[TwoTexts]
+    ) -> list[list[Lesson]]:
+        modes, lowest, spread = (
+            self.spec.pooling.modes,
+            self.spec.target_mean,
+            self.spec.target_scale,
+        )
+        require(
+            len(modes) == 1 and modes[0] != "max",
+            f"a model that pools by {' and '.join(modes)} cannot be tuned for similarity",
+        )
+        lessons = []
+        for one, texts in zip(examples, encoded, strict=True):
+            score = None if one.label is None else (one.label - lowest) / spread
+            lessons.append([Lesson(texts.windows, [_Pair(texts, score, (one.text, one.pair))])])
+        return lessons
+
+    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+        pairs: list[_Pair] = [pair for lesson in lessons for pair in lesson.target]
+        sides = [side for pair in pairs for side in pair.texts.sides]
+        vectors = floats_beside(outputs, self._mixing(sides)) @ outputs
+        vectors = vectors / vectors.square().sum(1, keepdim=True).sqrt().clamp(min=1e-12)
+        firsts, seconds = vectors[::2], vectors[1::2]
+        if not self.spec.matching:
+            scores = floats_beside(outputs, np.array([pair.score for pair in pairs]))
+            return ((firsts * seconds).sum(1) - scores).square().sum()
+        barred = floats_beside(outputs, _IMPOSSIBLE * _also_true([pair.words for pair in pairs]))
+        return class_losses(_SHARPNESS * firsts @ seconds.T + barred, range(len(pairs))).sum()
+
+    def belief(self, encoded: TwoTexts, outputs: Sequence[Floats]) -> Floats:
+        pooled, count = list(map(self.spec.pooling.pooled, outputs)), len(encoded.sides[0].windows)
+        parts = zip((pooled[:count], pooled[count:]), encoded.sides, strict=True)
+        return unit_length(np.array([np.average(part, 0, side.shares) for part, side in parts]))
+
+    def averaged(self, beliefs: Sequence[Floats]) -> Floats:
+        """The cosine of these joined vectors is the mean of the models' cosines."""
+        return unit_length(np.concatenate(beliefs, 1))
+
+    def predictions(
+        self, examples: Sequence[TextExample], beliefs: Sequence[Floats]
+    ) -> list[Prediction]:
+        return [Prediction(label=cosine, score=cosine) for cosine in _cosines(beliefs).tolist()]
+
+    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[Floats]) -> Assessment:
+        if examples[0].label is None:
+            return _retrieval(examples, np.array(beliefs))
+        gold, said = np.array([example.label for example in examples]), _cosines(beliefs)
+        gold_ranks, said_ranks, ones = Ranks(gold), Ranks(said), np.ones(len(gold))
+        gaps = np.abs(gold_ranks(ones) - said_ranks(ones)) / len(gold)
+        return Assessment(
+            lambda weights: {
+                "spearman": pearson(gold_ranks(weights), said_ranks(weights), weights),
+                "pearson": pearson(gold, said, weights),
+            },
+            baseline={"spearman": 0.0, "pearson": 0.0},
+            baseline_name="chance",
+            mistakes=[
+                Mistake(i, f"{gold[i]:.4g}", f"cosine {said[i]:.2f}", float(gaps[i]))
+                for i in np.flatnonzero(gaps).tolist()
+            ],
+        )
+
+    def _mixing(self, texts: Sequence[Windowed]) -> Floats:
+        """What turns the rows that were read into a vector for each text."""
+        (mode,) = self.spec.pooling.modes
+        weights = [
+            np.concatenate(
+                [
+                    share * token_weights(mode, len(window.reads))[:, 0]
+                    for window, share in zip(text.windows, text.shares, strict=True)
+                ]
+            )
+            for text in texts
+        ]
+        owners = np.arange(len(texts)).repeat(list(map(len, weights)))
+        mixing: Floats = np.eye(len(texts))[:, owners] * np.concatenate(weights)
+        return mixing
+
+
+def _cosines(beliefs: Sequence[Floats]) -> Floats:
+    return np.array([(first * second).sum() for first, second in beliefs])
+
+
+def _also_true(pairs: Sequence[tuple[str, str | None]]) -> Floats:
+    """1 where another pair shares a text with this one, and so offers no negative."""
+    return np.array(
+        [
+            [i != j and not {*a}.isdisjoint(b) for j, b in enumerate(pairs)]
+            for i, a in enumerate(pairs)
+        ],
+        float,
+    )
+
+
+def _retrieval(examples: Sequence[TextExample], vectors: Floats) -> Assessment:
+    """Right where a first text's nearest among all the second texts is one of its own."""
+    pairs = {(one.text, one.pair) for one in examples}
+    starts = range(0, len(examples), _COMPARED_AT_ONCE)
+    nearest = np.concatenate(
+        [(vectors[at : at + _COMPARED_AT_ONCE, 0] @ vectors[:, 1].T).argmax(1) for at in starts]
+    )
+    found = [examples[index].pair or "" for index in nearest]
+    right = np.array([(one.text, text) in pairs for one, text in zip(examples, found, strict=True)])
+    kinds = len({one.text for one in examples}) * len({one.pair for one in examples})
+    return Assessment(
+        lambda weights: {"accuracy": mean(right, weights)},
+        baseline={"accuracy": len(pairs) / kinds},
+        baseline_name="chance",
+        mistakes=[
+            Mistake(
+                i,
+                examples[i].pair or "",
+                found[i],
+                float((vectors[i, 0] * vectors[nearest[i], 1]).sum()),
+            )
+            for i in np.flatnonzero(~right).tolist()
+        ],
+    )

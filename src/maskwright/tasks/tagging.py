@@ -1,0 +1,219 @@
+"""A tag for each word: entities, or parts of speech. A word is read at its first token."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maskwright.arrays import Floats, Ints
+from maskwright.data.examples import Span, TaggedText
+from maskwright.data.labels import class_names, folded
+from maskwright.errors import InputError
+from maskwright.notices import log
+from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
+from maskwright.scoring.classes import Tallies, mean
+from maskwright.scoring.entities import entities_in, marks_entities, strays
+from maskwright.tasks.base import LabelledTask, Lesson, require_classes
+from maskwright.tasks.losses import balancing, class_losses, floats_beside, softmax, surprise
+from maskwright.tasks.prediction import Entity, Prediction
+from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.windows import Window, most_context
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class TaggedWindows:
+    """The windows read consecutive runs of the words, each word once."""
+
+    windows: list[Window]
+    words: int  # cutting a text leaves the last ones unread
+    long: str | None
+
+
+class Tagging(LabelledTask[TaggedText, TaggedWindows]):
+    metrics = ("f1", "accuracy", "macro_f1", "loss")
+    weighs_classes = True
+
+    @classmethod
+    def spec_for(cls, name: str, examples: Sequence[TaggedText]) -> TaskSpec:
+        tags = class_names(examples)
+        require_classes(tags, examples)
+        if (odd := strays(tags)) and 2 * len(odd) < len(tags) - 1:
+            place = next(one.place for one in examples if odd[0] in one.label)
+            raise InputError(f"{place}: the tag {odd[0]!r} lacks the B- or I- that the others have")
+        if odd and "O" in tags:
+            log.warning("the tags have no B- or I-, so they are scored word by word, `O` included")
+        if all(re.fullmatch("O|[BIESLU]-.+", tag) for tag in tags):  # each type gets each prefix
+            kinds = {folded(tag[2:]): tag[2:] for tag in reversed(tags) if tag != "O"}
+            prefixes = sorted({tag[0] for tag in tags if tag != "O"} | {"B", "I"})
+            tags = ("O", *(f"{p}-{kinds[kind]}" for kind in sorted(kinds) for p in prefixes))
+        return TaskSpec(name, tags)
+
+    @cached_property
+    def finds_entities(self) -> bool:
+        return marks_entities(self.spec.labels)
+
+    @property
+    def metric(self) -> str:
+        return "f1" if self.finds_entities else "accuracy"
+
+    def encode(self, examples: Sequence[TaggedText]) -> list[TaggedWindows]:
+        tokens = self.framing.tokenizer.encode_with_offsets([example.text for example in examples])
+        return [self._windows(one, *found) for one, found in zip(examples, tokens, strict=True)]
+
+    def lessons(
+        self, examples: Sequence[TaggedText], encoded: Sequence[TaggedWindows]
+    ) -> list[list[Lesson]]:
+        gold = [self._gold(example) for example in examples]
+        counts = np.bincount(np.concatenate(gold)).astype(np.float64)
+        weights = balancing(counts) if self.loss_settings.class_weights else np.ones(len(counts))
+        lessons = []
+        for tags, text in zip(gold, encoded, strict=True):
+            parts = np.split(tags, np.cumsum([len(one.reads) for one in text.windows], dtype=int))
+            lessons.append(
+                [
+                    Lesson([window], (part, weights[part]), float(weights[part].sum()))
+                    for window, part in zip(text.windows, parts, strict=False)
+                ]
+            )
+        return list(filter(None, lessons))
+
+    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+        tags, weights = map(np.concatenate, zip(*(one.target for one in lessons), strict=True))
+        return (class_losses(outputs, tags.tolist()) * floats_beside(outputs, weights)).sum()
+
+    def belief(self, encoded: TaggedWindows, outputs: Sequence[Floats]) -> Floats:
+        """A word that was cut off has a row of zeros."""
+        probabilities = np.zeros((encoded.words, len(self.spec.labels)))
+        if outputs:
+            read = softmax(np.concatenate(outputs))
+            probabilities[: len(read)] = read
+        return probabilities
+
+    def predictions(
+        self, examples: Sequence[TaggedText], beliefs: Sequence[Floats]
+    ) -> list[Prediction]:
+        predictions = []
+        for example, belief in zip(examples, beliefs, strict=True):
+            tags, entities = self._tags(belief), []
+            for first, past, label in self._spans(tags):
+                start, end = example.words[first].start, example.words[past - 1].end
+                score = float(belief[first:past].max(1).mean())
+                entities.append(Entity(example.text[start:end], label, start, end, score))
+            predictions.append(Prediction(entities=entities, tags=tags))
+        return predictions
+
+    def assess(self, examples: Sequence[TaggedText], beliefs: Sequence[Floats]) -> Assessment:
+        said = self.predictions(examples, beliefs)
+        true = [self._true_spans(example) for example in examples]
+        found = [{Span(e.start, e.end, e.label) for e in one.entities or ()} for one in said]
+        kinds = sorted({span.label for spans in (*true, *found) for span in spans})
+        right = [gold & guess for gold, guess in zip(true, found, strict=True)]
+        counts = [_counts(spans, kinds) for spans in (right, found, true)]
+        gold_tags = [tag for example in examples for tag in example.label]
+        said_tags = [tag for one in said for tag in one.tags or ()]
+        agrees = np.array([a == b for a, b in zip(gold_tags, said_tags, strict=True)])
+        owners = np.arange(len(examples)).repeat([len(example.words) for example in examples])
+        rows, gold = np.concatenate(beliefs), np.concatenate([self._gold(e) for e in examples])
+        losses, was_read = surprise(rows[np.arange(len(gold)), gold]), rows.any(1)
+
+        def measure(weights: Floats) -> dict[str, float]:
+            tallies = Tallies.of_rows(counts[0], counts[1], counts[2], weights)
+            pooled = (
+                tallies.pooled().of_class(0) if self.finds_entities else {"f1": tallies.macro_f1}
+            )
+            return pooled | {
+                "accuracy": mean(agrees, weights[owners]),
+                "macro_f1": tallies.macro_f1,
+                "loss": mean(losses, weights[owners] * was_read),
+            }
+
+        commonest = int(np.bincount(gold, minlength=1).argmax())
+        share = {"accuracy": mean(gold == commonest, np.ones(len(gold)))}
+        pairs = enumerate(zip(examples, true, found, said, strict=True))
+        return Assessment(
+            measure,
+            baseline=({"f1": 0.0} if self.finds_entities else {}) | share,
+            baseline_name=f"always {self.spec.labels[commonest]!r}",
+            mistakes=[_mistake(index, *one) for index, one in pairs if one[1] != one[2]],
+            per_class=per_class(
+                kinds, Tallies.of_rows(counts[0], counts[1], counts[2], np.ones(len(said)))
+            ),
+            confusion=confusion(gold_tags, said_tags),
+            collapsed=len(set(said_tags)) == 1 < len(set(gold_tags)),
+        )
+
+    def _windows(self, example: TaggedText, ids: Ints, offsets: Ints) -> TaggedWindows:
+        framing, room = self.framing, self.framing.frame.room
+        ids, offsets = self._with_unknowns(example.text, ids, offsets)
+        starts = [word.start for word in example.words]
+        reach = np.maximum.accumulate(np.where(offsets[:, 0] < offsets[:, 1], offsets[:, 1], 0))
+        firsts = np.minimum(reach.searchsorted(starts, side="right"), len(ids) - 1)
+        long, spans = (
+            framing.policy(example, len(ids), room),
+            framing.overlapping(len(ids), room, room),
+        )
+        owners = most_context(spans, len(ids))[firsts]
+        windows = [
+            Window(framing.frame.single(ids[span.start : span.stop]), reads - span.start + 1)
+            for number, span in enumerate(spans)
+            if len(reads := firsts[owners == number])
+        ]
+        return TaggedWindows(windows, len(starts), long)
+
+    def _with_unknowns(self, text: str, ids: Ints, offsets: Ints) -> tuple[Ints, Ints]:
+        """WordPiece gives no token for a zero-width character, and such a word needs a tag too."""
+        covered = np.zeros(len(text) + 1, np.bool_)
+        covered[offsets[offsets[:, 0] < offsets[:, 1], 1] - 1] = True
+        lost = [m.span() for m in re.finditer(r"\S+", text) if not covered[slice(*m.span())].any()]
+        if not lost and len(ids):
+            return ids, offsets
+        lost = lost or [(0, len(text))]
+        places = offsets[:, 0].searchsorted([start for start, _ in lost])
+        unknown = self.framing.tokenizer.special.unk
+        return np.insert(ids, places, unknown), np.insert(offsets, places, lost, 0)
+
+    def _gold(self, example: TaggedText) -> Ints:
+        return np.array([self.index_of[tag] for tag in example.label], np.int64)
+
+    def _tags(self, belief: Floats) -> list[str]:
+        unread = "O" if self.finds_entities else ""
+        return [self.spec.labels[row.argmax()] if row.any() else unread for row in belief]
+
+    def _spans(self, tags: Sequence[str]) -> list[Span]:
+        if self.finds_entities:
+            return entities_in(tags)
+        return [Span(at, at + 1, tag) for at, tag in enumerate(tags) if tag]
+
+    def _true_spans(self, example: TaggedText) -> set[Span]:
+        if example.entities is not None:
+            return set(example.entities)
+        words, spans = example.words, self._spans(example.label)
+        return {Span(words[first].start, words[past - 1].end, kind) for first, past, kind in spans}
+
+
+def _counts(spans: Sequence[set[Span]], kinds: Sequence[str]) -> Floats:
+    column = {kind: index for index, kind in enumerate(kinds)}
+    counts = np.zeros((len(spans), len(kinds)))
+    for row, found in enumerate(spans):
+        for span in found:
+            counts[row, column[span.label]] += 1
+    return counts
+
+
+def _mistake(
+    index: int, example: TaggedText, true: set[Span], found: set[Span], said: Prediction
+) -> Mistake:
+    def shown(spans: set[Span]) -> str:
+        parts = (f"{example.text[start:end]} ({label})" for start, end, label in sorted(spans))
+        return "; ".join(parts) or "(none)"
+
+    wrong = [e.score for e in said.entities or () if Span(e.start, e.end, e.label) not in true]
+    return Mistake(index, shown(true - found), shown(found - true), max(wrong, default=0.0))

@@ -1,0 +1,163 @@
+"""Texts as model inputs, and what becomes of those that are too long for one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from maskwright.arrays import Floats, Ints
+from maskwright.corpus.inputs import Frame, Input
+from maskwright.data.examples import Example, TextExample
+from maskwright.errors import require, require_choice, require_positive
+from maskwright.tasks.pooling import Pooling
+from maskwright.tokenizer.core import Tokenizer
+
+LONG = ("window", "truncate", "error")
+_FIRST = np.zeros(1, np.int64)
+_SHORTEST_INPUT = 8
+
+
+@dataclass(frozen=True)
+class Window:
+    input: Input
+    reads: Ints = field(default_factory=lambda: _FIRST)  # the positions whose outputs are wanted
+    hidden: Ints | None = None  # for the masked-LM head: the token to score at each of them
+
+    def __len__(self) -> int:
+        return len(self.input)
+
+
+@dataclass(frozen=True)
+class Windowed:
+    """One text or pair. Its windows' results are averaged by `shares`."""
+
+    windows: list[Window]
+    shares: Floats
+    long: str | None = None  # the policy, where it applied
+
+
+@dataclass(frozen=True)
+class Framing:
+    tokenizer: Tokenizer
+    max_length: int
+    long: str = "window"
+    stride: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("long", self.long, LONG)
+        require_positive(stride=self.stride)
+        require(
+            self.max_length >= _SHORTEST_INPUT,
+            f"--max-length must be at least {_SHORTEST_INPUT}, not {self.max_length}",
+        )
+
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame.of(self.tokenizer, self.max_length)
+
+    def ids(self, texts: Sequence[str]) -> list[Ints]:
+        return [np.array(ids, np.int32) for ids in self.tokenizer.encode_all(texts)]
+
+    def policy(self, example: Example, tokens: int, room: int) -> str | None:
+        """What to do about so many tokens: nothing where they fit."""
+        if tokens <= room:
+            return None
+        require(
+            self.long != "error",
+            f"{example.place}: takes {tokens + self.max_length - room:,} tokens, and the limit is "
+            f"{self.max_length}; --long window reads it all, and --long truncate its beginning",
+        )
+        return self.long
+
+    def cuts(self, example: Example, what: str, tokens: int, limit: int) -> str | None:
+        """A part that every window repeats cannot itself be read in windows."""
+        require(
+            tokens <= limit or self.long != "error",
+            f"{example.place}: its {what} takes {tokens:,} tokens, and the limit is {limit}",
+        )
+        return "truncate" if tokens > limit else None
+
+    def texts(self, examples: Sequence[TextExample]) -> list[Windowed]:
+        firsts = self.ids([example.text for example in examples])
+        seconds = self.ids([example.pair or "" for example in examples])
+        return [
+            self._single(example, first)
+            if example.pair is None
+            else self._pair(example, first, second)
+            for example, first, second in zip(examples, firsts, seconds, strict=True)
+        ]
+
+    def whole(
+        self, texts: Sequence[str], examples: Sequence[Example], pooling: Pooling
+    ) -> list[Windowed]:
+        """Each text alone, read at every token that the pooling needs."""
+        ids = self.ids(list(map(pooling.cased, texts)))
+        singles = [self._single(*one) for one in zip(examples, ids, strict=True)]
+        if list(pooling.modes) == ["first"]:
+            return singles
+        return [
+            replace(text, windows=[Window(w.input, np.arange(len(w))) for w in text.windows])
+            for text in singles
+        ]
+
+    def parts(self, ids: Ints, room: int) -> list[Ints]:
+        """As few parts as fit, of nearly equal size, so that none is a stub."""
+        if len(ids) <= room or self.long == "truncate":
+            return [ids[:room]]
+        return list(np.array_split(ids, math.ceil(len(ids) / room)))
+
+    def overlapping(self, tokens: int, room: int, usual_stride: int) -> list[range]:
+        """Windows whose starts advance by the stride, until one reaches the end."""
+        if tokens <= room or self.long == "truncate":
+            return [range(min(tokens, room))]
+        stride = min(self.stride, room) if self.stride else max(1, min(usual_stride, room // 2))
+        starts = range(0, tokens - room + stride, stride)
+        return [range(start, min(start + room, tokens)) for start in starts]
+
+    def _single(self, example: Example, ids: Ints) -> Windowed:
+        long = self.policy(example, len(ids), self.frame.room)
+        parts = self.parts(ids, self.frame.room)
+        windows = [Window(self.frame.single(part)) for part in parts]
+        return Windowed(windows, shares_of(list(map(len, parts))), long)
+
+    def _pair(self, example: Example, first: Ints, second: Ints) -> Windowed:
+        room = self.frame.pair_room
+        long = self.policy(example, len(first) + len(second), room)
+        swapped = len(first) > len(second)
+        shorter, longer = (second, first) if swapped else (first, second)
+        if long is None or long == "truncate" or 2 * len(shorter) <= room:
+            shorter = shorter[: room // 2] if long else shorter
+            parts = [(shorter, part) for part in self.parts(longer, room - len(shorter))]
+        else:  # neither can stay whole, so they are read side by side
+            count = math.ceil((len(shorter) + len(longer)) / (room - 2))
+            parts = list(
+                zip(np.array_split(shorter, count), np.array_split(longer, count), strict=True)
+            )
+        windows = [
+            Window(self.frame.pair(b, a) if swapped else self.frame.pair(a, b)) for a, b in parts
+        ]
+        return Windowed(windows, shares_of([len(a) + len(b) for a, b in parts]), long)
+
+
+def shares_of(lengths: list[int]) -> Floats:
+    sizes = np.maximum(lengths, 1)
+    shares: Floats = sizes / sizes.sum()
+    return shares
+
+
+def most_context(spans: Sequence[range], tokens: int) -> Ints:
+    """For each token, the window that has the most text on its shorter side; -1 for none."""
+    best, owners = np.full(tokens, -1.0), np.full(tokens, -1)
+    for number, span in enumerate(spans):
+        steps, inside = np.arange(len(span)), slice(span.start, span.stop)
+        context = np.minimum(steps, steps[::-1]) + 0.01 * len(span)
+        owners[inside] = np.where(context > best[inside], number, owners[inside])
+        best[inside] = np.maximum(context, best[inside])
+    return owners
+
+
+def by_window(rows: Floats, windows: Sequence[Window]) -> list[Floats]:
+    """From a row for each position that each window reads."""
+    return np.split(rows, np.cumsum([len(window.reads) for window in windows[:-1]], dtype=int))
