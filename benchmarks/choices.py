@@ -17,8 +17,7 @@ from unittest.mock import patch
 import maskwright
 from maskwright.corpus.formats import FORMATS
 from maskwright.masking import STRATEGIES
-from maskwright.objectives.mlm import MaskedLm
-from maskwright.objectives.sensitivity import Sensitivities
+from maskwright.objectives.mlm import MaskedLm, Sensitivities
 
 SETTINGS = {"recipe": "roberta", "size": "tiny", "start": "neighbour"}
 SETTINGS |= {"dropout": 0, "decay": 0.6, "lr": 1.5e-3}

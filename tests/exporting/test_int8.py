@@ -6,7 +6,7 @@ from support import DATA, needs_data, prose, write_jsonl
 from toys import save_random
 
 import maskwright
-from maskwright.exporting.agreement import LEAST
+from maskwright.exporting.parity import LEAST
 from maskwright.model.io import Bundle, StoredModel
 from maskwright.tasks import TASKS
 

@@ -15,7 +15,7 @@ from maskwright.model.batch import PackedBatch
 from maskwright.model.io import Bundle, StoredModel
 from maskwright.model.kernels import padded_attention
 from maskwright.model.kernels import sdpa as attention_kernels
-from maskwright.model.kernels.local_attention import LocalAttention
+from maskwright.model.kernels.padded_attention import LocalAttention
 
 CPU = torch.device("cpu")
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import SMALL, slow
 
 import maskwright
-from maskwright.model.word_vectors import counted_vectors
+from maskwright.model.init import counted_vectors
 
 
 def test_tokens_that_stand_in_the_same_places_get_the_nearest_vectors():

@@ -15,7 +15,7 @@ from support import SMALL, command_line, prose, write_jsonl
 from toys import toy_rows, write_rows
 
 import maskwright
-from maskwright.studies.runner.pool import workers_for
+from maskwright.studies.runner.scheduler import workers_for
 
 PRETRAIN = "[pretrain]\ncorpus = 'text.jsonl'\nvocab-size = 400\nsteps = 12\n" + "".join(
     f"{name} = {value}\n" for name, value in SMALL.items()

@@ -14,7 +14,7 @@ from toys import save_random, toy_rows, write_rows
 from maskwright.data.dataset import read_dataset
 from maskwright.data.settings import DataSettings
 from maskwright.inference.inputs import task_for
-from maskwright.model import task_heads
+from maskwright.model import heads as task_heads
 from maskwright.model.io import Bundle, StoredModel
 from maskwright.objectives.outputs import outputs_of, packed
 from maskwright.spec.families import FAMILIES

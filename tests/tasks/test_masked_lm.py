@@ -16,7 +16,7 @@ from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText
 from maskwright.masking import STRATEGIES, mask_settings
 from maskwright.model.io import Bundle
-from maskwright.objectives.fixed_masks import fixed_masks
+from maskwright.objectives.masked_inputs import fixed_masks
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.objectives.mlm_eval import masked_sums
 from maskwright.training.settings import TrainSettings

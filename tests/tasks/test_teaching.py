@@ -21,7 +21,7 @@ import maskwright
 from maskwright.model.batch import PackedBatch
 from maskwright.model.io import Bundle, StoredModel
 from maskwright.objectives.distillation import MaskedTeacher
-from maskwright.objectives.masked_batch import MaskedBatch
+from maskwright.objectives.masked_inputs import MaskedBatch
 from maskwright.tasks import TASKS
 
 STILL = {"steps": 1, "lr": 1e-12}

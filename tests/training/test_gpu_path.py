@@ -20,11 +20,11 @@ from maskwright.finetuning.plan import make_finetune_plan
 from maskwright.finetuning.run import _load, _text_masking
 from maskwright.model import attention
 from maskwright.model.batch import PackedBatch
+from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead
 from maskwright.model.kernels import compute as tuning
 from maskwright.model.kernels.compute import Tuning
 from maskwright.model.kernels.packed_attention import PackedAttention
-from maskwright.model.parts import on_device_of
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.objectives.supervised import Supervised
 from maskwright.training import devices, step

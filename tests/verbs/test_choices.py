@@ -11,7 +11,7 @@ from maskwright.corpus.documents import ReadSettings
 from maskwright.corpus.sources import Sources, open_corpora
 from maskwright.errors import InputError
 from maskwright.pretraining import defaults as choices
-from maskwright.pretraining import recipes
+from maskwright.pretraining import defaults as recipes
 from maskwright.pretraining.plan import make_plan
 from maskwright.spec.config import SIZES
 

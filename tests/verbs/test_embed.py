@@ -10,8 +10,8 @@ from support import of_tokens, prose, random_model
 from toys import save_random, write_rows
 
 import maskwright
+from maskwright.model.encoder import Layer
 from maskwright.model.io import Bundle
-from maskwright.model.layers import Layer
 from maskwright.tasks.pooling import MODES, Pooling
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -10,7 +10,7 @@ from toys import save_random, toy_rows, write_rows
 import maskwright
 from maskwright.data.dataset import read_dataset
 from maskwright.data.settings import DataSettings
-from maskwright.writers.wnli import wnli_rows
+from maskwright.writers.submissions import wnli_rows
 
 TEXTS = ["=1+1", "@SUM(A1)", "-2 + cmd|x", " +a", "", "née\n\u2028 \x0b _x0041_", "#N/A", "-1.5"]
 ROWS = [{"id": f"00{i}", "text": text, "predicted_label": "x"} for i, text in enumerate(TEXTS)]

@@ -1,7 +1,5 @@
 """A corpus of files and folders as a stream of documents, with an account of what was read."""
 
-import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field
@@ -10,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from maskwright.corpus import plain
+from maskwright.data.files import ABOUT_THE_DATA, files_under
 from maskwright.data.formats import delimited, records
 from maskwright.data.formats.text import (
     MAX_CHARACTERS,
@@ -21,17 +20,7 @@ from maskwright.data.formats.text import (
 from maskwright.data.rows import Fault, Row, cell_text, text_columns
 from maskwright.errors import InputError, require, require_choice
 from maskwright.notices import counted, log
-from maskwright.storage import PARTIAL, digest_of
-
-ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying|classes|labels)(\.\w+)?", re.IGNORECASE)
-# Files that mark a folder as Maskwright's own output, which may lie inside the corpus folder.
-_OUR_FOLDERS = (
-    {"settings.json", "metrics.jsonl"},
-    {"settings.json", ".lock"},
-    {"tokenizer.json", "tokenizer_config.json"},
-    {"corpus.json", "tokenizer.json.gz"},
-    {PARTIAL},
-)
+from maskwright.storage import digest_of
 
 
 @dataclass(frozen=True)
@@ -189,31 +178,3 @@ def _text_of(row: Row, columns: list[str]) -> str | Fault:
     if not text.isascii() and UNDECODABLE.search(text):
         return Fault(row.place, "holds a byte that is not valid in the file's encoding")
     return text.replace("\r\n", "\n")
-
-
-def _unreadable(error: OSError) -> None:
-    raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
-
-
-def files_under(path: Path) -> list[Path]:
-    require(path.exists(), f"{path}: no such file or folder")
-    if not path.is_dir():
-        require(path.is_file(), f"{path}: is not a regular file; a corpus is read more than once")
-        return [path]
-    require(
-        not (path / PARTIAL).is_dir(),
-        f"{path}: the command that writes this folder has not finished; run that command again",
-    )
-    files: list[Path] = []
-    visited = set()
-    for folder, subfolders, names in os.walk(path, onerror=_unreadable, followlinks=True):
-        real = Path(folder).resolve()
-        if real in visited or any(marks <= {*names, *subfolders} for marks in _OUR_FOLDERS):
-            subfolders.clear()
-            continue
-        visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
-        found = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-        files.extend(file for file in found if file.is_file())
-    require(files, f"{path}: this folder holds no text files")
-    return files

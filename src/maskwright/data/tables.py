@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from maskwright.corpus.documents import ABOUT_THE_DATA, files_under
+from maskwright.data.files import ABOUT_THE_DATA, files_under
 from maskwright.data.formats import conll, delimited, excel, race, records, squad
 from maskwright.data.formats.text import NotText, TextFile, open_text
 from maskwright.data.rows import Fault, Row

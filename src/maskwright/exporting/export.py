@@ -13,15 +13,13 @@ from torch import nn
 from maskwright.arrays import Floats
 from maskwright.data.dataset import read_unlabelled, split_or_whole
 from maskwright.errors import InputError, RunError, import_extra, require
-from maskwright.exporting import agreement
-from maskwright.exporting.agreement import LEAST, Trial, largest_difference
-from maskwright.exporting.sample import drawn_from, stand_ins
+from maskwright.exporting import parity as agreement
+from maskwright.exporting.parity import LEAST, Trial, drawn_from, largest_difference, stand_ins
 from maskwright.grouping import by_budget
 from maskwright.inference.backends.base import Engine, open_engine, run_all
 from maskwright.inference.backends.onnxruntime import ExportedEngine
 from maskwright.inference.backends.pytorch import NativeEngine
-from maskwright.inference.inputs import data_settings, task_for
-from maskwright.inference.texts import framing_for
+from maskwright.inference.inputs import data_settings, framing_for, task_for
 from maskwright.notices import log
 from maskwright.options.finetuning import TableOptions
 from maskwright.options.parsing import as_path, checked
@@ -157,7 +155,7 @@ def _written(
 
 
 def _int8_choices(native: NativeEngine, trial: Trial) -> Iterator[dict[nn.Module, Any]]:
-    from maskwright.exporting.calibration import by_harm, schemes_for
+    from maskwright.exporting.quantize import by_harm, schemes_for
 
     windows = next(by_budget(trial.windows, _CALIBRATION_TOKENS))
     yield (schemes := schemes_for(native, trial.readout, windows))

@@ -10,10 +10,9 @@ from typing import Any
 from torch import nn
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
-from maskwright.exporting.int8 import Int8Products, Scheme
 from maskwright.exporting.layout import Layout
-from maskwright.model.heads import MaskedLmHead, Model
-from maskwright.model.task_heads import SentenceHead, TokenHead
+from maskwright.exporting.quantize import Int8Products, Scheme
+from maskwright.model.heads import MaskedLmHead, Model, SentenceHead, TokenHead
 from maskwright.spec.config import Span
 from maskwright.spec.info import Description
 from maskwright.tasks.pooling import Pooling

@@ -3,7 +3,7 @@
 import numpy as np
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
-from maskwright.model import rotary
+from maskwright.model import attention as rotary
 from maskwright.spec.config import LONGEST_KEPT, EncoderConfig, Span
 
 # A sum over keys then falls into the same vector lanes in any batch, and so rounds the same way.

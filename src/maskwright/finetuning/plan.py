@@ -15,12 +15,12 @@ from maskwright.masking.strategy import MaskSettings, Strategy
 from maskwright.masking.typhoon_task import READINGS
 from maskwright.model.io import StoredModel
 from maskwright.notices import log
+from maskwright.objectives.distillation import Teacher, kept_layers
 from maskwright.objectives.supervised import Course
-from maskwright.objectives.teacher import Teacher, kept_layers
 from maskwright.options.finetuning import FinetuneOptions, StageOptions
 from maskwright.options.parsing import checked, declared, read_config, settings_from
 from maskwright.options.pretraining import MaskOptions
-from maskwright.pretraining.recipes import rounded
+from maskwright.pretraining.defaults import rounded
 from maskwright.spec.config import EncoderConfig
 from maskwright.storage import PathLike
 from maskwright.tasks import TASKS, AnyTask

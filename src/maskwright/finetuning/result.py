@@ -8,14 +8,14 @@ import torch
 
 from maskwright.finetuning.plan import FinetunePlan
 from maskwright.inference.evaluation import Evaluation, evaluation_of, with_best_threshold
+from maskwright.model.heads import SentenceHead
 from maskwright.model.io import Bundle
-from maskwright.model.task_heads import SentenceHead
 from maskwright.notices import log
 from maskwright.objectives.supervised import Drill, Supervised
 from maskwright.reports.model_card import card_text
 from maskwright.reports.run_report import write_report
 from maskwright.scoring.assessment import Assessment
-from maskwright.scoring.names import METRIC_TITLES
+from maskwright.scoring.metrics import METRIC_TITLES
 from maskwright.storage import staged
 from maskwright.tasks.spec import TaskSpec
 from maskwright.training.loop import Trainer

@@ -1,33 +1,36 @@
 """Fine-tuning a model on labelled data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean, median, stdev
 from typing import Unpack
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.data.labels import folded
 from maskwright.errors import require_positive
 from maskwright.finetuning.plan import FinetunePlan, MaskingPlan, make_finetune_plan
-from maskwright.finetuning.result import Finetuned, deliver
-from maskwright.finetuning.seeds import over_seeds, require_usable_for_seeds
+from maskwright.finetuning.result import Finetuned, SeedSpread, deliver
 from maskwright.finetuning.splits import digest_of_examples
+from maskwright.locations import RUN_FILE
 from maskwright.model.heads import Model
 from maskwright.model.io import Bundle, StoredModel
 from maskwright.notices import log
 from maskwright.objectives.distillation import TaskTeacher
-from maskwright.objectives.supervised import Drill, Supervised
-from maskwright.objectives.task_text import TextMasking
+from maskwright.objectives.supervised import Drill, Supervised, TextMasking
 from maskwright.options.finetuning import FinetuneOptions
 from maskwright.options.parsing import as_path
+from maskwright.scoring.metrics import LOWER_IS_BETTER
 from maskwright.seeds import Purpose, derived_seed
-from maskwright.storage import PathLike, staged
+from maskwright.storage import PARTIAL, PathLike, require_vacant, staged
 from maskwright.tasks.spec import TaskSpec
 from maskwright.training.devices import described
 from maskwright.training.distributed import Ranks, joined_ranks
 from maskwright.training.loop import Trainer
 from maskwright.training.run_folder import Identity, RunFolder
 from maskwright.training.settings import TrainSettings
+from maskwright.writers.tables import write_records
 
 
 def finetune(
@@ -182,3 +185,35 @@ def _identity(plan: FinetunePlan, run: RunFolder) -> Identity:
         "valid": splits.valid_path and str(splits.valid_path),
     }
     return Identity("finetune", plan.settings(), inputs, names, "")
+
+
+_RESULTS = "results.csv"
+
+
+def require_usable_for_seeds(out: Path) -> None:
+    runs = [one.parent.name for one in out.glob(f"seed-*/{RUN_FILE}")]
+    begun = [one.name for one in out.glob("seed-*") if one.is_dir()]
+    require_vacant(out, (*begun, *([_RESULTS, _RESULTS + PARTIAL] if runs else [])))
+
+
+def over_seeds(
+    seeds: range, out: Path, ranks: Ranks, train: Callable[[int, Path], Finetuned]
+) -> Finetuned:
+    """The run with the median score, or the lower of the two in the middle."""
+    runs = {}
+    for number, seed in enumerate(seeds, 1):
+        log.info(f"seed {seed}, run {number} of {len(seeds)}")
+        runs[seed] = train(seed, out / f"seed-{seed}")
+    metric = runs[seeds[0]].metric
+    scores = {seed: getattr(run, metric) for seed, run in runs.items()}
+    kind = {"metric": metric, "better": "lower" if metric in LOWER_IS_BETTER else "higher"}
+    arm = out.resolve().name
+    rows = [{"arm": arm, "seed": seed, "score": score, **kind} for seed, score in scores.items()]
+    ranks.led(lambda: write_records(out / _RESULTS, rows))
+    values = list(scores.values())
+    spread = SeedSpread(
+        *(median(values), fmean(values), stdev(values) if values[1:] else None),
+        *(min(values), max(values), scores),
+    )
+    middle = sorted(scores, key=scores.__getitem__)[(len(scores) - 1) // 2]
+    return replace(runs[middle], seeds=spread)

@@ -12,9 +12,8 @@ from maskwright.arrays import Floats
 from maskwright.data.examples import Example
 from maskwright.errors import require, require_positive
 from maskwright.inference.embedding import Embedded, Embedder
-from maskwright.inference.inputs import announce_long
+from maskwright.inference.inputs import Texts, announce_long, embedder_for, examples_of, texts_in
 from maskwright.inference.loaded import Loaded, load_described
-from maskwright.inference.texts import Texts, embedder_for, examples_of, texts_in
 from maskwright.notices import log
 from maskwright.options.inference import EmbedOptions, SearchOptions
 from maskwright.options.parsing import as_path, checked

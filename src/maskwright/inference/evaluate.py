@@ -33,8 +33,7 @@ from maskwright.inference.inputs import (
     task_for,
 )
 from maskwright.notices import log
-from maskwright.objectives.fixed_masks import Sums, summed
-from maskwright.objectives.masked_batch import MaskedInput
+from maskwright.objectives.masked_inputs import MaskedInput, Sums, summed
 from maskwright.options.finetuning import EvaluateOptions
 from maskwright.options.parsing import Paths, as_paths, checked, declared, settings_from
 from maskwright.options.pretraining import ReadOptions

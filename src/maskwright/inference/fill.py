@@ -4,10 +4,9 @@ from typing import Any, Unpack
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.inference.filling import Candidate
-from maskwright.inference.inputs import announce_long
+from maskwright.inference.inputs import Texts, announce_long, framing_for, texts_in
 from maskwright.inference.likelihood import Scored
 from maskwright.inference.loaded import load_described
-from maskwright.inference.texts import Texts, framing_for, texts_in
 from maskwright.options.inference import FillCommandOptions, ScoreOptions
 from maskwright.options.parsing import checked
 from maskwright.spec.info import Description

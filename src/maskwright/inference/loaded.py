@@ -14,9 +14,16 @@ from maskwright.grouping import in_batches
 from maskwright.inference.backends.base import Engine, beliefs_by, open_engine
 from maskwright.inference.embedding import Embedded
 from maskwright.inference.filling import Candidate, fill_all
-from maskwright.inference.inputs import announce_long, data_settings, spec_of, task_for
+from maskwright.inference.inputs import (
+    announce_long,
+    data_settings,
+    embedder_for,
+    examples_of,
+    framing_for,
+    spec_of,
+    task_for,
+)
 from maskwright.inference.likelihood import Scored, score_all
-from maskwright.inference.texts import embedder_for, examples_of, framing_for
 from maskwright.options.finetuning import DecisionOptions
 from maskwright.options.inference import FillOptions, LengthOptions, VectorOptions
 from maskwright.options.parsing import checked

@@ -34,7 +34,7 @@ from maskwright.storage import PathLike
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.spec import TaskSpec
 from maskwright.writers import writer_for
-from maskwright.writers.spool import Spool
+from maskwright.writers.tables import Spool
 
 Rows: TypeAlias = Sequence[str] | Sequence[Mapping[str, Any]]
 

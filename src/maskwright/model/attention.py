@@ -1,17 +1,16 @@
-"""Attention over a packed batch: the one place that knows what each device needs."""
+"""Attention over a packed batch, with rotary positions. It picks the kernel for each device."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from maskwright.arrays import Ints
 from maskwright.model.batch import PackedBatch
-from maskwright.model.kernels.local_attention import LocalAttention
+from maskwright.model.kernels.compute import to_device
 from maskwright.model.kernels.packed_attention import PackedAttention, has_packed_kernel
-from maskwright.model.kernels.padded_attention import PaddedAttention
-from maskwright.model.rotary import Rotation
+from maskwright.model.kernels.padded_attention import LocalAttention, PaddedAttention
 from maskwright.spec.config import EncoderConfig, Span
 
 # From queries, keys, values and a rate of dropout. It is planned once, and serves many layers.
@@ -43,3 +42,56 @@ def plan_attention(
     if query_rows is not None:
         turn_queries = Rotation(batch.positions[query_rows], span.theta, head_width, device)
     return lambda query, key, value, rate: attend(turn_queries(query), turn_keys(key), value, rate)
+
+
+def frequencies(theta: float, head_width: int, device: torch.device | None = None) -> Tensor:
+    """In fp32 and in transformers' order, since a far position multiplies their rounding."""
+    exponents = torch.arange(0, head_width, 2, dtype=torch.float32, device=device) / head_width
+    result: Tensor = 1 / theta**exponents
+    return result
+
+
+def waves(
+    length: int, theta: float, head_width: int, device: torch.device | None = None
+) -> tuple[Tensor, Tensor]:
+    """Cosines and sines, each [length, 1, pairs]."""
+    places = torch.arange(length, device=device)
+    angles = places[:, None, None] * frequencies(theta, head_width, device)
+    return angles.cos(), angles.sin()
+
+
+class Rotation:
+    def __init__(
+        self, positions: Ints, theta: float, head_width: int, device: torch.device
+    ) -> None:
+        cos, sin = waves(int(positions.max()) + 1, theta, head_width, device)
+        rows = to_device(positions, device)
+        self._cos = cos.repeat(1, 1, 2).index_select(0, rows)
+        self._sin = sin.index_select(0, rows)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        turned: Tensor = _Turn.apply(x, self._cos, self._sin)  # type: ignore[no-untyped-call]
+        return turned
+
+
+class _Turn(torch.autograd.Function):
+    """Keeps no activation: the gradient is the same turn, backwards."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        ctx.waves = cos, sin
+        return _turned(x, cos, sin, 1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        cos, sin = ctx.waves
+        return _turned(gradient, cos, sin, -1), None, None
+
+
+def _turned(x: Tensor, cos: Tensor, sin: Tensor, direction: int) -> Tensor:
+    half, heads = sin.shape[-1], x.reshape(len(x), -1, cos.shape[-1])
+    turned = heads * cos
+    # Not `addcmul`, which rounds otherwise than transformers; a deep model magnifies that.
+    turned[..., :half].sub_(heads[..., half:] * sin, alpha=direction)
+    turned[..., half:].add_(heads[..., :half] * sin, alpha=direction)
+    return turned.view(x.shape).to(x.dtype)

@@ -3,15 +3,130 @@
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
+import numpy as np
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from maskwright.arrays import Ints
 from maskwright.model.attention import Attention, plan_attention
 from maskwright.model.batch import PackedBatch
-from maskwright.model.kernels.dropout import dropout
-from maskwright.model.layers import PostNormLayer, PreNormLayer
-from maskwright.model.parts import Table, Tuned, norm_for, on_device_of
+from maskwright.model.kernels.activations import ACTIVATIONS
+from maskwright.model.kernels.compute import Tuning, to_device
+from maskwright.model.kernels.dropout import add_dropped, dropout
+from maskwright.model.kernels.matmul import linear
 from maskwright.spec.config import EncoderConfig
+
+
+class Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """Weights are loaded or initialised later; drawing them here would only cost time."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Table(nn.Embedding):
+    def reset_parameters(self) -> None:
+        """As for `Linear`."""
+
+    def read(self, rows: Ints, sparse: bool = False) -> Tensor:
+        return functional.embedding(on_device_of(self.weight, rows), self.weight, sparse=sparse)
+
+
+class Tuned(nn.Module):
+    """Follows the `Tuning` that it is given while it trains, and is plain fp32 otherwise."""
+
+    in_training = _PLAIN = Tuning()
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.in_training if self.training else self._PLAIN
+
+
+def norm_for(config: EncoderConfig) -> nn.LayerNorm:
+    return nn.LayerNorm(config.width, config.norm_epsilon, bias=not config.rotary)
+
+
+def on_device_of(tensor: Tensor, indices: Ints) -> Tensor:
+    return to_device(indices.astype(np.int64, copy=False), tensor.device)
+
+
+class Layer(Tuned):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.config = config
+        width, bias = config.width, not config.rotary
+        self.query = Linear(width, width, bias)
+        self.key = Linear(width, width, bias)
+        self.value = Linear(width, width, bias)
+        self.attention_out = Linear(width, width, bias)
+
+    def forward(self, x: Tensor, attention: Attention, rows: Tensor | None = None) -> Tensor:
+        """New values for those rows, or for all. Either way they attend to all."""
+        if self.tuning.recomputes:
+            result: Tensor = checkpoint(self._compute, x, attention, rows, use_reentrant=False)
+            return result
+        return self._compute(x, attention, rows)
+
+    def _compute(self, x: Tensor, attention: Attention, rows: Tensor | None) -> Tensor:
+        asking = context = self._attended(x)
+        if rows is not None:
+            asking = context.index_select(0, rows)
+            x = asking if context is x else x.index_select(0, rows)
+        # Attention stays out of what is compiled, since its plan is new for every batch.
+        query, key, value = self.tuning.run(Layer._projected, self, asking, context)
+        mixed = attention(query, key, value, self.config.attention_dropout * self.training)
+        return self.tuning.run(type(self)._after_attention, self, x, mixed)
+
+    def _projected(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.query(x), self.key(context), self.value(context)
+
+    def _attended(self, x: Tensor) -> Tensor:
+        return x
+
+    def _after_attention(self, x: Tensor, mixed: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class PostNormLayer(Layer):
+    """BERT's."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.attention_norm = norm_for(config)
+        self.ffn_in = Linear(config.width, config.ffn_width)
+        self.ffn_out = Linear(config.ffn_width, config.width)
+        self.ffn_norm = norm_for(config)
+
+    def _after_attention(self, x: Tensor, mixed: Tensor) -> Tensor:
+        config, rate = self.config, self.config.dropout * self.training
+        x = add_dropped(x, self.attention_out(mixed), rate * config.drops_attention_output)
+        x = self.attention_norm(x)
+        inner = ACTIVATIONS[config.activation](self.ffn_in(x))
+        return self.ffn_norm.forward(add_dropped(x, self.ffn_out(inner), rate))
+
+
+class PreNormLayer(Layer):
+    """ModernBERT's. The first has no norm before its attention, since the embeddings end in one."""
+
+    def __init__(self, config: EncoderConfig, first: bool) -> None:
+        super().__init__(config)
+        self.attention_norm = None if first else norm_for(config)
+        self.ffn_norm = norm_for(config)
+        self.ffn_in = Linear(config.width, 2 * config.ffn_width, bias=False)
+        self.ffn_out = Linear(config.ffn_width, config.width, bias=False)
+
+    def _attended(self, x: Tensor) -> Tensor:
+        return self.attention_norm.forward(x) if self.attention_norm else x
+
+    def _after_attention(self, x: Tensor, mixed: Tensor) -> Tensor:
+        config = self.config
+        x = add_dropped(x, self.attention_out(mixed), config.attention_dropout * self.training)
+        inner, gate = self.ffn_in(self.ffn_norm(x)).chunk(2, 1)
+        inner = ACTIVATIONS[config.activation](inner) * gate
+        change: Tensor = self.ffn_out(dropout(inner, config.dropout * self.training))
+        return x + change
 
 
 class Embeddings(Tuned):

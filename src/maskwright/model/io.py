@@ -1,6 +1,7 @@
-"""Hugging Face model folders, both ways."""
+"""Reading and writing Hugging Face model folders."""
 
 import math
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,17 +9,17 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from maskwright.errors import InputError, require
+from maskwright.errors import InputError, first_line, require
+from maskwright.locations import ModelLocation
 from maskwright.model.heads import Model
 from maskwright.model.init import draw_weights
-from maskwright.model.weights import read_tensors, read_weights
 from maskwright.notices import log
 from maskwright.spec.config import EncoderConfig
 from maskwright.spec.families import FAMILIES
-from maskwright.spec.info import FORMAT_VERSION, OUR_FILE, Description
+from maskwright.spec.info import FORMAT_VERSION, OUR_FILE, Description, weight_files
 from maskwright.storage import write_json
 from maskwright.tasks.spec import TaskSpec
 from maskwright.tokenizer.core import Tokenizer
@@ -173,3 +174,29 @@ def write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
         raise OSError(str(error)) from None
     # safetensors makes a file that only its owner can read; config.json has the user's own mode.
     shutil.copymode(path.with_name("config.json"), path)
+
+
+_OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
+
+
+def read_weights(location: ModelLocation) -> dict[str, Tensor]:
+    tensors = {}
+    for path in weight_files(location):
+        for name, tensor in read_tensors(path).items():
+            tensors[re.sub(r"\b(gamma|beta)$", lambda old: _OLD_NORM_NAMES[old[0]], name)] = tensor
+    return tensors
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    safe = path.suffix == ".safetensors"
+    try:
+        # `weights_only` rebuilds tensors and plain containers, and refuses to run anything else.
+        tensors = load_file(path) if safe else torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise anything
+        cause = first_line(error) if safe else "it is damaged, or holds code, which is never run"
+        raise InputError(f"{path}: cannot be read as weights: {cause}") from None
+    require(
+        isinstance(tensors, dict) and all(isinstance(t, Tensor) for t in tensors.values()),
+        f"{path}: is not a plain table of weights",
+    )
+    return dict(tensors)

@@ -9,20 +9,38 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from maskwright.arrays import Pool
+from maskwright.arrays import Ints, Pool
 from maskwright.corpus.formats import FORMATS, InputSettings
 from maskwright.corpus.order import Mixture, Placed
 from maskwright.masking.strategy import Masked, Strategy
+from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model, NextSentenceHead
-from maskwright.model.parts import on_device_of
 from maskwright.objectives.distillation import MaskedTeacher
-from maskwright.objectives.masked_batch import MaskedBatch, MaskedInput
+from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput
 from maskwright.objectives.mlm_eval import HeldOut
 from maskwright.objectives.sampled_softmax import WordSampler
-from maskwright.objectives.sensitivity import Sensitivities
 from maskwright.seeds import Purpose, generator
 from maskwright.spec.config import EncoderConfig
 from maskwright.training.objective import WHOLE, Metrics, Spread, TaskState, Update
+
+
+@dataclass
+class Sensitivities:
+    """One update's. They stay on the device until it is known to have been applied."""
+
+    scale: float = 1.0  # of the gradients, over the true ones
+    _noted: list[tuple[Ints, Ints, Tensor]] = field(default_factory=list)
+
+    @torch.no_grad()
+    def note(self, model: Model, original_ids: Ints, masked_rows: Ints, gradient: Tensor) -> None:
+        """`gradient` is that of the word vectors. Each row is taken along its original token's."""
+        along = model.encoder.embeddings.words.read(original_ids).mul_(gradient).sum(1)
+        self._noted.append((original_ids, masked_rows, along))
+
+    def show(self, strategy: Strategy, pool: Pool) -> None:
+        for original_ids, masked_rows, along in self._noted:
+            strategy.observe(original_ids, masked_rows, along.cpu().numpy() / self.scale)
+        strategy.finish_update(pool)
 
 
 @dataclass

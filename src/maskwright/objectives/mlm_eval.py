@@ -15,10 +15,9 @@ from maskwright.corpus.pairs import pairing_obstacle
 from maskwright.corpus.passages import Passage
 from maskwright.grouping import by_budget
 from maskwright.model.batch import PackedBatch
+from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model, NextSentenceHead
-from maskwright.model.parts import on_device_of
-from maskwright.objectives.fixed_masks import Sums, summed
-from maskwright.objectives.masked_batch import MaskedBatch, MaskedInput
+from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput, Sums, summed
 from maskwright.seeds import Purpose, generator
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.training.objective import Metrics, Spread

@@ -12,8 +12,8 @@ from torch import Tensor
 from maskwright.arrays import Floats, Ints
 from maskwright.grouping import by_budget
 from maskwright.model.batch import PackedBatch
+from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model
-from maskwright.model.parts import on_device_of
 from maskwright.tasks import AnyTask
 from maskwright.tasks.base import Encoded
 from maskwright.tasks.windows import Window, by_window

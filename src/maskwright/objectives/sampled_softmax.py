@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from maskwright.arrays import Floats, Ints
+from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.kernels.compute import to_device
-from maskwright.model.parts import on_device_of
 
 _FLATTENING = 0.75
 _IMPOSSIBLE = -1e4  # a logit that fp16 can hold

@@ -18,7 +18,7 @@ from maskwright.masking import mask_settings
 from maskwright.masking.strategy import MaskSettings
 from maskwright.model.init import STARTS
 from maskwright.model.io import StoredModel
-from maskwright.objectives.teacher import Teacher
+from maskwright.objectives.distillation import Teacher
 from maskwright.options.parsing import (
     Paths,
     checked,
@@ -28,7 +28,7 @@ from maskwright.options.parsing import (
     settings_from,
 )
 from maskwright.options.pretraining import PretrainOptions, TokenizerOptions
-from maskwright.pretraining import recipes
+from maskwright.pretraining import defaults as recipes
 from maskwright.pretraining.defaults import Choices
 from maskwright.pretraining.shapes import (
     DIMENSIONS,

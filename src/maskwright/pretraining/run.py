@@ -21,7 +21,7 @@ from maskwright.model.init import add_counted_start, add_neighbour_start, start_
 from maskwright.model.io import Bundle
 from maskwright.notices import counted, log
 from maskwright.objectives.distillation import MaskedTeacher
-from maskwright.objectives.masked_batch import MaskedInput
+from maskwright.objectives.masked_inputs import MaskedInput
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.objectives.mlm_eval import HeldOut
 from maskwright.objectives.sampled_softmax import WordSampler

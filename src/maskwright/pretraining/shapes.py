@@ -6,10 +6,10 @@ from typing import Any
 
 from maskwright.errors import require, require_choice
 from maskwright.model.io import StoredModel
-from maskwright.objectives.teacher import Teacher, kept_layers
+from maskwright.objectives.distillation import Teacher, kept_layers
 from maskwright.options.parsing import declared, refuse_given
 from maskwright.options.pretraining import ShapeOptions
-from maskwright.pretraining import recipes
+from maskwright.pretraining import defaults as recipes
 from maskwright.spec.config import LONGEST_INPUT, SIZES, EncoderConfig
 from maskwright.spec.families import FAMILIES
 

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from maskwright.model.batch import PackedBatch
+from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.init import start_usual
 from maskwright.model.kernels.dropout import seeded
-from maskwright.model.parts import on_device_of
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.spec.families.modernbert import MODERNBERT
 from maskwright.training.devices import tuning_for

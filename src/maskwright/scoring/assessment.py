@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from maskwright.arrays import Floats
-from maskwright.scoring.classes import Tallies
+from maskwright.scoring.metrics import Tallies
 from maskwright.seeds import Purpose, generator
 
 Measure: TypeAlias = Callable[[Floats], dict[str, float]]  # of a weight for each example

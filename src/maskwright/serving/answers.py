@@ -10,8 +10,8 @@ from typing import Any
 from maskwright.arrays import Floats
 from maskwright.errors import require
 from maskwright.inference.backends.base import Engine
+from maskwright.inference.inputs import examples_of
 from maskwright.inference.loaded import USUAL_TOP_K, Loaded
-from maskwright.inference.texts import examples_of
 from maskwright.serving.batcher import Allowance
 from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
 from maskwright.serving.settings import Refusal, ServerSettings

@@ -15,8 +15,7 @@ from maskwright.inference.loaded import Loaded
 from maskwright.serving.answers import Answers
 from maskwright.serving.batcher import Batcher
 from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
-from maskwright.serving.gate import Gate, error_response
-from maskwright.serving.metrics import Metrics
+from maskwright.serving.gate import Gate, Metrics, error_response
 from maskwright.serving.settings import Refusal, ServerSettings
 from maskwright.tasks.prediction import Prediction
 

@@ -1,4 +1,4 @@
-"""What every request for the model goes through: the key, the size, the queue."""
+"""What every request for the model goes through: the key, the size, the queue and the metrics."""
 
 import asyncio
 import hmac
@@ -9,14 +9,36 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from fastapi import Request, Response
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.requests import ClientDisconnect
 
 from maskwright.errors import InputError
 from maskwright.notices import log
 from maskwright.serving.bodies import Body
-from maskwright.serving.metrics import Metrics
 from maskwright.serving.settings import Refusal, ServerSettings
 from maskwright.storage import to_json
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter(
+            "maskwright_requests", "Requests answered.", ["route", "status"], registry=registry
+        )
+        self.seconds = Histogram(
+            "maskwright_request_seconds", "Time to answer.", ["route"], registry=registry
+        )
+        self.in_hand = Gauge(
+            "maskwright_queue_requests", "Requests waiting or running.", registry=registry
+        )
+        self.batch_tokens = Histogram(
+            "maskwright_batch_tokens",
+            "Tokens in each batch.",
+            buckets=[2**power for power in range(4, 15)],
+            registry=registry,
+        )
+
 
 _Body = TypeVar("_Body", bound=Body)
 _SECONDS_TO_SEND = 30

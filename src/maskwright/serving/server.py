@@ -8,8 +8,8 @@ from typing import Unpack
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.errors import InputError, import_extra, require
+from maskwright.inference.inputs import framing_for
 from maskwright.inference.loaded import load_described
-from maskwright.inference.texts import framing_for
 from maskwright.notices import log
 from maskwright.options.inference import LengthOptions, ServeOptions
 from maskwright.options.parsing import checked, declared, settings_from

@@ -19,9 +19,8 @@ from maskwright.studies.outline import Outline
 from maskwright.studies.runner.design import Design, read_design
 from maskwright.studies.runner.dry_run import PlannedRun, absent_files, absent_models, rehearse
 from maskwright.studies.runner.folder import STUDY_FILE, StudyFolder
-from maskwright.studies.runner.pool import workers_for
 from maskwright.studies.runner.runs import Chains
-from maskwright.studies.runner.scheduler import Schedule, with_their_starts
+from maskwright.studies.runner.scheduler import Schedule, with_their_starts, workers_for
 from maskwright.studies.runner.submission import submit
 from maskwright.training.run_folder import RunFolder
 

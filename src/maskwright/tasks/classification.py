@@ -11,7 +11,7 @@ from maskwright.arrays import Floats, Ints
 from maskwright.data.examples import TextExample
 from maskwright.data.labels import class_names, positive_label
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
-from maskwright.scoring.classes import Ranking, Tallies, mean
+from maskwright.scoring.metrics import Ranking, Tallies, mean
 from maskwright.tasks.base import LabelledTask, Lesson, require_classes
 from maskwright.tasks.losses import balancing, class_losses, softmax, surprise, weighted_sum
 from maskwright.tasks.prediction import Prediction

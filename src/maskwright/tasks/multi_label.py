@@ -11,7 +11,7 @@ from maskwright.arrays import Flags, Floats
 from maskwright.data.examples import TextExample
 from maskwright.data.labels import class_names
 from maskwright.scoring.assessment import Assessment, Mistake, per_class
-from maskwright.scoring.classes import Ranking, Tallies, mean
+from maskwright.scoring.metrics import Ranking, Tallies, mean
 from maskwright.tasks.base import LabelledTask, Lesson, require_classes
 from maskwright.tasks.classification import window_lessons
 from maskwright.tasks.losses import binary_losses, floats_beside, sigmoid, surprise, weighted_sum

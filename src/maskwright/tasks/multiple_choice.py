@@ -11,7 +11,7 @@ import numpy as np
 from maskwright.arrays import Floats, Ints
 from maskwright.data.examples import Choice
 from maskwright.scoring.assessment import Assessment, Mistake
-from maskwright.scoring.classes import mean
+from maskwright.scoring.metrics import mean
 from maskwright.tasks.base import LabelledTask, Lesson, Recipe
 from maskwright.tasks.losses import class_losses, padded_rows, softmax, surprise, weighted_sum
 from maskwright.tasks.prediction import Prediction

@@ -13,7 +13,7 @@ from maskwright.data.examples import Pronoun
 from maskwright.errors import require
 from maskwright.notices import counted, log
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
-from maskwright.scoring.classes import Tallies, mean
+from maskwright.scoring.metrics import Tallies, mean
 from maskwright.tasks.base import LabelledTask, Lesson, Recipe
 from maskwright.tasks.losses import floats_beside, softmax
 from maskwright.tasks.prediction import Prediction

@@ -15,7 +15,7 @@ from maskwright.errors import require
 from maskwright.notices import counted, log
 from maskwright.scoring.answers import answer_scores
 from maskwright.scoring.assessment import Assessment, Mistake
-from maskwright.scoring.classes import mean
+from maskwright.scoring.metrics import mean
 from maskwright.tasks.base import LabelledTask, Lesson, Recipe
 from maskwright.tasks.losses import (
     binary_losses,

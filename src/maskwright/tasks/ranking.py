@@ -15,7 +15,7 @@ from maskwright.data.rows import listed
 from maskwright.errors import require
 from maskwright.notices import counted, log
 from maskwright.scoring.assessment import Assessment, Mistake
-from maskwright.scoring.classes import mean
+from maskwright.scoring.metrics import mean
 from maskwright.tasks.base import LabelledTask, Lesson, require_classes
 from maskwright.tasks.losses import floats_beside, indices_beside, softmax, surprise
 from maskwright.tasks.prediction import Prediction

@@ -10,9 +10,8 @@ import numpy as np
 from maskwright.arrays import Floats
 from maskwright.data.examples import TextExample
 from maskwright.errors import require
-from maskwright.scoring.amounts import Ranks, pearson
 from maskwright.scoring.assessment import Assessment, Mistake
-from maskwright.scoring.classes import mean
+from maskwright.scoring.metrics import Ranks, mean, pearson
 from maskwright.tasks.base import LabelledTask, Lesson
 from maskwright.tasks.classification import window_lessons
 from maskwright.tasks.losses import floats_beside, weighted_sum

@@ -11,9 +11,8 @@ import numpy as np
 from maskwright.arrays import Floats
 from maskwright.data.examples import TextExample
 from maskwright.errors import require
-from maskwright.scoring.amounts import Ranks, pearson
 from maskwright.scoring.assessment import Assessment, Mistake
-from maskwright.scoring.classes import mean
+from maskwright.scoring.metrics import Ranks, mean, pearson
 from maskwright.tasks.base import LabelledTask, Lesson, Recipe
 from maskwright.tasks.losses import class_losses, floats_beside
 from maskwright.tasks.pooling import token_weights, unit_length

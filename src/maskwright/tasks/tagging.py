@@ -16,8 +16,8 @@ from maskwright.data.labels import class_names, folded
 from maskwright.errors import InputError
 from maskwright.notices import log
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
-from maskwright.scoring.classes import Tallies, mean
 from maskwright.scoring.entities import entities_in, marks_entities, strays
+from maskwright.scoring.metrics import Tallies, mean
 from maskwright.tasks.base import LabelledTask, Lesson, require_classes
 from maskwright.tasks.losses import balancing, class_losses, floats_beside, softmax, surprise
 from maskwright.tasks.prediction import Entity, Prediction

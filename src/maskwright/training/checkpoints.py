@@ -13,8 +13,7 @@ from torch import Tensor
 from maskwright.arrays import Arrays
 from maskwright.errors import InputError, RunError
 from maskwright.model.heads import Model
-from maskwright.model.io import Bundle, StoredModel, write_tensors
-from maskwright.model.weights import read_tensors
+from maskwright.model.io import Bundle, StoredModel, read_tensors, write_tensors
 from maskwright.notices import log
 from maskwright.storage import (
     DISCARDED,

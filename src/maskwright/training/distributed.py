@@ -1,6 +1,8 @@
-"""The processes of one run, and what they tell each other. One process alone is a case of it.
+"""The processes of one run, and what they exchange. A single process is a special case.
 
-Whatever decides the loop's course passes between the hosts, by gloo, so that no GPU is waited for.
+Counters and signals pass between the hosts by gloo, so that no GPU is waited for. Gradients are
+averaged by DistributedDataParallel, which syncs in the backward pass after its own forward pass.
+It is therefore given only the last loss of an update.
 """
 
 import atexit
@@ -17,12 +19,14 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import distributed
+from torch import Tensor, distributed, nn
 from torch.distributed import ProcessGroup, ReduceOp
+from torch.nn.parallel import DistributedDataParallel
 
 from maskwright.arrays import Floats
 from maskwright.errors import RunError, first_line
 from maskwright.launch import current_launch
+from maskwright.model.heads import Model
 from maskwright.notices import log
 
 _Item = TypeVar("_Item")
@@ -139,3 +143,52 @@ def device_group(device_type: str) -> ProcessGroup:
     backend = "nccl" if device_type == "cuda" else "gloo"
     group: ProcessGroup = distributed.new_group(backend=backend, timeout=_STEP_TIMEOUT)
     return group
+
+
+class Exchange:
+    def __init__(self, model: Model) -> None:
+        self._model, self._group = model, device_group(model.words.device.type)
+        self._parallel = DistributedDataParallel(
+            _Tied(model), process_group=self._group, gradient_as_bucket_view=True
+        )
+        # DDP regroups its buckets after the first pass, and their layout sways the rounding.
+        # Settling them now gives a resumed run's first update the sums of an unbroken one.
+        in_order = sum(weight.view(-1)[0] for weight in model.parameters())
+        self._parallel(in_order, tie=False).backward()
+        self.alone()
+        model.zero_grad()
+
+    def along_with(self, loss: Tensor) -> Tensor:
+        """The same loss, whose backward pass also averages all that has been accumulated."""
+        result: Tensor = self._parallel(loss)
+        return result
+
+    def alone(self) -> None:
+        """For a process whose part of the update has no last loss to go along with."""
+        torch.autograd.backward(self.along_with(self._model.words.new_zeros(())))
+
+    def total(self, values: Tensor) -> Tensor:
+        distributed.all_reduce(values, group=self._group)
+        return values
+
+
+class _Tied(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, loss: Tensor, tie: bool = True) -> Tensor:
+        result: Tensor = _Tie.apply(loss, *self.model.parameters()) if tie else loss  # type: ignore[no-untyped-call]
+        return result
+
+
+class _Tie(torch.autograd.Function):
+    """DDP waits to hear of every weight, and a micro-batch with no target leaves some unread."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, *weights: Tensor) -> Tensor:
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient, *[None] * (len(ctx.needs_input_grad) - 1)

@@ -1,14 +1,19 @@
-"""Fused AdamW, alone or with Muon. It decides on the device whether an update is fit to apply."""
+"""Fused AdamW, alone or with Muon. A non-finite update is skipped on the device.
+
+AdamW is called through PyTorch's function, since its class takes seconds to import a compiler.
+"""
+
+from collections.abc import Iterable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from maskwright.arrays import Ints
+from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model
-from maskwright.training.adamw import AdamW
 from maskwright.training.muon import Muon
 from maskwright.training.settings import TrainSettings
-from maskwright.training.used_words import UsedWords
 
 _HIDDEN = ("encoder.layers.", "heads.mlm.")  # whose matrices neither read tokens nor give scores
 
@@ -76,3 +81,80 @@ class Optimizer:
     def restore(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
+
+
+class AdamW:
+    def __init__(self, weights: Iterable[Tensor], settings: TrainSettings) -> None:
+        self._settings = settings
+        # Made now, since after a first step they would scatter among its freed activations.
+        self.state = {
+            weight: {
+                "step": torch.zeros((), device=weight.device),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
+            for weight in weights
+        }
+
+    @torch.no_grad()
+    def step(self, rate: float, decay: float, skipped: Tensor, divisor: Tensor | None) -> None:
+        """Where it is `skipped` nothing changes. The gradients are `divisor` times too large."""
+        gradients = {weight: weight.grad for weight in self.state if weight.grad is not None}
+        overflow: Tensor | None = skipped.float()
+        if skipped.is_mps:  # whose kernel neither skips nor divides
+            if skipped:
+                return
+            gradients = {w: g if divisor is None else g / divisor for w, g in gradients.items()}
+            overflow = divisor = None
+        states = [self.state[weight] for weight in gradients]
+        adamw(
+            params=list(gradients),
+            grads=list(gradients.values()),
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            fused=True,
+            grad_scale=divisor,
+            found_inf=overflow,
+            amsgrad=False,
+            beta1=self._settings.beta1,
+            beta2=self._settings.beta2,
+            lr=rate,
+            weight_decay=decay,
+            eps=self._settings.epsilon,
+            maximize=False,
+        )
+
+
+class UsedWords:
+    """Stands in for the table before the optimizer.
+
+    A row that never gets a gradient keeps moments of zero, so all that AdamW does to it is decay.
+    The table is a third of a base model, and a labelled file uses a small part of it.
+    """
+
+    def __init__(self, table: Tensor, ids: Ints) -> None:
+        self.table, self.rows = table, on_device_of(table, ids)
+        self.slots = torch.full((len(table),), -1, device=table.device)
+        self.slots[self.rows] = torch.arange(len(ids), device=table.device)
+        self.weight = nn.Parameter(table.detach()[self.rows])
+
+    @torch.no_grad()
+    def take(self) -> None:
+        """Takes the rows and their gradient from the table, whose weights may have been loaded."""
+        torch.index_select(self.table, 0, self.rows, out=self.weight.data)
+        gradient, self.table.grad = self.table.grad, None
+        if gradient is not None and gradient.is_sparse:
+            slots = self.slots[gradient._indices()[0]]
+            self.weight.grad = torch.zeros_like(self.weight).index_add_(
+                0, slots, gradient._values()
+            )
+        elif gradient is not None:
+            self.weight.grad = gradient[self.rows]
+
+    @torch.no_grad()
+    def put_back(self, decay: float, skipped: Tensor) -> None:
+        if decay:
+            self.table.mul_(torch.where(skipped, 1.0, 1 - decay))
+        self.table.index_copy_(0, self.rows, self.weight)

@@ -17,8 +17,7 @@ from maskwright.model.heads import Model
 from maskwright.model.kernels.dropout import seeded
 from maskwright.seeds import Purpose, derived_seed
 from maskwright.training.devices import tuning_for
-from maskwright.training.distributed import ALONE, Ranks
-from maskwright.training.exchange import Exchange
+from maskwright.training.distributed import ALONE, Exchange, Ranks
 from maskwright.training.objective import Example, Task, Update
 from maskwright.training.optimizer import Optimizer
 from maskwright.training.settings import TrainSettings

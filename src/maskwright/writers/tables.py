@@ -4,12 +4,14 @@ import csv
 import datetime
 import json
 import math
+import pickle
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from maskwright.data.dataset import Dataset
 from maskwright.data.formats.records import Record
@@ -157,3 +159,22 @@ FORMATS: dict[str, Callable[[Dataset, Path, Iterable[Prediction]], None]] = {
     ".json": partial(_write_json, False),
     ".xlsx": _write_excel,
 }
+
+
+class Spool:
+    """It can be read any number of times, though by one reader at once."""
+
+    def __enter__(self) -> Self:
+        self._file, self._count = tempfile.TemporaryFile(), 0
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._file.close()
+
+    def add(self, prediction: Prediction) -> None:
+        pickle.dump(prediction, self._file)
+        self._count += 1
+
+    def __iter__(self) -> Iterator[Prediction]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self._count))

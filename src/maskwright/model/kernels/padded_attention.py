@@ -1,10 +1,13 @@
-"""Attention where no packed kernel serves: sequences of similar length go into padded groups.
+"""Attention where FlashAttention is unavailable: sequences of similar length go into padded groups.
 
 On a CPU the groups are small enough for their scores to stay in the processor's cache.
+For windowed attention, a long sequence is cut into blocks. Each takes a copy of the keys in its
+window, and is attended to as a short sequence, so that time and memory are linear in the length.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -149,3 +152,32 @@ def _bias(unseen: Flags, device: torch.device) -> Tensor | None:
     if not unseen.any():
         return None
     return to_device(np.where(unseen, np.float32(-np.inf), np.float32(0))[:, None], device)
+
+
+_SHORTEST_BLOCK = 64
+
+
+class LocalAttention:
+    def __init__(
+        self, bounds: Ints, heads: int, device: torch.device, query_rows: Ints | None, reach: int
+    ) -> None:
+        block, lengths = max(2 * reach, _SHORTEST_BLOCK), np.diff(bounds)
+        self._copied: Tensor | None = None
+        if lengths.max() > 2 * block:  # below that, the copies would cost more than they save
+            starts = np.concatenate(
+                [np.arange(start, end, block) for start, end in pairwise(bounds)]
+            )
+            owners = np.searchsorted(bounds, starts, side="right") - 1
+            firsts = np.maximum(starts - reach, bounds[owners])
+            sizes = np.minimum(starts + block + reach, bounds[owners + 1]) - firsts
+            rows = np.arange(bounds[-1]) if query_rows is None else query_rows
+            bounds = bounds_of(sizes)
+            shifts = bounds[:-1] - firsts  # from a row to its copy in each block
+            self._copied = to_device(np.arange(bounds[-1]) - np.repeat(shifts, sizes), device)
+            query_rows = rows + shifts[np.searchsorted(starts, rows, side="right") - 1]
+        self._attend = PaddedAttention(bounds, heads, device, query_rows, reach)
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+        if self._copied is not None:
+            key, value = key.index_select(0, self._copied), value.index_select(0, self._copied)
+        return self._attend(query, key, value, dropout)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from maskwright.notices import duration, joined_names
-from maskwright.scoring.names import METRIC_TITLES
+from maskwright.scoring.metrics import METRIC_TITLES
 
 if TYPE_CHECKING:
     from maskwright.studies.analysis.comparisons import Comparison, Summary

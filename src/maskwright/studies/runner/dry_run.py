@@ -1,6 +1,6 @@
 """Checking every run's settings and data before the first one starts, and what each would cost.
 
-A model that an earlier run will make is stood in for by a folder with all but its weights.
+A model that an earlier run will make is represented by a folder with all but its weights.
 """
 
 import json
@@ -20,13 +20,13 @@ from maskwright.locations import locate
 from maskwright.notices import hushed
 from maskwright.pretraining.estimate import estimate, require_memory
 from maskwright.pretraining.plan import Plan, make_plan
+from maskwright.pretraining.speed import step_speed
 from maskwright.spec.families import FAMILIES
 from maskwright.spec.info import FORMAT_VERSION, OUR_FILE
 from maskwright.storage import write_json
 from maskwright.studies.outline import Cell
-from maskwright.studies.runner.running import command_options, examples_for_test
 from maskwright.studies.runner.runs import FILES, Chains, Run, listed_paths
-from maskwright.studies.runner.tuning_cost import tuning_cost
+from maskwright.studies.runner.worker import command_options, examples_for_test
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.train import learn_tokenizer
 from maskwright.writers import writer_for
@@ -183,3 +183,37 @@ def _sample(documents: Iterable[str]) -> Iterator[str]:
         yield text[:room]
         if (room := room - len(text)) <= 0:
             return
+
+
+_PROBE_WORDS = 2000
+
+
+def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
+    """Tokens, FLOPs and seconds, if no stage stops early."""
+    config, masking, lessons = plan.config, plan.masking, plan.course.lessons
+    windows = plan.course.windows
+    an_epoch, steps_an_epoch = sum(map(len, windows)), len(lessons) / plan.train.batch_size
+    length = an_epoch / len(windows)
+    clean = sum(plan.course.flops(config, window) for window in windows) / an_epoch
+    stages = [(plan.train, [clean])]  # each with its passes over the text
+    if masking:
+        passes = [config.training_flops(length, masking.settings.rate_at(0.5))]
+        passes += [clean] * (masking.when == "beside")
+        stages = (
+            [*stages, (masking.first_stage, passes)]
+            if masking.first_stage
+            else [(plan.train, passes)]
+        )
+    # A task alone updates only the words that it uses.
+    probe = replace(config, vocab_size=min(config.vocab_size, config.pad_id + _PROBE_WORDS))
+    tokens = flops = updates = 0.0
+    if plan.teacher:
+        flops = sum(plan.course.flops(plan.teacher.stored.config, one) for one in windows) / 3
+    for stage, passes in stages:
+        epochs = stage.epochs or (stage.steps or 0) / steps_an_epoch
+        tokens += epochs * an_epoch * len(passes)
+        flops += epochs * an_epoch * sum(passes)
+        updates += epochs * steps_an_epoch * (probe if passes == [clean] else config).parameters
+    batch_tokens = min(int(an_epoch / steps_an_epoch), plan.train.micro_batch_tokens or an_epoch)
+    rate, a_parameter = step_speed(probe, plan.train, round(length), 0.15, batch_tokens)
+    return round(tokens), flops, flops / rate + updates * a_parameter

@@ -7,8 +7,8 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
-from maskwright.corpus.documents import files_under
 from maskwright.corpus.shards import MANIFEST, is_prepared
+from maskwright.data.files import files_under
 from maskwright.data.formats.glue import split_in
 from maskwright.errors import InputError, require, suggestion
 from maskwright.finetuning import plan as finetune_plan

@@ -8,17 +8,127 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
+from filelock import FileLock
+
+from maskwright.allocator import keeping_freed_memory
+from maskwright.data.dataset import read_dataset, split_or_whole
+from maskwright.data.examples import Example
+from maskwright.data.labels import matched
 from maskwright.errors import MaskwrightError, first_line
-from maskwright.notices import log
+from maskwright.finetuning.run import finetune
+from maskwright.finetuning.splits import read_splits
+from maskwright.inference.evaluate import evaluate
+from maskwright.inference.evaluation import Evaluation
+from maskwright.inference.inputs import data_settings
+from maskwright.notices import hushed, log
+from maskwright.options.finetuning import EvaluateOptions
+from maskwright.options.parsing import declared
+from maskwright.pretraining.plan import make_plan
+from maskwright.pretraining.run import carry_out
+from maskwright.pretraining.speed import measured_pace
+from maskwright.scoring.metrics import METRIC_TITLES
+from maskwright.spec.info import Description
+from maskwright.storage import LOCK, digest_of, read_json, write_json
+from maskwright.studies.outline import Record
 from maskwright.studies.runner.folder import StudyFolder
-from maskwright.studies.runner.running import finetuned, pretrained, with_costs
+from maskwright.tasks.spec import TaskSpec
+from maskwright.training.distributed import ALONE
+from maskwright.training.run_folder import RunFolder
+from maskwright.training.settings import TrainSettings
+
+_ARGUMENTS = ("corpus", "model", "data", "test")
+
+
+def command_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if name not in _ARGUMENTS}
+
+
+def examples_for_test(given: Mapping[str, Any], spec: TaskSpec) -> Sequence[Example]:
+    dataset = read_dataset(_file_for_test(given), data_settings(_options_for_test(given), spec))
+    return matched(dataset.examples, spec.labels, given["data"])
+
+
+def _options_for_test(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A threshold that was tuned is the model's by then."""
+    names = declared(EvaluateOptions).keys() - {"tune_threshold", "task"}
+    return {name: value for name, value in given.items() if name in names}
+
+
+def _file_for_test(given: Mapping[str, Any]) -> Path:
+    return split_or_whole(Path(given["test"]), "test")
+
+
+def _shared_pace(path: Path, size: str, train: TrainSettings) -> float:
+    """Measured once, so that noise gives no two seeds or arms different defaults."""
+    with FileLock(path.with_suffix(LOCK)):
+        known = read_json(path) if path.exists() else {}
+        if size not in known:
+            write_json(path, known := known | {size: measured_pace(size, train)})
+    return float(known[size])
+
+
+def pretrained(study: StudyFolder, run: RunFolder, given: Mapping[str, Any]) -> Record:
+    with keeping_freed_memory():
+        pace = partial(_shared_pace, study.speed)
+        plan = make_plan(given["corpus"], command_options(given), None, run.begun("pretrain"), pace)
+        result = carry_out(plan, run, ALONE, study.prepared)
+    sources, model = plan.sources, Description(run.model)
+    own: list[Any] = [
+        [one.digest for one in sources.training],
+        sources.weights,
+        sources.keep_duplicates,
+    ]
+    held_out = [corpus.digest for corpus in sources.valid] or own
+    basis = repr([model.tokenizer.fingerprint, plan.inputs.max_length, held_out])
+    scores = {"loss": result.valid_loss, "loss_per_byte": result.loss_per_byte}
+    return Record(valid=scores, basis=digest_of([], basis)[:12])
+
+
+def finetuned(run: RunFolder, given: Mapping[str, Any]) -> Record:
+    result = finetune(given["model"], given["data"], run.path, **command_options(given))
+    record = Record(metric=result.metric, valid=_scores(result))
+    with hushed():
+        splits = read_splits(given["data"], given)
+        scored = examples_for_test(given, splits.spec) if "test" in given else splits.valid.examples
+    if "test" in given:
+        tested = evaluate(run.model, _file_for_test(given), **_options_for_test(given))
+        record = replace(record, test=_scores(tested))
+    # By their labels alone, so that arms may read other columns, or a cleaned copy of the text.
+    basis = repr([splits.spec.positive, [getattr(one, "label", None) for one in scored]])
+    return replace(record, basis=digest_of([], basis)[:12])
+
+
+def _scores(result: Evaluation) -> dict[str, float]:
+    return {name: one for name in METRIC_TITLES if (one := getattr(result, name)) is not None}
+
+
+def with_costs(record: Record, run: RunFolder) -> Record:
+    tokens, flops, seconds, curve = 0, 0.0, 0.0, list[Mapping[str, float]]()
+    for stage in [RunFolder(run.first_stage)] * run.first_stage.exists() + [run]:
+        curve = [
+            {name: line[f"valid_{name}"] for name in METRIC_TITLES if f"valid_{name}" in line}
+            | {"tokens": tokens + line["tokens"], "seconds": seconds + line["seconds"]}
+            for line in stage.log()
+            if f"valid_{record.metric}" in line
+        ]
+        spent = stage.checkpoints.at(max(stage.checkpoints.steps())).progress()
+        tokens, flops, seconds = (
+            tokens + spent.tokens,
+            flops + spent.flops,
+            seconds + 60 * spent.minutes,
+        )
+    size = Description(run.model).config.layer_parameters
+    return replace(
+        record, parameters=size, tokens=tokens, flops=flops, seconds=seconds, curve=curve
+    )
 
 
 class _Warnings(logging.Handler):

@@ -1,10 +1,28 @@
-"""Scores of predicted classes. A ratio whose denominator is 0 is 0."""
+"""Weighted scores of predicted classes and numbers. A ratio whose denominator is 0 is 0."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.arrays import Flags, Floats, Ints
+
+METRIC_TITLES = {
+    "accuracy": "accuracy",
+    "f1": "F1",
+    "precision": "precision",
+    "recall": "recall",
+    "macro_f1": "macro F1",
+    "matthews": "Matthews correlation",
+    "roc_auc": "ROC area",
+    "pr_auc": "precision-recall area",
+    "exact_match": "exact match",
+    "pearson": "Pearson correlation",
+    "spearman": "Spearman correlation",
+    "mean_error": "mean absolute error",
+    "loss": "loss",
+}
+LOWER_IS_BETTER = ("loss", "mean_error")
+
 
 _Rows = Floats | Flags
 
@@ -100,3 +118,24 @@ class Ranking:
         true, false = self._above_each_cut(np.ones(len(self._scores)))
         cut = self._cuts[int(ratio(2 * true, true + false + true[-1]).argmax())]
         return float(np.append(self._scores, 0)[cut : cut + 2].mean())
+
+
+def pearson(first: Floats, second: Floats, weights: Floats) -> float:
+    """0 where either side is constant."""
+    if not np.ptp(first[weights > 0]) or not np.ptp(second[weights > 0]):
+        return 0.0
+    one, other = first - mean(first, weights), second - mean(second, weights)
+    spread = np.sqrt(mean(one**2, weights) * mean(other**2, weights))
+    return float(np.clip(mean(one * other, weights) / spread, -1, 1))
+
+
+class Ranks:
+    """Values sorted once, to be ranked under any weighting. Ties share their mean rank."""
+
+    def __init__(self, values: Floats) -> None:
+        self._level_of = np.unique(values, return_inverse=True)[1]
+
+    def __call__(self, weights: Floats) -> Floats:
+        sizes = np.bincount(self._level_of, weights)
+        ranks: Floats = (sizes.cumsum() - sizes / 2)[self._level_of]
+        return ranks

@@ -1,19 +1,58 @@
-"""The masks that every evaluation of a masked model uses, and running sums over them."""
+"""Masked inputs, the fixed masks that every evaluation uses, and running sums over them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Frame, Input
 from maskwright.corpus.order import in_order
 from maskwright.corpus.passages import Passage
 from maskwright.masking.dynamic import Dynamic
-from maskwright.masking.strategy import MaskSettings
-from maskwright.objectives.masked_batch import MaskedInput
+from maskwright.masking.strategy import Masked, MaskSettings
+from maskwright.model.batch import PackedBatch
 from maskwright.seeds import Purpose, generator
+from maskwright.spec.config import EncoderConfig
 from maskwright.tokenizer.core import Tokenizer
+
+if TYPE_CHECKING:  # an exported model is evaluated without torch
+    from maskwright.objectives.sampled_softmax import WordSample
+
+
+@dataclass(frozen=True)
+class MaskedInput:
+    input: Input
+    masked: Masked
+    sample: "WordSample | None" = None  # in place of the whole vocabulary
+
+    def __len__(self) -> int:
+        return len(self.input)
+
+    def flops(self, config: EncoderConfig) -> float:
+        return len(self) * config.training_flops(len(self), len(self.masked.positions) / len(self))
+
+
+@dataclass(frozen=True)
+class MaskedBatch:
+    packed: PackedBatch
+    original_ids: Ints
+    rows: Ints  # those with a target
+
+    @classmethod
+    def of(cls, examples: Sequence[MaskedInput]) -> "MaskedBatch":
+        masked = [example.masked for example in examples]
+        second_starts = [example.input.second_start for example in examples]
+        packed = PackedBatch.of([one.input_ids for one in masked], second_starts)
+        original_ids = np.concatenate([one.original_ids for one in masked])
+        return cls(packed, original_ids, packed.rows([one.positions for one in masked]))
+
+    @property
+    def targets(self) -> Ints:
+        return self.original_ids[self.rows]
+
 
 _SEED = 0
 
