@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from forms import FOR_RAGGED_TEXT
 from table import Row, duels
-from turns import in_turns, matrix_products, quiet_transformers, time_our_steps
+from turns import in_turns, matmul_peak, quiet_transformers, time_our_steps
 
 import maskwright
 from maskwright.data.dataset import read_dataset
@@ -71,7 +71,7 @@ def compare(task):
     with tempfile.TemporaryDirectory() as scratch:
         rivals = {
             "ours": partial(ours, task, steps, Path(scratch)),
-            "products": partial(matrix_products, steps),
+            "products": partial(matmul_peak, steps),
             **{form: partial(theirs, task, steps, form) for form in FOR_RAGGED_TEXT},
         }
         timings = in_turns(rivals, timed, WARM_STEPS)

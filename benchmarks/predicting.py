@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from forms import FOR_EVEN_TEXT, FOR_RAGGED_TEXT, USUAL
 from table import Row, duels
-from turns import in_turns, matrix_products, quiet_transformers
+from turns import in_turns, matmul_peak, quiet_transformers
 
 import maskwright
-from maskwright.spec.info import Description
+from maskwright.spec.info import ModelInfo
 
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -120,7 +120,7 @@ def rival(make, texts, flops, turns, results, turn):
 
 
 def flops_of(model, texts, reads_all):
-    stored = Description(model)
+    stored = ModelInfo(model)
     tokenizer = quiet_transformers().AutoTokenizer.from_pretrained(model)
     ids = tokenizer(texts, truncation=True, max_length=stored.usual_length)["input_ids"]
     lengths, each = map(len, ids), stored.config.training_flops
@@ -134,7 +134,7 @@ def race(makers, texts, flops, turns, folder):
         name: partial(rival, make, texts, flops, turns, files[name])
         for name, make in makers.items()
     }
-    timings = in_turns(rivals | {"products": partial(matrix_products, turns)}, turns)
+    timings = in_turns(rivals | {"products": partial(matmul_peak, turns)}, turns)
     return timings, {name: np.load(file) for name, file in files.items()}
 
 

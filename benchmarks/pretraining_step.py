@@ -15,7 +15,7 @@ import tokenizers
 import torch
 from forms import FOR_EVEN_TEXT
 from table import Row, duels
-from turns import in_turns, matrix_products, quiet_transformers, time_our_steps
+from turns import in_turns, matmul_peak, quiet_transformers, time_our_steps
 
 import maskwright
 from maskwright.spec.config import SIZES
@@ -117,7 +117,7 @@ def theirs(work, folder, form, turn):
 
 def compare(work):
     dtype, found = torch.bfloat16 if work.mixed else torch.float32, []
-    products = partial(matrix_products, work.steps, device=work.device, dtype=dtype)
+    products = partial(matmul_peak, work.steps, device=work.device, dtype=dtype)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "tokenizer").mkdir()

@@ -76,7 +76,7 @@ def time_our_steps(turn):
     Trainer._step = step_in_turn
 
 
-def matrix_products(turns, turn, device="cpu", dtype=torch.float32):
+def matmul_peak(turns, turn, device="cpu", dtype=torch.float32):
     """The rival that shows what the machine can do, with the library that is quickest on it."""
     rows, inner, columns = (2048, 768, 3072) if device == "cpu" else (16_384, 8192, 8192)
     left = torch.randn(rows, inner, device=device, dtype=dtype)

@@ -6,8 +6,8 @@ import random
 
 from support import random_model
 
-from maskwright.model.init import start_usual
-from maskwright.model.io import Bundle
+from maskwright.model.init import init_usual
+from maskwright.model.io import ModelArtifact
 from maskwright.tasks.spec import TaskSpec
 
 KEYS = ["class", "function", "object"]
@@ -111,11 +111,11 @@ def write_rows(path, rows, **dialect):
 
 def save_untrained(folder, tokenizer):
     model = random_model(tokenizer, dropout=0.1, attention_dropout=0.1)
-    start_usual(model, 0)
+    init_usual(model, 0)
     for name, weight in model.named_parameters():
         if "norm" in name or name.endswith("mlm.bias"):
             weight.data.fill_(float(name.endswith("weight")))
-    Bundle(model, tokenizer, 64).save(folder)
+    ModelArtifact(model, tokenizer, 64).save(folder)
     return folder
 
 
@@ -124,5 +124,5 @@ def save_random(folder, tokenizer, task, labels=(), family="roberta", **details)
     spec = TaskSpec(task, tuple(labels), **details)
     model = random_model(tokenizer, family, spec.heads, outputs=spec.outputs)
     folder.mkdir(parents=True, exist_ok=True)
-    Bundle(model, tokenizer, 64, task=spec).save(folder)
+    ModelArtifact(model, tokenizer, 64, task=spec).save(folder)
     return folder

@@ -12,7 +12,7 @@ from toys import save_random, toy_rows, write_rows
 
 import maskwright
 from maskwright.exporting import graph
-from maskwright.model.io import Bundle
+from maskwright.model.io import ModelArtifact
 from maskwright.spec.families import FAMILIES
 from maskwright.storage import to_json
 from maskwright.tasks import TASKS
@@ -87,7 +87,7 @@ def test_every_task_predicts_and_scores_as_before(task, tuned, tmp_path, cli):
 
 def test_a_masked_model_keeps_every_verb(tokenizer, tmp_path, capfd):
     (model := tmp_path / "model").mkdir()
-    Bundle(random_model(tokenizer), tokenizer, 64).save(model)
+    ModelArtifact(random_model(tokenizer), tokenizer, 64).save(model)
     folder = maskwright.export(model, tmp_path / "onnx").model
     ours, before, text = maskwright.load(folder), maskwright.load(model), "a <mask> is <mask>"
     assert ours.verbs == ("fill", "score", "embed") and "onnxruntime" not in capfd.readouterr().err

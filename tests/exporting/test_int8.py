@@ -7,7 +7,7 @@ from toys import save_random
 
 import maskwright
 from maskwright.exporting.parity import LEAST
-from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.io import ModelArtifact, StoredModel
 from maskwright.tasks import TASKS
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -24,7 +24,7 @@ def changed(folder, change):
     model = stored.load(stored.task.heads)
     with torch.no_grad():
         change(model.encoder.layers)
-    Bundle(model, stored.tokenizer, 64, task=stored.task).save(folder)
+    ModelArtifact(model, stored.tokenizer, 64, task=stored.task).save(folder)
     return folder
 
 

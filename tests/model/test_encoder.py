@@ -8,8 +8,8 @@ from transformers import AutoModelForMaskedLM
 
 from maskwright.model.batch import PackedBatch
 from maskwright.model.heads import MaskedLmHead, Model
-from maskwright.model.init import add_neighbour_start, start_usual
-from maskwright.model.io import Bundle
+from maskwright.model.init import add_neighbour_init, init_usual
+from maskwright.model.io import ModelArtifact
 from maskwright.model.kernels import padded_attention
 from maskwright.model.kernels.activations import gelu
 from maskwright.model.kernels.dropout import add_dropped, dropout, keep_mask
@@ -25,7 +25,7 @@ def sequences_of(lengths, seed=0):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_loss_and_every_gradient_equal_transformers(family, tokenizer, tmp_path):
     ours = random_model(tokenizer, family).train()
-    Bundle(ours, tokenizer, 64).save(tmp_path)
+    ModelArtifact(ours, tokenizer, 64).save(tmp_path)
     theirs, report = AutoModelForMaskedLM.from_pretrained(tmp_path, output_loading_info=True)
     assert not any(report.values())
 
@@ -130,9 +130,9 @@ def test_sizes_have_the_published_number_of_parameters(size, published):
 def test_the_neighbour_start_points_each_head_at_its_neighbour(family, tokenizer, tmp_path):
     model = random_model(tokenizer, family, width=256)
     model = Model(model.config)
-    start_usual(model, 0)
-    add_neighbour_start(model, np.arange(tokenizer.size))
-    Bundle(model, tokenizer, 64).save(tmp_path)
+    init_usual(model, 0)
+    add_neighbour_init(model, np.arange(tokenizer.size))
+    ModelArtifact(model, tokenizer, 64).save(tmp_path)
     theirs = AutoModelForMaskedLM.from_pretrained(tmp_path, attn_implementation="eager")
     weights = theirs(**their_inputs(sequences_of([64] * 4), 1), output_attentions=True).attentions
     for layer in weights:

@@ -11,12 +11,12 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForPreTrainin
 from maskwright import InputError
 from maskwright.model.batch import PackedBatch
 from maskwright.model.heads import NextSentenceHead
-from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.io import ModelArtifact, StoredModel
 
 
 @pytest.fixture
 def folder(tokenizer, tmp_path):
-    Bundle(random_model(tokenizer), tokenizer, 64).save(tmp_path)
+    ModelArtifact(random_model(tokenizer), tokenizer, 64).save(tmp_path)
     return tmp_path
 
 
@@ -98,7 +98,7 @@ def test_a_tokenizer_with_another_id_order_is_refused_at_equal_size(folder):
 
 def test_berts_next_sentence_head_and_segments_equal_transformers(wordpiece, tmp_path):
     ours = random_model(wordpiece, "bert", ["mlm", "nsp"])
-    Bundle(ours, wordpiece, 64).save(tmp_path)
+    ModelArtifact(ours, wordpiece, 64).save(tmp_path)
     theirs, report = AutoModelForPreTraining.from_pretrained(tmp_path, output_loading_info=True)
     assert not any(report.values())
     sequences = [np.arange(10, 19), np.arange(30, 35)]
@@ -111,7 +111,7 @@ def test_berts_next_sentence_head_and_segments_equal_transformers(wordpiece, tmp
 
 def test_a_head_that_transformers_lacks_is_kept_beside_the_weights(tokenizer, tmp_path):
     ours = random_model(tokenizer, "roberta", ["mlm", "nsp"])
-    Bundle(ours, tokenizer, 64).save(tmp_path)
+    ModelArtifact(ours, tokenizer, 64).save(tmp_path)
     assert not any(
         AutoModelForMaskedLM.from_pretrained(tmp_path, output_loading_info=True)[1].values()
     )

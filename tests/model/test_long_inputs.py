@@ -12,7 +12,7 @@ from transformers import AutoModelForMaskedLM
 import maskwright
 from maskwright.arrays import bounds_of
 from maskwright.model.batch import PackedBatch
-from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.io import ModelArtifact, StoredModel
 from maskwright.model.kernels import padded_attention
 from maskwright.model.kernels import sdpa as attention_kernels
 from maskwright.model.kernels.padded_attention import LocalAttention
@@ -77,7 +77,7 @@ def test_what_a_step_keeps_doubles_with_the_length(family, dropout, tokenizer):
 def test_recomputed_attention_drops_what_it_dropped_the_first_time(monkeypatch):
     monkeypatch.setattr(attention_kernels, "LONGEST_KEPT", 2)
     monkeypatch.setattr(attention_kernels, "_QUERIES_AT_ONCE", 3)
-    attend = padded_attention.PaddedAttention(np.array([0, 7, 13]), 2, CPU, reach=2)
+    attend = padded_attention.PaddedAttention(np.array([0, 7, 13]), 2, CPU, window_radius=2)
     torch.manual_seed(0)
     parts = [torch.randn(13, 4, dtype=torch.float64, requires_grad=True) for _ in range(3)]
 
@@ -103,7 +103,7 @@ def test_training_at_8192_tokens_never_holds_a_square_matrix(prepared, tmp_path)
 @pytest.mark.parametrize("family", ["roberta", "xlm-roberta", "bert", "modernbert"])
 def test_a_model_grows_as_it_is_adapted(family, tokenizer, tmp_path, cli):
     (short := tmp_path / "short").mkdir()
-    Bundle(random_model(tokenizer, family), tokenizer, 48).save(short)
+    ModelArtifact(random_model(tokenizer, family), tokenizer, 48).save(short)
     corpus, out = write_jsonl(tmp_path / "a.jsonl", prose()[:40]), tmp_path / "run"
     flags = as_flags(max_length=200, steps=1, batch_size=2, lr=1e-9, out=out)
     assert "grows from 64 to 200" in cli("pretrain", corpus, "--from", short, *flags).err

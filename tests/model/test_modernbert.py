@@ -11,7 +11,7 @@ from toys import QUICK, toy_rows, write_rows
 import maskwright
 from maskwright.errors import InputError
 from maskwright.model.batch import PackedBatch
-from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.io import ModelArtifact, StoredModel
 from maskwright.pretraining.plan import make_plan
 from maskwright.tasks import TASKS
 from maskwright.tasks.spec import TaskSpec
@@ -132,7 +132,7 @@ def test_a_task_head_starts_from_the_masked_heads_hidden_layer(modern):
 
 def test_two_heads_that_share_a_name_in_transformers_are_both_kept(tokenizer, tmp_path):
     model = random_model(tokenizer, "modernbert", ["sentence", "mlm"], 2)
-    Bundle(model, tokenizer, 64, task=TaskSpec("classification", ("a", "b"))).save(tmp_path)
+    ModelArtifact(model, tokenizer, 64, task=TaskSpec("classification", ("a", "b"))).save(tmp_path)
     again = StoredModel(tmp_path).load(["sentence", "mlm"])
     torch.testing.assert_close(again.state_dict(), model.state_dict(), atol=0, rtol=0)
 

@@ -12,16 +12,16 @@ from maskwright.scoring.answers import answer_scores
 from maskwright.scoring.assessment import bootstrap
 from maskwright.scoring.entities import entities_in
 from maskwright.tasks import TASKS
-from maskwright.tasks.question_answering import Answers
+from maskwright.tasks.question_answering import AnswerSpans
 from maskwright.tasks.spec import TaskSpec
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROW = {"place": "", "cells": {}}
 
 
-def assessed(name, labels, gold, beliefs, **details):
+def assessed(name, labels, gold, outputs, **details):
     examples = [TextExample(**ROW, text="", label=label) for label in gold]
-    return TASKS[name](TaskSpec(name, labels, **details), None).assess(examples, list(beliefs))
+    return TASKS[name](TaskSpec(name, labels, **details), None).assess(examples, list(outputs))
 
 
 def resampled(rng, count):
@@ -35,25 +35,25 @@ def resampled(rng, count):
 def test_classification_equals_scikit_learn(classes, seed):
     rng = np.random.default_rng(seed)
     gold, labels = rng.integers(min(classes, 4), size=60), tuple("abcde"[:classes])
-    beliefs = rng.integers(1, 8, (60, classes)) + np.arange(classes) / 100  # with many ties
-    beliefs /= beliefs.sum(1, keepdims=True)
+    outputs = rng.integers(1, 8, (60, classes)) + np.arange(classes) / 100  # with many ties
+    outputs /= outputs.sum(1, keepdims=True)
     weights, rows = resampled(rng, 60)
-    scores = assessed("classification", labels, [labels[i] for i in gold], beliefs).measure(weights)
-    gold, beliefs = gold[rows], beliefs[rows]
-    said = beliefs.argmax(1)
+    scores = assessed("classification", labels, [labels[i] for i in gold], outputs).measure(weights)
+    gold, outputs = gold[rows], outputs[rows]
+    said = outputs.argmax(1)
     expected = {
         "accuracy": sklearn.accuracy_score(gold, said),
         "f1": sklearn.f1_score(gold, said, average="binary" if classes == 2 else "macro"),
         "macro_f1": sklearn.f1_score(gold, said, average="macro"),
         "matthews": sklearn.matthews_corrcoef(gold, said),
-        "loss": sklearn.log_loss(gold, beliefs, labels=range(classes)),
+        "loss": sklearn.log_loss(gold, outputs, labels=range(classes)),
     }
     if classes == 2:
         expected |= {
             "precision": sklearn.precision_score(gold, said),
             "recall": sklearn.recall_score(gold, said),
-            "roc_auc": sklearn.roc_auc_score(gold, beliefs[:, 1]),
-            "pr_auc": sklearn.average_precision_score(gold, beliefs[:, 1]),
+            "roc_auc": sklearn.roc_auc_score(gold, outputs[:, 1]),
+            "pr_auc": sklearn.average_precision_score(gold, outputs[:, 1]),
         }
     assert scores == pytest.approx(expected)
 
@@ -68,8 +68,8 @@ def test_the_tuned_threshold_has_the_best_f1(seed):
     rng = np.random.default_rng(seed)
     scores = rng.integers(1, 20, 50) / 20
     gold = rng.random(50) < scores**2
-    beliefs = np.stack([1 - scores, scores], 1)
-    best = assessed("classification", ("False", "True"), map(str, gold), beliefs).best_threshold
+    outputs = np.stack([1 - scores, scores], 1)
+    best = assessed("classification", ("False", "True"), map(str, gold), outputs).best_threshold
     highest = max(sklearn.f1_score(gold, scores >= cut) for cut in scores)
     assert sklearn.f1_score(gold, scores > best) == pytest.approx(highest)
 
@@ -77,11 +77,11 @@ def test_the_tuned_threshold_has_the_best_f1(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_multi_label_equals_scikit_learn(seed):
     rng, labels = np.random.default_rng(seed), tuple("abcd")
-    gold, beliefs = rng.random((50, 4)) < 0.3, rng.integers(1, 10, (50, 4)) / 10
+    gold, outputs = rng.random((50, 4)) < 0.3, rng.integers(1, 10, (50, 4)) / 10
     named = [tuple(np.array(labels)[row]) for row in gold]
     weights, rows = resampled(rng, 50)
-    scores = assessed("multi-label", labels, named, beliefs, threshold=0.65).measure(weights)
-    gold, beliefs, said = gold[rows], beliefs[rows], beliefs[rows] > 0.65
+    scores = assessed("multi-label", labels, named, outputs, threshold=0.65).measure(weights)
+    gold, outputs, said = gold[rows], outputs[rows], outputs[rows] > 0.65
     assert scores == pytest.approx(
         {
             "accuracy": sklearn.accuracy_score(gold, said),
@@ -89,9 +89,9 @@ def test_multi_label_equals_scikit_learn(seed):
             "precision": sklearn.precision_score(gold, said, average="micro"),
             "recall": sklearn.recall_score(gold, said, average="micro"),
             "macro_f1": sklearn.f1_score(gold, said, average="macro"),
-            "roc_auc": sklearn.roc_auc_score(gold, beliefs, average="micro"),
-            "pr_auc": sklearn.average_precision_score(gold, beliefs, average="micro"),
-            "loss": sklearn.log_loss(gold.ravel(), beliefs.ravel()),
+            "roc_auc": sklearn.roc_auc_score(gold, outputs, average="micro"),
+            "pr_auc": sklearn.average_precision_score(gold, outputs, average="micro"),
+            "loss": sklearn.log_loss(gold.ravel(), outputs.ravel()),
         }
     )
 
@@ -179,13 +179,13 @@ def test_the_no_answer_threshold_is_the_best_of_all_cuts():
         )
         for has in answered.tolist()
     ]
-    beliefs = [
-        Answers({(0, 1) if ok else (2, 3): 1}, d) for ok, d in zip(right, doubts, strict=True)
+    outputs = [
+        AnswerSpans({(0, 1) if ok else (2, 3): 1}, d) for ok, d in zip(right, doubts, strict=True)
     ]
 
     def assess(threshold):
         spec = TaskSpec("question-answering", threshold=threshold, answerable=True)
-        return TASKS[spec.task](spec, None).assess(examples, beliefs)
+        return TASKS[spec.task](spec, None).assess(examples, outputs)
 
     best = max(np.where(doubts > cut, ~answered, right & answered).mean() for cut in (0, *doubts))
     assert assess(assess(None).best_threshold).measure(np.ones(40))["f1"] == pytest.approx(best)

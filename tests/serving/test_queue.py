@@ -21,15 +21,15 @@ class Held:
 
     batch_tokens = 40
 
-    def __init__(self, engine):
-        self.engine, self.free, self.batches = engine, Event(), []
+    def __init__(self, backend):
+        self.backend, self.free, self.batches = backend, Event(), []
 
-    def run(self, readout, windows):
+    def run(self, output_kind, windows):
         self.batches.append(list(map(len, windows)))
         assert self.free.wait(30)
         if 13 in map(len, windows):
             raise maskwright.InputError("unlucky")
-        return self.engine.run(readout, windows)
+        return self.backend.run(output_kind, windows)
 
 
 def wait_until(condition):
@@ -45,8 +45,8 @@ def crowd(tokenizer, tmp_path):
 
     def run(*lengths):
         loaded = maskwright.load(save_random(tmp_path, tokenizer, "classification", "ab"))
-        held = Held(loaded.engine)
-        app = make_app(replace(loaded, engine=held), ServerSettings(max_queue=len(lengths)), {})
+        held = Held(loaded.backend)
+        app = make_app(replace(loaded, backend=held), ServerSettings(max_queue=len(lengths)), {})
         with TestClient(app) as client, ThreadPoolExecutor(len(lengths)) as threads:
 
             def ask(tokens):

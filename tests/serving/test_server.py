@@ -14,7 +14,7 @@ from support import prose, random_model
 from toys import save_random, write_rows
 
 import maskwright
-from maskwright.model.io import Bundle
+from maskwright.model.io import ModelArtifact
 
 TEXTS = [text[: 5 + 7 * number] for number, text in enumerate(prose()[:32])]
 LIMITS = ["--max-items=40", "--max-tokens=4000", "--max-body-bytes=50000"]
@@ -49,7 +49,7 @@ def as_bytes(body):
 @pytest.fixture(scope="module")
 def model(tokenizer, tmp_path_factory):
     folder = tmp_path_factory.mktemp("masked")
-    Bundle(random_model(tokenizer), tokenizer, 64).save(folder)
+    ModelArtifact(random_model(tokenizer), tokenizer, 64).save(folder)
     return maskwright.export(folder, folder / "int8", int8=True, force=True).model
 
 

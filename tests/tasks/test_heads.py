@@ -15,7 +15,7 @@ from maskwright.data.dataset import read_dataset
 from maskwright.data.settings import DataSettings
 from maskwright.inference.inputs import task_for
 from maskwright.model import heads as task_heads
-from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.io import ModelArtifact, StoredModel
 from maskwright.objectives.outputs import outputs_of, packed
 from maskwright.spec.families import FAMILIES
 from maskwright.tasks import TASKS
@@ -40,9 +40,9 @@ class Case:
         details = {"positive": spec.positive, "answerable": answerable}
         stored = StoredModel(save_random(folder, tokenizer, name, spec.labels, family, **details))
         self.task, self.model = task_for(stored, stored.task, given), stored.load(stored.task.heads)
-        parts = self.task.lessons(self.examples, self.task.encode(self.examples))
-        self.lessons = [lesson for part in parts for lesson in part]
-        self.windows = [window for lesson in self.lessons for window in lesson.windows]
+        parts = self.task.instances(self.examples, self.task.encode(self.examples))
+        self.instances = [instance for part in parts for instance in part]
+        self.windows = [window for instance in self.instances for window in instance.windows]
         self.theirs, loading = CLASSES[name].from_pretrained(folder, output_loading_info=True)
         assert not any(loading.values()), loading
         self.family, self.pad = FAMILIES[family], tokenizer.special.pad
@@ -51,8 +51,8 @@ class Case:
         return outputs_of(self.model, self.task.spec.heads, self.windows, packed(self.windows))
 
     def loss(self):
-        total = sum(lesson.weight for lesson in self.lessons)
-        return self.task.loss(self.outputs(), self.lessons) / total
+        total = sum(instance.weight for instance in self.instances)
+        return self.task.loss(self.outputs(), self.instances) / total
 
     def inputs(self, windows):
         inputs = their_inputs([window.input.ids for window in windows], self.pad)
@@ -83,7 +83,7 @@ def sentence_loss(case):
 
 
 def tagging_loss(case):
-    tokenizer, rows = case.task.framing.tokenizer.backend, []
+    tokenizer, rows = case.task.input_encoder.tokenizer.backend, []
     for example in case.examples:
         encoding = tokenizer.encode(example.text)
         rows.append([-100] * len(encoding.ids))
@@ -94,7 +94,7 @@ def tagging_loss(case):
 
 def span_loss(case):
     """One at a time, since transformers lets padding into this softmax."""
-    tokenizer, losses = case.task.framing.tokenizer.backend, []
+    tokenizer, losses = case.task.input_encoder.tokenizer.backend, []
     for example, window in zip(case.examples, case.windows, strict=True):
         encoding, ends = tokenizer.encode(example.question, example.text), (0, 0)
         assert encoding.ids == window.input.ids.tolist()
@@ -107,10 +107,10 @@ def span_loss(case):
 
 
 def choice_loss(case):
-    assert {len(lesson.windows) for lesson in case.lessons} == {2, 5}
+    assert {len(instance.windows) for instance in case.instances} == {2, 5}
     losses = []
-    for example, lesson in zip(case.examples, case.lessons, strict=True):
-        inputs = {name: ids[None] for name, ids in case.inputs(lesson.windows).items()}
+    for example, instance in zip(case.examples, case.instances, strict=True):
+        inputs = {name: ids[None] for name, ids in case.inputs(instance.windows).items()}
         losses.append(case.theirs(**inputs, labels=torch.tensor([example.label])).loss)
     return torch.stack(losses).mean()
 
@@ -121,9 +121,9 @@ def ranking_loss(case):
 
 
 def phrase_scores(case):
-    log_shares = case.theirs(**case.inputs(case.windows)).logits.log_softmax(-1)
-    rows = zip(log_shares, case.windows, strict=True)
-    return torch.stack([row[w.reads, w.hidden].mean() for row, w in rows]).view(-1, 2)
+    log_probs = case.theirs(**case.inputs(case.windows)).logits.log_softmax(-1)
+    rows = zip(log_probs, case.windows, strict=True)
+    return torch.stack([row[w.output_positions, w.hidden].mean() for row, w in rows]).view(-1, 2)
 
 
 def pronoun_loss(case):
@@ -149,8 +149,8 @@ def test_loss_and_gradients_equal_transformers(name, family, tokenizer, wordpiec
     case = Case(tmp_path, tokenizer if "roberta" in family else wordpiece, name, family)
     if name == "regression":  # at a size where fp32 can be compared
         case.examples = [replace(e, label=e.label / 1000) for e in case.examples]
-        parts = case.task.lessons(case.examples, case.task.encode(case.examples))
-        case.lessons = [lesson for part in parts for lesson in part]
+        parts = case.task.instances(case.examples, case.task.encode(case.examples))
+        case.instances = [instance for part in parts for instance in part]
     case.assert_equals(THEIR_LOSSES[name](case))
 
 
@@ -187,7 +187,7 @@ def test_heads_drop_where_transformers_does(name, family, tokenizer, tmp_path, m
     case = Case(tmp_path, tokenizer, name, family)
     stored = StoredModel(tmp_path)
     model = stored.load(stored.task.heads, replace(stored.config, dropout=0.1)).train()
-    Bundle(model, tokenizer, 64, task=stored.task).save(tmp_path)
+    ModelArtifact(model, tokenizer, 64, task=stored.task).save(tmp_path)
     ours, theirs = [], []
     monkeypatch.setattr(task_heads, "dropout", lambda x, rate: ours.append(rate) or x)
     model.heads[stored.task.heads[0]](torch.zeros(1, 32))

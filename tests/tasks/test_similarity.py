@@ -27,9 +27,9 @@ def our_loss(folder, pairs, scores):
         TextExample(place="", cells={}, text=first, pair=second, label=score)
         for (first, second), score in zip(pairs, scores, strict=True)
     ]
-    lesson = joined([one for (one,) in task.lessons(examples, task.encode(examples))])
-    outputs = outputs_of(model, task.spec.heads, lesson.windows, packed(lesson.windows))
-    return task.loss(outputs, [lesson]) / lesson.weight, model
+    instance = joined([one for (one,) in task.instances(examples, task.encode(examples))])
+    outputs = outputs_of(model, task.spec.heads, instance.windows, packed(instance.windows))
+    return task.loss(outputs, [instance]) / instance.weight, model
 
 
 @pytest.mark.parametrize("mode", ["mean", "first"])

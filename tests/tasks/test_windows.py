@@ -12,21 +12,21 @@ from maskwright.data.examples import Choice, Question, Span, TaggedText, TextExa
 from maskwright.data.schemas.words import joined, words_of
 from maskwright.tasks import TASKS
 from maskwright.tasks.spec import TaskSpec
-from maskwright.tasks.windows import Framing
+from maskwright.tasks.windows import InputEncoder
 
 ROW = {"place": "row 1", "cells": {}}
 TAGS = ("O", "B-X", "I-X")
 
 
-def task_of(name, tokenizer, length=32, labels=(), **framing):
-    return TASKS[name](TaskSpec(name, labels), Framing(tokenizer, length, **framing))
+def task_of(name, tokenizer, length=32, labels=(), **input_encoder):
+    return TASKS[name](TaskSpec(name, labels), InputEncoder(tokenizer, length, **input_encoder))
 
 
 @given(st.integers(0, 90), st.integers(0, 90))
 def test_windows_of_a_pair_fit_and_lose_no_token(tokenizer, first, second):
     example = TextExample(**ROW, text=of_tokens(first), pair=" ".join(["the"] * second))
-    (found,) = Framing(tokenizer, 24).texts([example])
-    assert max(map(len, found.windows)) <= 24 and found.shares.sum() == pytest.approx(1)
+    (found,) = InputEncoder(tokenizer, 24).texts([example])
+    assert max(map(len, found.windows)) <= 24 and found.weights.sum() == pytest.approx(1)
     seen = np.concatenate([window.input.ids for window in found.windows])
     for text in (example.text, example.pair):
         own = tokenizer.encode(text)
@@ -36,7 +36,7 @@ def test_windows_of_a_pair_fit_and_lose_no_token(tokenizer, first, second):
 @given(st.integers(1, 40), st.integers(1, 40))
 def test_truncation_shortens_the_longer_text_as_tokenizers_does(wordpiece, first, second):
     example = TextExample(**ROW, text=of_tokens(first), pair=" ".join(["the"] * second))
-    (found,) = Framing(wordpiece, 24, "truncate").texts([example])
+    (found,) = InputEncoder(wordpiece, 24, "truncate").texts([example])
     theirs = type(wordpiece.backend).from_str(wordpiece.backend.to_str())
     theirs.enable_truncation(24)
     assert found.windows[0].input.ids.tolist() == theirs.encode(example.text, example.pair).ids
@@ -87,14 +87,14 @@ def test_windows_are_averaged_by_their_tokens(wordpiece, tmp_path):
 def test_a_long_text_trains_with_the_weight_of_one(tokenizer):
     task = task_of("classification", tokenizer, labels=("x", "y"))
     examples = [TextExample(**ROW, text=of_tokens(n), label="x") for n in (3, 100)]
-    lessons = task.lessons(examples, task.encode(examples))
-    assert [len(parts) for parts in lessons] == [1, 4]
-    assert [sum(part.weight for part in parts) for parts in lessons] == pytest.approx([1, 1])
+    instances = task.instances(examples, task.encode(examples))
+    assert [len(parts) for parts in instances] == [1, 4]
+    assert [sum(part.weight for part in parts) for parts in instances] == pytest.approx([1, 1])
 
 
 def test_special_tokens_in_data_stay_text(tokenizer):
     example = TextExample(**ROW, text="<s> a </s> <mask>", pair="<pad>")
-    (found,) = Framing(tokenizer, 64).texts([example])
+    (found,) = InputEncoder(tokenizer, 64).texts([example])
     assert tokenizer.is_special[found.windows[0].input.ids].sum() == 4
 
 
@@ -122,8 +122,8 @@ def test_a_word_list_and_its_text_get_the_same_ids(kind, request, words):
         [TaggedText(**ROW, text=text, words=w) for w in (spans, words_of(text))]
     )
     assert split.windows[0].input.ids.tolist() == raw.windows[0].input.ids.tolist()
-    assert len(set(split.windows[0].reads)) == len(words)
-    assert set(split.windows[0].reads) <= set(raw.windows[0].reads)
+    assert len(set(split.windows[0].output_positions)) == len(words)
+    assert set(split.windows[0].output_positions) <= set(raw.windows[0].output_positions)
 
 
 def test_an_entity_across_a_windows_edge_is_returned_once(tokenizer):
@@ -132,10 +132,12 @@ def test_an_entity_across_a_windows_edge_is_returned_once(tokenizer):
     tags = ("O",) * 3 + ("B-X",) + ("I-X",) * 20 + ("O",) * 6
     examples = [TaggedText(**ROW, text=text, words=spans, label=tags)]
     (encoded,) = task.encode(examples)
-    (lessons,) = task.lessons(examples, [encoded])
-    belief = task.belief(encoded, [9 * np.eye(3)[lesson.target[0]] for lesson in lessons])
-    assert len(lessons) > 3 and all(window.reads.min() > 2 for window in encoded.windows[1:])
-    assert [(e.start, e.end) for e in task.predictions(examples, [belief])[0].entities] == [(6, 47)]
+    (instances,) = task.instances(examples, [encoded])
+    output = task.aggregate(encoded, [9 * np.eye(3)[instance.target[0]] for instance in instances])
+    assert len(instances) > 3 and all(
+        window.output_positions.min() > 2 for window in encoded.windows[1:]
+    )
+    assert [(e.start, e.end) for e in task.predictions(examples, [output])[0].entities] == [(6, 47)]
 
 
 def test_entities_that_were_cut_off_count_as_missed(tokenizer, tmp_path):
@@ -157,12 +159,12 @@ def test_an_answer_comes_back_from_its_targets_wherever_it_lies(kind, before, re
     example = question(f"  🙂 e\u0301 東 {of_tokens(before)}  né 🙂 京 {of_tokens(20)}", "né 🙂 京")
     (encoded,) = task.encode([example])
     outputs = []
-    for lesson in task.lessons([example], [encoded])[0]:
-        (start, end), rows = lesson.target, np.zeros((len(lesson.windows[0]), 2))
+    for instance in task.instances([example], [encoded])[0]:
+        (start, end), rows = instance.target, np.zeros((len(instance.windows[0]), 2))
         rows[start, 0] = rows[end, 1] = 5
         rows[1] = 50  # the question, which may never be the answer
         outputs.append(rows)
-    (said,) = task.predictions([example], [task.belief(encoded, outputs)])
+    (said,) = task.predictions([example], [task.aggregate(encoded, outputs)])
     assert (said.answer, said.start, said.end) == ("né 🙂 京", *example.label[0][:2])
 
 
@@ -171,7 +173,7 @@ def test_an_answer_that_no_window_holds_is_counted_aloud(tokenizer, capsys):
         task_of("question-answering", tokenizer),
         [question(of_tokens(80), of_tokens(40))],
     )
-    assert {one.target for one in task.lessons(examples, task.encode(examples))[0]} == {(0, 0)}
+    assert {one.target for one in task.instances(examples, task.encode(examples))[0]} == {(0, 0)}
     assert (
         "no window holds the whole answer of 1 question, such as row 1" in capsys.readouterr().err
     )

@@ -23,13 +23,13 @@ from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead
 from maskwright.model.kernels import compute as tuning
-from maskwright.model.kernels.compute import Tuning
+from maskwright.model.kernels.compute import ComputeConfig
 from maskwright.model.kernels.packed_attention import PackedAttention
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.objectives.supervised import Supervised
 from maskwright.training import devices, step
 from maskwright.training.settings import TrainSettings
-from maskwright.training.step import Adapted, Stepper
+from maskwright.training.step import StepState, TrainStep
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 on_each_device = pytest.mark.parametrize("device", ["cpu", CUDA])
@@ -41,8 +41,10 @@ def loss_and_gradient(model, chosen, lengths=(20, 7, 31, 12), read=9):
     """The rows that are read are out of order, and none is in the second sequence."""
     rng = np.random.default_rng(0)
     batch = PackedBatch.of([rng.integers(5, 700, length) for length in lengths])
-    rows = rng.permutation(np.r_[: batch.bounds[1], batch.bounds[2] : batch.bounds[-1]])[:read]
-    model.train().tune(chosen)
+    rows = rng.permutation(
+        np.r_[: batch.cu_seqlens[1], batch.cu_seqlens[2] : batch.cu_seqlens[-1]]
+    )[:read]
+    model.train().set_compute(chosen)
     model.zero_grad()
     torch.manual_seed(0)
     states = model.encoder(batch, rows)
@@ -77,8 +79,10 @@ def assert_near(results, expected, tolerance):
 def test_each_precision_gives_the_cpus_loss_and_gradient(
     tokenizer, family, device, dtype, tolerance
 ):
-    expected = loss_and_gradient(random_model(tokenizer, family, layers=3), Tuning())
-    results = loss_and_gradient(random_model(tokenizer, family, layers=3).to(device), Tuning(dtype))
+    expected = loss_and_gradient(random_model(tokenizer, family, layers=3), ComputeConfig())
+    results = loss_and_gradient(
+        random_model(tokenizer, family, layers=3).to(device), ComputeConfig(dtype)
+    )
     assert_near(results, expected, tolerance)
     assert dtype == torch.float32 or not torch.equal(results[1], expected[1])
 
@@ -111,10 +115,10 @@ def test_the_packed_plan_gives_the_padded_ones_results(family, tokenizer, monkey
         return [torch.cat(parts, 1).transpose(0, 1)]
 
     models = [random_model(tokenizer, family, layers=4) for _ in range(2)]
-    expected, calls = loss_and_gradient(models[0], Tuning()), []
+    expected, calls = loss_and_gradient(models[0], ComputeConfig()), []
     monkeypatch.setattr(attention, "has_packed_kernel", lambda *given: True)
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", kernel)
-    assert_near(loss_and_gradient(models[1], Tuning()), expected, 1e-5)
+    assert_near(loss_and_gradient(models[1], ComputeConfig()), expected, 1e-5)
     assert calls == [(0.0, False, False)] * 4
 
 
@@ -140,7 +144,7 @@ def test_checkpointed_activations_give_the_same_gradient_and_keep_less(tokenizer
         with torch.autograd.graph.saved_tensors_hooks(
             lambda x, sizes=sizes: sizes.append(x.nbytes * (not x.is_leaf)) or x, lambda x: x
         ):
-            results.append(loss_and_gradient(model, Tuning(recomputes=recomputes)))
+            results.append(loss_and_gradient(model, ComputeConfig(recomputes=recomputes)))
         kept.append(sum(sizes))
     assert_near(*results, 1e-6)
     assert kept[1] < kept[0] / 3
@@ -153,11 +157,14 @@ def test_compiled_layers_give_the_same_results_and_are_not_compiled_again(
 ):
     if device == "cpu":
         compile_with(monkeypatch, "aot_eager")
-    model, chosen = random_model(tokenizer, family, layers=3).to(device), Tuning(compiles=True)
+    model, chosen = (
+        random_model(tokenizer, family, layers=3).to(device),
+        ComputeConfig(compiles=True),
+    )
     loss_and_gradient(model, chosen)
     with torch.compiler.set_stance("fail_on_recompile"):
         for shape in (((5, 9, 18), 2), ((64, 3, 64, 50, 8), 32), ((3, 2, 2), 1)):
-            expected = loss_and_gradient(model, Tuning(), *shape)
+            expected = loss_and_gradient(model, ComputeConfig(), *shape)
             assert_near(loss_and_gradient(model, chosen, *shape), expected, 1e-4)
     assert "torch.compile" not in capsys.readouterr().err
 
@@ -180,8 +187,8 @@ def test_training_goes_on_where_nothing_can_be_compiled(tokenizer, monkeypatch, 
         raise OSError("no compiler")
 
     compile_with(monkeypatch, backend)
-    results = loss_and_gradient(random_model(tokenizer), Tuning(compiles=True))
-    assert_near(results, loss_and_gradient(random_model(tokenizer), Tuning()), 1e-5)
+    results = loss_and_gradient(random_model(tokenizer), ComputeConfig(compiles=True))
+    assert_near(results, loss_and_gradient(random_model(tokenizer), ComputeConfig()), 1e-5)
     assert capsys.readouterr().err.count("going on without torch.compile") == 1
 
 
@@ -204,14 +211,17 @@ def test_an_update_never_waits_for_the_device(untrained, device, task, tmp_path,
     data = write_rows(tmp_path / "data.jsonl", toy_rows(own.get("task", "classification")))
     plan = make_finetune_plan(untrained, data, own | {"device": "cpu", "clip": 1}, None)
     masking = plan.masking and _text_masking(plan, plan.masking)
-    model = _load(plan, [*plan.course.task.spec.heads, *["mlm"] * bool(masking)], False).to(device)
+    model = _load(plan, [*plan.dataset.task.spec.heads, *["mlm"] * bool(masking)], False).to(device)
     monkeypatch.setattr(attention, "has_packed_kernel", lambda *given: True)
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
-    monkeypatch.setattr(step, "tuning_for", lambda *given: Tuning(dtype))
-    supervised = Supervised(plan.course, 0, masking)
-    stepper, update = Stepper(model, supervised, plan.train), supervised.next_update(8, 0, math.inf)
+    monkeypatch.setattr(step, "compute_config_for", lambda *given: ComputeConfig(dtype))
+    supervised = Supervised(plan.dataset, 0, masking)
+    train_step, update = (
+        TrainStep(model, supervised, plan.train),
+        supervised.next_batch(8, 0, math.inf),
+    )
     with never_waiting(device):
-        figures = stepper.apply(stepper.accumulate(update, 0), 1e-3)
+        figures = train_step.apply(train_step.accumulate(update, 0), 1e-3)
     assert figures.shape == (len(update.counts) + 1,)
 
 
@@ -224,7 +234,7 @@ def test_fp16_backs_off_from_an_overflow_and_then_follows_fp32(
     monkeypatch.setattr(step, "_STEADY_STEPS", 8)
     runs = {}
     for name, scale in (("steady", 1024.0), ("high", 2.0**21)):
-        monkeypatch.setattr(step, "Adapted", partial(Adapted, loss_scale=scale))
+        monkeypatch.setattr(step, "StepState", partial(StepState, loss_scale=scale))
         maskwright.pretrain(prepared, tmp_path / name, **options | {"precision": "fp16"})
         runs[name] = metrics_of(tmp_path / name)
     assert [line["loss_scale"] for line in runs["steady"]] == [1024] * 8 + [2048] * 4
@@ -278,11 +288,13 @@ def test_the_micro_batch_shrinks_to_fit_and_a_resumed_run_keeps_it(
 )
 def test_what_each_device_gets_by_itself(device, generation, precision, compiles, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (generation, 0))
-    chosen = devices.tuning_for(TrainSettings(8, 1e-3, steps=1, device=device))
+    chosen = devices.compute_config_for(TrainSettings(8, 1e-3, steps=1, device=device))
     assert (chosen.dtype, chosen.compiles) == (devices.DTYPES[precision], compiles)
     if device != "cpu" and precision != "bf16":
         with pytest.raises(InputError, match="bf16"):
-            devices.tuning_for(TrainSettings(8, 1e-3, steps=1, device=device, precision="bf16"))
+            devices.compute_config_for(
+                TrainSettings(8, 1e-3, steps=1, device=device, precision="bf16")
+            )
 
 
 @pytest.mark.gpu

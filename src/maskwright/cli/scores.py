@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import maskwright
 from maskwright.cli.results import table
 from maskwright.notices import counted, duration
-from maskwright.scoring.metrics import METRIC_TITLES
+from maskwright.scoring.names import METRIC_TITLES
 
 _MOST_CLASSES_SHOWN = 20
 _CHARACTERS_SHOWN = 160

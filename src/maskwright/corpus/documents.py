@@ -17,7 +17,7 @@ from maskwright.data.formats.text import (
     open_text,
     require_encoding,
 )
-from maskwright.data.rows import Fault, Row, cell_text, text_columns
+from maskwright.data.rows import Row, RowError, cell_text, text_columns
 from maskwright.errors import InputError, require, require_choice
 from maskwright.notices import counted, log
 from maskwright.storage import digest_of
@@ -37,7 +37,7 @@ class ReadSettings:
 
 
 @dataclass
-class Tally:
+class ReadStats:
     """Documents read always equal those kept plus those skipped."""
 
     read: int = 0
@@ -70,14 +70,14 @@ class Tally:
 
 
 class RawCorpus:
-    """Each iteration reads the files afresh and starts a new `tally`."""
+    """Each iteration reads the files afresh and starts a new `stats`."""
 
     def __init__(self, paths: Sequence[Path], settings: ReadSettings | None = None) -> None:
         require(paths, "no corpus was given")
         self.paths = list(paths)
         self.settings = settings or ReadSettings()
         self.files = [file for path in paths for file in files_under(path)]
-        self.tally = Tally()
+        self.stats = ReadStats()
 
     def __str__(self) -> str:
         return f"{self.paths[0]}" + (f" and {len(self.paths) - 1:,} more" if self.paths[1:] else "")
@@ -96,7 +96,7 @@ class RawCorpus:
         return digest_of(self.files, repr(astuple(self.settings)))
 
     def __iter__(self) -> Iterator[str]:
-        self.tally = tally = Tally()
+        self.stats = stats = ReadStats()
         named = set(self.paths) if len(self.paths) < 10 else set()  # more come from a shell's *
         for path in self.files:
             try:
@@ -106,28 +106,28 @@ class RawCorpus:
             except NotText as error:
                 if path in named:
                     raise
-                tally.note(path, f"passed over: {error.reason}")
-        if not tally.kept:
-            causes = [line for line in tally.note_lines() if "passed over" in line]
-            raise InputError("; ".join([f"{self}: holds no text", tally.summary(), *causes[:1]]))
+                stats.note(path, f"passed over: {error.reason}")
+        if not stats.kept:
+            causes = [line for line in stats.note_lines() if "passed over" in line]
+            raise InputError("; ".join([f"{self}: holds no text", stats.summary(), *causes[:1]]))
 
     def _documents(self, path: Path) -> Iterator[str]:
         for text in self._texts(path):
-            self.tally.read += 1
-            if isinstance(text, Fault):
+            self.stats.read += 1
+            if isinstance(text, RowError):
                 if not self.settings.skip_bad:
                     raise InputError(
                         f"{path}, {text.place}: {text.cause}; --skip-bad skips such documents"
                     )
-                self.tally.skipped["malformed"] += 1
-                if self.tally.skipped["malformed"] <= 5:
-                    self.tally.note(path, f"skipped {text.place}: {text.cause}")
+                self.stats.skipped["malformed"] += 1
+                if self.stats.skipped["malformed"] <= 5:
+                    self.stats.note(path, f"skipped {text.place}: {text.cause}")
             elif text:
                 yield text
             else:
-                self.tally.skipped["empty"] += 1
+                self.stats.skipped["empty"] += 1
 
-    def _texts(self, path: Path) -> Iterator[str | Fault]:
+    def _texts(self, path: Path) -> Iterator[str | RowError]:
         rows, has_columns = self._rows(path)
         columns = ["text"]
         if has_columns:
@@ -135,14 +135,14 @@ class RawCorpus:
             rows = chain(head, rows)
             if sample := [row for row in head if isinstance(row, Row)]:
                 columns = text_columns(path, sample, self.settings.text)
-                self.tally.note(path, f"text from column {', '.join(map(repr, columns))}")
+                self.stats.note(path, f"text from column {', '.join(map(repr, columns))}")
         return (_text_of(row, columns) if isinstance(row, Row) else row for row in rows)
 
-    def _rows(self, path: Path) -> tuple[Iterator[Row | Fault], bool]:
+    def _rows(self, path: Path) -> tuple[Iterator[Row | RowError], bool]:
         """The file's rows, and whether they have columns to choose from."""
         if records.is_parquet(path):
             return records.parquet_rows(path), True
-        note = partial(self.tally.note, path)
+        note = partial(self.stats.note, path)
         file = open_text(path, self.settings.encoding)
         if file.guessed:
             note(f"not UTF-8, so read as {file.encoding} (a guess; --encoding sets it)")
@@ -162,19 +162,19 @@ class RawCorpus:
         return plain.plain_rows(file, head, self.settings.documents, alone, note), False
 
 
-def _text_of(row: Row, columns: list[str]) -> str | Fault:
+def _text_of(row: Row, columns: list[str]) -> str | RowError:
     parts = []
     for column in columns:
         if column not in row.cells:
-            return Fault(row.place, f"has no {column!r}")
+            return RowError(row.place, f"has no {column!r}")
         cell = row.cells[column]
         text = "" if cell is None else cell_text(cell)
         if text is None:
-            return Fault(row.place, f"{column!r} holds {type(cell).__name__}, not text")
+            return RowError(row.place, f"{column!r} holds {type(cell).__name__}, not text")
         parts.append(text.strip())
     text = "\n".join(filter(None, parts))
     if len(text) > MAX_CHARACTERS:
-        return Fault(row.place, f"is longer than the limit of {MAX_CHARACTERS:,} characters")
+        return RowError(row.place, f"is longer than the limit of {MAX_CHARACTERS:,} characters")
     if not text.isascii() and UNDECODABLE.search(text):
-        return Fault(row.place, "holds a byte that is not valid in the file's encoding")
+        return RowError(row.place, "holds a byte that is not valid in the file's encoding")
     return text.replace("\r\n", "\n")

@@ -43,12 +43,12 @@ class Frame:
         return cls(max_length, special.cls, special.sep, tokenizer.pair_separators, marks_second)
 
     @property
-    def room(self) -> int:
+    def max_content_tokens(self) -> int:
         return self.max_length - 2
 
     @property
-    def pair_room(self) -> int:
-        return self.room - self.pair_separators
+    def max_pair_tokens(self) -> int:
+        return self.max_content_tokens - self.pair_separators
 
     def single(self, tokens: Ints, consumed: int = 0) -> Input:
         return Input(self._join([self.cls], tokens, [self.sep]), consumed)

@@ -17,10 +17,10 @@ def full_sentences(passages: list[Passage], packing: Packing) -> Iterator[Input]
     parts: list[Ints] = []
     used = consumed = 0
     for passage in passages:
-        bounds = sentence_bounds(passage, frame.room).tolist()
+        bounds = sentence_bounds(passage, frame.max_content_tokens).tolist()
         start = 0
         while start < bounds[-1]:
-            room = frame.room - used - bool(parts)
+            room = frame.max_content_tokens - used - bool(parts)
             end = bounds[max(bisect_right(bounds, start + room) - 1, 0)]
             if end > start:
                 used += end - start + bool(parts)

@@ -24,7 +24,7 @@ def pairing_obstacle(passages: Iterable[Passage]) -> str | None:
 
 
 def segment_pairs(passages: list[Passage], packing: Packing) -> Iterator[Input]:
-    rng, room = packing.rng, packing.frame.pair_room
+    rng, room = packing.rng, packing.frame.max_pair_tokens
     for passage in passages:
         bounds = sentence_bounds(passage, room).tolist()
         first = 0
@@ -45,7 +45,7 @@ def segment_pairs(passages: list[Passage], packing: Packing) -> Iterator[Input]:
 
 def sentence_pairs(passages: list[Passage], packing: Packing) -> Iterator[Input]:
     for passage in passages:
-        bounds = sentence_bounds(passage, packing.frame.pair_room)
+        bounds = sentence_bounds(passage, packing.frame.max_pair_tokens)
         sentences = np.split(passage.tokens, bounds[1:-1]) if len(passage.tokens) else []
         index = 0
         while index < len(sentences):
@@ -67,14 +67,14 @@ def _elsewhere(passage: Passage, packing: Packing, target: int) -> Ints:
         other = packing.corpus[int(packing.rng.integers(len(packing.corpus)))]
         if len(other.tokens) and other.document != passage.document:
             break
-    bounds = sentence_bounds(other, packing.frame.pair_room)
+    bounds = sentence_bounds(other, packing.frame.max_pair_tokens)
     start = bounds[packing.rng.integers(len(bounds) - 1)]
     last = min(int(np.searchsorted(bounds, start + max(target, 1))), len(bounds) - 1)
     return other.tokens[start : bounds[last]]
 
 
 def _framed(front: Ints, back: Ints, consumed: int, is_random: bool, packing: Packing) -> Input:
-    room = packing.frame.pair_room
+    room = packing.frame.max_pair_tokens
     if len(front) + len(back) > room:
         # What dropping a token at a time from the longer side, the second on a tie, would leave.
         keep = min(len(front), max(room - len(back), (room + 1) // 2))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile, pairwise, takewhile
 
 from maskwright.data.formats.text import UNDECODABLE, TextFile
-from maskwright.data.rows import Fault, Row
+from maskwright.data.rows import Row, RowError
 from maskwright.unspaced import UNSPACED
 
 LAYOUTS = {
@@ -33,7 +33,7 @@ class _Break:
 
 def plain_rows(
     file: TextFile, head: list[str], layout: str, alone: bool, note: Callable[[str], None]
-) -> Iterator[Row | Fault]:
+) -> Iterator[Row | RowError]:
     """One row a document. `alone` says that the corpus has no other file."""
     lines: _Lines = enumerate(file.lines(), 1)
     first = next((line for line in head if line.strip()), "")
@@ -70,12 +70,12 @@ def _by_layout(lines: _Lines, layout: str) -> Iterator[tuple[int, str] | _Break]
             yield _Break()
 
 
-def _doc_tags(lines: _Lines) -> Iterator[tuple[int, str] | _Break | Fault]:
+def _doc_tags(lines: _Lines) -> Iterator[tuple[int, str] | _Break | RowError]:
     opened = 0
     for number, line in lines:
         if _DOC_OPENS.match(line):
             if opened:
-                yield Fault(f"line {opened}", "this <doc> is never closed")
+                yield RowError(f"line {opened}", "this <doc> is never closed")
             opened = number
             yield number, ""
         elif line.strip() == "</doc>":
@@ -84,9 +84,9 @@ def _doc_tags(lines: _Lines) -> Iterator[tuple[int, str] | _Break | Fault]:
         elif opened:
             yield number, line
         elif line.strip():
-            yield Fault(f"line {number}", "text outside any <doc>")
+            yield RowError(f"line {number}", "text outside any <doc>")
     if opened:
-        yield Fault(f"line {opened}", "this <doc> is never closed")
+        yield RowError(f"line {opened}", "this <doc> is never closed")
 
 
 def _wikitext_titles(lines: _Lines) -> Iterator[tuple[int, str] | _Break]:
@@ -118,8 +118,8 @@ def _is_wrapped(head: list[str]) -> bool:
 
 
 def _documents(
-    items: Iterable[tuple[int, str] | _Break | Fault], wrapped: bool
-) -> Iterator[Row | Fault]:
+    items: Iterable[tuple[int, str] | _Break | RowError], wrapped: bool
+) -> Iterator[Row | RowError]:
     lines: list[tuple[int, str]] = []
     size = 0
     for item in chain(items, [_Break()]):
@@ -128,7 +128,7 @@ def _documents(
             size += len(item[1])
             if size < LONGEST_DOCUMENT:
                 continue
-        if isinstance(item, Fault):
+        if isinstance(item, RowError):
             yield item
         elif lines:
             yield _document(lines, wrapped)

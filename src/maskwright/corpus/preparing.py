@@ -54,7 +54,7 @@ def prepared_once(
     if not is_prepared(out):
         with _claimed(out), staged(out) as folder:
             _write(raw, tokenizer, folder, keep_duplicates, workers or usual_workers())
-        raw.tally.announce()
+        raw.stats.announce()
     corpus = PreparedCorpus(out)
     require(
         corpus.digest == _recipe_digest(raw, tokenizer, keep_duplicates),
@@ -98,7 +98,7 @@ def _write(
     (folder / TOKENIZER).write_bytes(packed)
     manifest = {
         "format_version": FORMAT_VERSION,
-        "documents": raw.tally.kept,
+        "documents": raw.stats.kept,
         "digest": _recipe_digest(raw, tokenizer, keep_duplicates),
         "tokenizer_fingerprint": tokenizer.fingerprint,
         "special_tokens": tokenizer.roles(),
@@ -123,7 +123,7 @@ def _distinct(raw: RawCorpus, scratch: Path) -> Iterator[str]:
                 if seen.execute(insert, [document_hash(text)]).rowcount:
                     yield text
                 else:
-                    raw.tally.skipped["duplicate"] += 1
+                    raw.stats.skipped["duplicate"] += 1
     except sqlite3.OperationalError as error:
         raise RunError(f"{scratch}: cannot be written: {error}") from None
     scratch.unlink()
@@ -132,7 +132,7 @@ def _distinct(raw: RawCorpus, scratch: Path) -> Iterator[str]:
 def _with_tokens(chunks: Iterable[Chunk], raw: RawCorpus) -> Iterator[Chunk]:
     for chunk in chunks:
         if chunk.tokenless:
-            raw.tally.skipped["with no tokens"] += chunk.tokenless
+            raw.stats.skipped["with no tokens"] += chunk.tokenless
         if len(chunk.index):
             yield chunk
 

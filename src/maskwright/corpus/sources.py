@@ -60,7 +60,7 @@ def passages_of(corpora: Sequence[Corpus], tokenizer: Tokenizer) -> Iterator[Pas
             yield from corpus
         else:
             yield from tokenize(corpus, tokenizer)
-            corpus.tally.announce()
+            corpus.stats.announce()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from maskwright.data.formats.records import Record
+from maskwright.data.formats.records import NestedCells
 from maskwright.data.formats.text import UNDECODABLE
 from maskwright.data.rows import Row, cell_text
 from maskwright.data.table import BadRow, is_empty
@@ -27,7 +27,7 @@ def text_of(row: Row, columns: Sequence[str], required: bool = False) -> str:
     """One column's text untouched, so that offsets hold; several are joined as lines."""
     parts = []
     for column in columns:
-        if isinstance(row.cells, Record) and column not in row.cells:
+        if isinstance(row.cells, NestedCells) and column not in row.cells:
             raise BadRow(f"has no {column!r}")
         cell = row.cells.get(column)
         if isinstance(cell, list | dict) and cell_text(cell) is None:

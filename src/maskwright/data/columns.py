@@ -58,7 +58,7 @@ def column_for(
     ]
     require(
         found or what is None,
-        f"{table.path}: has no column for {what} (found {listed(table.columns)}); "
+        f"{table.name}: has no column for {what} (found {listed(table.columns)}); "
         f"name it with {flag(option)}",
     )
     return found
@@ -94,11 +94,11 @@ def text_and_pair(table: Table, settings: DataSettings) -> tuple[list[str], list
             return found, pair
         if found:
             raise InputError(
-                f"{table.path}: the columns {listed(found)} all look like text; name one with "
+                f"{table.name}: the columns {listed(found)} all look like text; name one with "
                 "--text, repeat --text to join them, or add --text-pair for a pair"
             )
     raise InputError(
-        f"{table.path}: no column looks like the text (found {listed(table.columns)}); "
+        f"{table.name}: no column looks like the text (found {listed(table.columns)}); "
         "name it with --text"
     )
 
@@ -135,11 +135,11 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
         return likely
     if likely:
         raise InputError(
-            f"{table.path}: any of {listed(likely)} could be the label; name it with --label"
+            f"{table.name}: any of {listed(likely)} could be the label; name it with --label"
             + ", or repeat --label for a column a label" * (len(marks) > 1)
         )
     raise InputError(
-        f"{table.path}: has no label column (found {listed(table.columns)}); name it with --label"
+        f"{table.name}: has no label column (found {listed(table.columns)}); name it with --label"
     )
 
 

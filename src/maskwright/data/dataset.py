@@ -77,7 +77,7 @@ def datasets_of_rows(
     """Of texts or records that a program gives."""
     records = (_plain(row) if isinstance(row, Mapping) else row for row in rows)
     numbered = (row_of(f"record {number}", record) for number, record in enumerate(records, 1))
-    table = Table(Path("data"), quiet=True, part_rows=None if whole else _part_rows(settings))
+    table = Table("data", quiet=True, part_rows=None if whole else _part_rows(settings))
     if first := list(islice(numbered, 1)):
         yield from _parts(table.started("a list", chain(first, numbered)), settings, None)
 
@@ -130,7 +130,9 @@ def dataset_of(
     form = f"GLUE's {glue.name}" if glue else table.form
     table.note("; ".join([form, table.summary(len(examples)), *roles]))
     columns = {flag: names for flag, names in found.columns.items() if names}
-    return Dataset(table.path, found.task, examples, columns, table.columns, table.separator, glue)
+    return Dataset(
+        Path(table.name), found.task, examples, columns, table.columns, table.separator, glue
+    )
 
 
 def split_of(path: Path, *splits: str) -> Path | None:

@@ -19,7 +19,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Fault:
+class RowError:
     """A record that cannot be read. The caller decides whether that ends the reading."""
 
     place: str
@@ -35,7 +35,7 @@ def cell_text(cell: object) -> str | None:
     return None
 
 
-def text_columns(path: Path, sample: Sequence[Row], asked: Sequence[str]) -> list[str]:
+def text_columns(path: Path | str, sample: Sequence[Row], asked: Sequence[str]) -> list[str]:
     columns = list(dict.fromkeys(name for row in sample for name in row.cells))
     if asked:
         return [named_column(path, columns, name) for name in asked]
@@ -66,7 +66,7 @@ def text_columns(path: Path, sample: Sequence[Row], asked: Sequence[str]) -> lis
     return ranked[:1]
 
 
-def named_column(path: Path, columns: list[str], name: str) -> str:
+def named_column(path: Path | str, columns: list[str], name: str) -> str:
     if name in columns:
         return name
     for column in columns:

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path
 from typing import TypeVar
 
-from maskwright.data.rows import Fault, Row, named_column
+from maskwright.data.rows import Row, RowError, named_column
 from maskwright.errors import InputError, require
 from maskwright.notices import counted, log
 
@@ -22,7 +21,7 @@ class BadRow(Exception):
 
 @dataclass
 class Table:
-    path: Path
+    name: str  # of its file, or of the argument that held it
     skip_bad: bool | None = None  # None where rows may not be skipped at all
     form: str = ""  # what kind of file it was found to be
     columns: list[str] = field(default_factory=list)
@@ -33,10 +32,10 @@ class Table:
     unnamed: Sequence[str] = ()  # columns whose cell in the header is empty
     quiet: bool = False
     part_rows: int | None = None  # how many of a streamed format's rows are held at once
-    rest: Iterator[Row | Fault] = field(default_factory=lambda: iter(()))
+    rest: Iterator[Row | RowError] = field(default_factory=lambda: iter(()))
     earlier_rows: int = 0
 
-    def started(self, form: str, rows: Iterable[Row | Fault]) -> "Table":
+    def started(self, form: str, rows: Iterable[Row | RowError]) -> "Table":
         self.rest = iter(rows)
         return self.filled(form, islice(self.rest, self.part_rows))
 
@@ -46,14 +45,14 @@ class Table:
         later = replace(self, rows=[], quiet=True, earlier_rows=self.earlier_rows + len(self.rows))
         return later.filled(self.form, rows)
 
-    def filled(self, form: str, rows: Iterable[Row | Fault]) -> "Table":
+    def filled(self, form: str, rows: Iterable[Row | RowError]) -> "Table":
         self.form = form
         for row in rows:
-            if isinstance(row, Fault):
+            if isinstance(row, RowError):
                 self._refuse(row.place, row.cause)
             else:
                 self.rows.append(row)
-        require(self.rows, f"{self.path}: holds no rows")
+        require(self.rows, f"{self.name}: holds no rows")
         found = (name for row in self.rows for name in row.cells)
         self.columns = list(dict.fromkeys([*self.columns, *found]))
         return self
@@ -65,19 +64,19 @@ class Table:
                 results.append(parse(row))
             except BadRow as error:
                 self._refuse(row.place, str(error))
-        require(results, f"{self.path}: none of its rows can be used")
+        require(results, f"{self.name}: none of its rows can be used")
         return results
 
     def where(self, row: Row) -> str:
-        return f"{self.path}, {row.place}"
+        return f"{self.name}, {row.place}"
 
     def note(self, message: str) -> None:
         if not self.quiet:
-            log.info(f"{self.path}: {message}")
+            log.info(f"{self.name}: {message}")
 
     def named(self, names: Iterable[str]) -> list[str]:
         """The columns that a user gave, by name or number."""
-        return [named_column(self.path, self.columns, name) for name in names]
+        return [named_column(self.name, self.columns, name) for name in names]
 
     def first_of(self, *names: str) -> str | None:
         """The column with the first of these names that occurs, whatever its case and spacing."""
@@ -96,7 +95,7 @@ class Table:
     def _refuse(self, place: str, cause: str) -> None:
         if not self.skip_bad:
             hint = "; --skip-bad skips such rows" * (self.skip_bad is not None)
-            raise InputError(f"{self.path}, {place}: {cause}{hint}")
+            raise InputError(f"{self.name}, {place}: {cause}{hint}")
         self.skipped += 1
         if self.skipped <= _NAMED_ALOUD:
             self.note(f"skipped {place}: {cause}")

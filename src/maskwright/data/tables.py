@@ -7,7 +7,7 @@ from pathlib import Path
 from maskwright.data.files import ABOUT_THE_DATA, files_under
 from maskwright.data.formats import conll, delimited, excel, race, records, squad
 from maskwright.data.formats.text import NotText, TextFile, open_text
-from maskwright.data.rows import Fault, Row
+from maskwright.data.rows import Row, RowError
 from maskwright.data.settings import DataSettings
 from maskwright.data.table import Table
 from maskwright.errors import require
@@ -20,12 +20,14 @@ def read_table(
     part_rows: int | None = None,
     quiet: bool = False,
 ) -> Table:
-    table = Table(path, settings.skip_bad if labelled else None, quiet=quiet, part_rows=part_rows)
+    table = Table(
+        str(path), settings.skip_bad if labelled else None, quiet=quiet, part_rows=part_rows
+    )
     if path.is_dir():
-        return _folder(table, settings, labelled)
+        return _folder(table, path, settings, labelled)
     require(path.is_file(), f"{path}: is not a regular file; data is read more than once")
     if excel.is_workbook(path):
-        return excel.read_sheet(table, settings)
+        return excel.read_sheet(table, path, settings)
     require(settings.sheet is None, f"--sheet applies to Excel files, and {path} is not one")
     if records.is_parquet(path):
         return table.started("Parquet", records.parquet_rows(path))
@@ -79,34 +81,34 @@ def _delimited(table: Table, file: TextFile, settings: DataSettings, labelled: b
     return table.started(str(dialect), delimited.delimited_rows(file, table.note, dialect))
 
 
-def _folder(table: Table, settings: DataSettings, labelled: bool) -> Table:
+def _folder(table: Table, folder: Path, settings: DataSettings, labelled: bool) -> Table:
     files = []
-    for path in files_under(table.path):
+    for path in files_under(folder):
         if ABOUT_THE_DATA.fullmatch(path.name):
-            table.note(f"passed over {path.relative_to(table.path)}, which describes the data")
+            table.note(f"passed over {path.relative_to(folder)}, which describes the data")
         else:
             files.append(path)
-    require(files, f"{table.path}: this folder holds no text files")
-    first = next(_file_rows(table.path, files[:1], settings))
+    require(files, f"{table.name}: this folder holds no text files")
+    first = next(_file_rows(folder, files[:1], settings))
     if isinstance(first, Row) and race.is_race_text(str(first.cells["text"])):
-        passages = (race.passage_row(row) for row in _file_rows(table.path, files, settings))
+        passages = (race.passage_row(row) for row in _file_rows(folder, files, settings))
         return race.by_question(table.filled("RACE", passages))
     require(
-        not labelled or any(path.parent != table.path for path in files),
-        f"{table.path}: holds neither a folder for each class nor a file named train; "
+        not labelled or any(path.parent != folder for path in files),
+        f"{table.name}: holds neither a folder for each class nor a file named train; "
         "name the data file itself",
     )
     form = "a folder for each class" if labelled else "a text a file"
-    return table.started(form, _file_rows(table.path, files, settings))
+    return table.started(form, _file_rows(folder, files, settings))
 
 
-def _file_rows(folder: Path, files: list[Path], settings: DataSettings) -> Iterator[Row | Fault]:
+def _file_rows(folder: Path, files: list[Path], settings: DataSettings) -> Iterator[Row | RowError]:
     for path in files:
         inner = path.relative_to(folder)
         try:
             text = "".join(open_text(path, settings.encoding).lines())
         except NotText as error:
-            yield Fault(inner.as_posix(), error.reason)
+            yield RowError(inner.as_posix(), error.reason)
         else:
             label = {"label": inner.parts[0]} if inner.parts[1:] else {}
             yield Row(inner.as_posix(), {"file": inner.as_posix(), "text": text, **label})

@@ -14,16 +14,22 @@ from maskwright.arrays import Floats
 from maskwright.data.dataset import read_unlabelled, split_or_whole
 from maskwright.errors import InputError, RunError, import_extra, require
 from maskwright.exporting import parity as agreement
-from maskwright.exporting.parity import LEAST, Trial, drawn_from, largest_difference, stand_ins
+from maskwright.exporting.parity import (
+    LEAST,
+    ParityCheck,
+    drawn_from,
+    fallback_examples,
+    largest_difference,
+)
 from maskwright.grouping import by_budget
-from maskwright.inference.backends.base import Engine, open_engine, run_all
-from maskwright.inference.backends.onnxruntime import ExportedEngine
-from maskwright.inference.backends.pytorch import NativeEngine
-from maskwright.inference.inputs import data_settings, framing_for, task_for
+from maskwright.inference.backends.base import Backend, open_backend, run_all
+from maskwright.inference.backends.onnxruntime import OnnxBackend
+from maskwright.inference.backends.pytorch import TorchBackend
+from maskwright.inference.inputs import data_settings, input_encoder_for, task_for
 from maskwright.notices import log
 from maskwright.options.finetuning import TableOptions
 from maskwright.options.parsing import as_path, checked
-from maskwright.spec.info import FORMAT_VERSION, GRAPH, GRAPH_DATA, OUR_FILE, Description
+from maskwright.spec.info import FORMAT_VERSION, GRAPH, GRAPH_DATA, OUR_FILE, ModelInfo
 from maskwright.storage import PathLike, require_vacant, staged, write_json
 from maskwright.tasks.spec import TaskSpec
 
@@ -69,39 +75,39 @@ def export(
     for module in ("onnx", "onnxruntime"):
         import_extra(module, "onnx")
     require_vacant(folder)
-    stored = Description(model)
+    stored = ModelInfo(model)
     require(not stored.exported, f"{stored.location}: is exported already")
     stored.require_known_stages()
     heads = stored.usable_heads()
-    trial = _trial(stored, heads, sample, given)
+    check = _parity_check(stored, heads, sample, given)
     if int8 and not sample:
         log.warning("without --sample it is checked on Python's prose, which may be unlike yours")
 
-    expected, original_speed = _timed(open_engine(stored, heads, "cpu"), trial)
-    native = NativeEngine(stored, heads, "cpu")
+    expected, original_speed = _timed(open_backend(stored, heads, "cpu"), check)
+    native = TorchBackend(stored, heads, "cpu")
     with staged(folder) as staging:
         _describe(stored, staging, heads, int8)
-        _require_exact(stored, native, _written(staging, native, stored, {}), trial)
-        products = 6 * stored.config.layers
-        for schemes in _int8_choices(native, trial) if int8 else [{}]:
-            outputs, speed = _timed(_written(staging, native, stored, schemes), trial)
-            share, in_float = trial.agreement(outputs, expected), products - len(schemes)
-            if share >= LEAST[trial.measure] or force or not int8:
+        _require_exact(stored, native, _written(staging, native, stored, {}), check)
+        products = sum(isinstance(one, nn.Linear) for one in native.model.encoder.modules())
+        for schemes in _int8_choices(native, check) if int8 else [{}]:
+            outputs, speed = _timed(_written(staging, native, stored, schemes), check)
+            share, in_float = check.agreement(outputs, expected), products - len(schemes)
+            if share >= LEAST[check.measure] or force or not int8:
                 break
             shortfall = (
                 f"with {in_float} of {products} products in fp32, the agreement in "
-                f"{trial.measure} is {share:.4f}, below {LEAST[trial.measure]}"
+                f"{check.measure} is {share:.4f}, below {LEAST[check.measure]}"
             )
             log.info(shortfall)
         else:
             raise InputError(f"{stored.location}: {shortfall}; leave out --int8, or add --force")
-        size = _size(Description(staging))
+        size = _size(ModelInfo(staging))
     return Exported(
         model=folder,
         int8=int8,
         agreement=share,
-        measure=trial.measure,
-        inputs=len(trial.windows),
+        measure=check.measure,
+        inputs=len(check.windows),
         largest_difference=largest_difference(outputs, expected),
         products=products,
         float_products=in_float,
@@ -112,9 +118,9 @@ def export(
     )
 
 
-def _trial(
-    stored: Description, heads: Sequence[str], sample: PathLike | None, given: Mapping[str, Any]
-) -> Trial:
+def _parity_check(
+    stored: ModelInfo, heads: Sequence[str], sample: PathLike | None, given: Mapping[str, Any]
+) -> ParityCheck:
     labelled = stored.task if heads and heads[0] not in ("mlm", "vector") else None
     spec = labelled or TaskSpec("classification")
     if sample:
@@ -122,16 +128,16 @@ def _trial(
         settings = data_settings(given, spec)
         found = read_unlabelled(split_or_whole(path, "dev", "train"), settings).examples
     else:
-        found = stand_ins(spec)
+        found = fallback_examples(spec)
     examples = drawn_from(found, stored.tokenizer)
     if labelled:
-        return agreement.task_trial(task_for(stored, labelled, {}), examples)
+        return agreement.task_check(task_for(stored, labelled, {}), examples)
     if "mlm" in heads:
-        return agreement.masked_trial(framing_for(stored, {}), examples)
-    return agreement.vector_trial(framing_for(stored, {}), stored.pooling, examples)
+        return agreement.masked_check(input_encoder_for(stored, {}), examples)
+    return agreement.vector_check(input_encoder_for(stored, {}), stored.pooling, examples)
 
 
-def _describe(stored: Description, folder: Path, heads: Sequence[str], int8: bool) -> None:
+def _describe(stored: ModelInfo, folder: Path, heads: Sequence[str], int8: bool) -> None:
     shutil.copyfile(stored.location.get("config.json"), folder / "config.json")
     stored.tokenizer.save(folder, stored.config.max_positions)  # which gives no token types
     ours = {
@@ -145,42 +151,44 @@ def _describe(stored: Description, folder: Path, heads: Sequence[str], int8: boo
 
 
 def _written(
-    folder: Path, native: NativeEngine, stored: Description, schemes: Mapping[nn.Module, Any]
-) -> Engine:
+    folder: Path, native: TorchBackend, stored: ModelInfo, schemes: Mapping[nn.Module, Any]
+) -> Backend:
     from maskwright.exporting.graph import write_graph
 
     (folder / GRAPH_DATA).unlink(missing_ok=True)
     write_graph(folder / GRAPH, native.model, stored, schemes)
-    return ExportedEngine(Description(folder))
+    return OnnxBackend(ModelInfo(folder))
 
 
-def _int8_choices(native: NativeEngine, trial: Trial) -> Iterator[dict[nn.Module, Any]]:
+def _int8_choices(native: TorchBackend, check: ParityCheck) -> Iterator[dict[nn.Module, Any]]:
     from maskwright.exporting.quantize import by_harm, schemes_for
 
-    windows = next(by_budget(trial.windows, _CALIBRATION_TOKENS))
-    yield (schemes := schemes_for(native, trial.readout, windows))
-    order = by_harm(native, trial.readout, windows, schemes)
+    windows = next(by_budget(check.windows, _CALIBRATION_TOKENS))
+    yield (schemes := schemes_for(native, check.output_kind, windows))
+    order = by_harm(native, check.output_kind, windows, schemes)
     for count in sorted({math.ceil(share * len(order)) for share in _SHARES_IN_FLOAT}):
         yield {linear: schemes[linear] for linear in order[count:]}
 
 
-def _require_exact(stored: Description, native: Engine, exported: Engine, trial: Trial) -> None:
-    framing = replace(framing_for(stored, {}), max_length=stored.config.max_positions)
-    windows = agreement.of_every_shape(framing, trial)
-    expected = run_all(native, trial.readout, windows)
-    difference = largest_difference(exported.run(trial.readout, windows), expected)
+def _require_exact(
+    stored: ModelInfo, native: Backend, exported: Backend, check: ParityCheck
+) -> None:
+    input_encoder = replace(input_encoder_for(stored, {}), max_length=stored.config.max_positions)
+    windows = agreement.of_every_shape(input_encoder, check)
+    expected = run_all(native, check.output_kind, windows)
+    difference = largest_difference(exported.run(check.output_kind, windows), expected)
     # Rounding grows with the outputs, and a regression's may be in the thousands.
     size = max(float(abs(rows).max()) for rows in expected)
     if not difference <= _TOLERANCE * max(1, size / 10):
         raise RunError(f"{stored.location}: its graph differs from PyTorch by {difference:.2g}")
 
 
-def _timed(engine: Engine, trial: Trial) -> tuple[list[Floats], float]:
-    engine.run(trial.readout, trial.windows[:1])
+def _timed(backend: Backend, check: ParityCheck) -> tuple[list[Floats], float]:
+    backend.run(check.output_kind, check.windows[:1])
     started = time.perf_counter()
-    outputs = run_all(engine, trial.readout, trial.windows)
+    outputs = run_all(backend, check.output_kind, check.windows)
     return outputs, len(outputs) / (time.perf_counter() - started)
 
 
-def _size(stored: Description) -> int:
+def _size(stored: ModelInfo) -> int:
     return sum(path.stat().st_size for path in stored.weight_files)

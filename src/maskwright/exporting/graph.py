@@ -11,17 +11,17 @@ from torch import nn
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
 from maskwright.exporting.layout import Layout
-from maskwright.exporting.quantize import Int8Products, Scheme
+from maskwright.exporting.quantize import Int8Matmuls, Scheme
 from maskwright.model.heads import MaskedLmHead, Model, SentenceHead, TokenHead
-from maskwright.spec.config import Span
-from maskwright.spec.info import Description
+from maskwright.spec.config import AttentionSpec
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks.pooling import Pooling
 
 _AT_MASKS = -1
 
 
 def write_graph(
-    path: Path, model: Model, stored: Description, schemes: Mapping[nn.Module, Scheme]
+    path: Path, model: Model, stored: ModelInfo, schemes: Mapping[nn.Module, Scheme]
 ) -> None:
     """The products that have a scheme are in int8."""
     _Graph(model, stored, schemes).g.save(path)
@@ -29,11 +29,11 @@ def write_graph(
 
 class _Graph:
     def __init__(
-        self, model: Model, stored: Description, schemes: Mapping[nn.Module, Scheme]
+        self, model: Model, stored: ModelInfo, schemes: Mapping[nn.Module, Scheme]
     ) -> None:
         self.g = g = Builder()
         self.model, self.tokenizer = model, stored.tokenizer
-        self.int8, config = Int8Products(g, schemes), model.config
+        self.int8, config = Int8Matmuls(g, schemes), model.config
         self.ids = g.input("input_ids")
         self.layout = Layout(g, g.input("attention_mask"), config)
         # The output layer is this table too, and is too sensitive to be rounded.
@@ -41,10 +41,10 @@ class _Graph:
 
         head = next(iter(model.heads.values()), None)
         averages = config.averages(next(iter(model.heads), ""))
-        *lower, last = zip(model.encoder.layers, config.spans, strict=True)
+        *lower, last = zip(model.encoder.layers, config.attention_specs, strict=True)
         x = self._embeddings()
-        for layer, span in lower:
-            x = self._layer(layer, span, x)
+        for layer, attention_spec in lower:
+            x = self._layer(layer, attention_spec, x)
         x = self._layer(*last, x, firsts_only=isinstance(head, SentenceHead) and not averages)
         x = self._norm(model.encoder.norm, x)
         if isinstance(head, SentenceHead):
@@ -73,13 +73,17 @@ class _Graph:
             x = g.Add(x, g.Gather(tables.positions.weight, positions))
         return self._norm(tables.norm, x)
 
-    def _layer(self, layer: Any, span: Span, x: str, firsts_only: bool = False) -> str:
+    def _layer(
+        self, layer: Any, attention_spec: AttentionSpec, x: str, firsts_only: bool = False
+    ) -> str:
         g, linear, config = self.g, self._linear, self.model.config
         asking = context = self._norm(layer.attention_norm, x) if config.rotary else x
         if firsts_only:
             asking, x = (g.Gather(rows, self.layout.first_rows) for rows in (context, x))
         key, value = linear(layer.key, context), linear(layer.value, context)
-        mixed = self.layout.attend(linear(layer.query, asking), key, value, span, firsts_only)
+        mixed = self.layout.attend(
+            linear(layer.query, asking), key, value, attention_spec, firsts_only
+        )
         x = g.Add(x, linear(layer.attention_out, mixed))
         if config.rotary:
             both, size = linear(layer.ffn_in, self._norm(layer.ffn_norm, x)), config.ffn_width

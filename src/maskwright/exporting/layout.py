@@ -4,7 +4,7 @@ import numpy as np
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
 from maskwright.model import attention as rotary
-from maskwright.spec.config import LONGEST_KEPT, EncoderConfig, Span
+from maskwright.spec.config import LONGEST_KEPT, AttentionSpec, EncoderConfig
 
 # A sum over keys then falls into the same vector lanes in any batch, and so rounds the same way.
 # That matters in int8, where the smallest difference can move a value by a whole step.
@@ -50,20 +50,24 @@ class Layout:
         """[batch, tokens, columns], with zeros for padding."""
         return self.g.Mul(self.g.Gather(rows, self._slots), self.real)
 
-    def attend(self, query: str, key: str, value: str, span: Span, firsts_only: bool) -> str:
+    def attend(
+        self, query: str, key: str, value: str, attention_spec: AttentionSpec, firsts_only: bool
+    ) -> str:
         g, config, size = self.g, self._config, self._head_width
-        if span.theta:  # a first token's turn is by no angle
-            query = query if firsts_only else self._turned(query, span.theta)
-            key = self._turned(key, span.theta)
+        if attention_spec.theta:  # a first token's turn is by no angle
+            query = query if firsts_only else self._rotated(query, attention_spec.theta)
+            key = self._rotated(key, attention_spec.theta)
         key, value = g.Transpose(self._by_head(key), perm=[0, 1, 3, 2]), self._by_head(value)
         if firsts_only:
             bias = self._key_bias
-            if span.reach:
-                bias = self._within(span.reach, self._first_columns, self._columns(), bias)
+            if attention_spec.window_radius:
+                bias = self._within(
+                    attention_spec.window_radius, self._first_columns, self._columns(), bias
+                )
             mixed = self._mixed(g.Reshape(query, [-1, config.heads, 1, size]), key, value, bias)
             return g.Reshape(mixed, [-1, config.width])
-        if span.reach or config.max_positions > LONGEST_KEPT:
-            mixed = self._in_blocks(self._by_head(query), key, value, span.reach)
+        if attention_spec.window_radius or config.max_positions > LONGEST_KEPT:
+            mixed = self._in_blocks(self._by_head(query), key, value, attention_spec.window_radius)
         else:
             mixed = self._mixed(self._by_head(query), key, value, self._key_bias)
         return g.Reshape(g.Gather(g.Reshape(mixed, [-1, size]), self._collect), [-1, config.width])
@@ -76,7 +80,7 @@ class Layout:
         scores = g.Mul(g.MatMul(query, key), self._head_width**-0.5)
         return g.MatMul(g.Softmax(g.Add(scores, bias)), value)
 
-    def _in_blocks(self, query: str, key: str, value: str, reach: int | None) -> str:
+    def _in_blocks(self, query: str, key: str, value: str, window_radius: int | None) -> str:
         """A few queries at a time, with only the keys in their reach, so that memory is linear."""
         g, length, columns = self.g, self._length, self._columns()
         block = g.Min(length, _QUERIES_AT_ONCE)
@@ -86,12 +90,12 @@ class Layout:
             start = g.Mul(number, block)
             asking = g.Min(g.Add(start, steps), g.Sub(length, 1))  # all blocks need one shape
             queries = g.Gather(query, asking, axis=2)
-            if not reach:
+            if not window_radius:
                 return self._mixed(queries, key, value, self._key_bias)
-            margin = reach + -reach % _LANES
+            margin = window_radius + -window_radius % _LANES
             near = g.Max(g.Sub(start, margin), 0), g.Add(g.Add(start, block), margin)
             known, bias = g.Slice(columns, *near), g.Slice(self._key_bias, *near, [3])
-            bias = self._within(reach, g.Unsqueeze(asking, [1]), known, bias)
+            bias = self._within(window_radius, g.Unsqueeze(asking, [1]), known, bias)
             return self._mixed(queries, g.Slice(key, *near, [3]), g.Slice(value, *near, [2]), bias)
 
         count = g.Squeeze(g.Div(g.Add(length, _QUERIES_AT_ONCE - 1), _QUERIES_AT_ONCE))
@@ -101,15 +105,15 @@ class Layout:
     def _columns(self) -> str:
         return self.g.Range(0, self.g.Squeeze(self._length), 1)
 
-    def _within(self, reach: int, asking: str, known: str, bias: str) -> str:
+    def _within(self, window_radius: int, asking: str, known: str, bias: str) -> str:
         g = self.g
-        return g.Where(g.Greater(g.Abs(g.Sub(asking, known)), reach), _UNSEEN, bias)
+        return g.Where(g.Greater(g.Abs(g.Sub(asking, known)), window_radius), _UNSEEN, bias)
 
-    def _turned(self, rows: str, theta: float) -> str:
+    def _rotated(self, rows: str, theta: float) -> str:
         g, half = self.g, self._head_width // 2
         if theta not in self._waves:
             # From tables, since a runtime's own cosine may round by a value's place in the batch.
-            tables = rotary.waves(self._config.max_positions, theta, self._head_width)
+            tables = rotary.cos_sin(self._config.max_positions, theta, self._head_width)
             at = g.Sub(self.packed(self.places), 1)
             cos, sin = (g.Gather(table[:, None], at) for table in tables)
             self._waves[theta] = cos, g.Concat(g.Neg(sin), sin, axis=2)

@@ -12,22 +12,22 @@ from maskwright.corpus.python_prose import python_prose
 from maskwright.data.dataset import datasets_of_rows
 from maskwright.data.examples import Example
 from maskwright.data.settings import DataSettings
-from maskwright.inference.backends.base import STATES, VOCABULARY, Readout, readout_of
+from maskwright.inference.backends.base import STATES, VOCABULARY, OutputKind, output_kind_of
 from maskwright.scoring.metrics import pearson
 from maskwright.seeds import Purpose, generator
 from maskwright.tasks import AnyTask
 from maskwright.tasks.losses import softmax
 from maskwright.tasks.pooling import Pooling, unit_length
 from maskwright.tasks.spec import TaskSpec
-from maskwright.tasks.windows import Framing, Window
+from maskwright.tasks.windows import InputEncoder, Window
 from maskwright.tokenizer.core import Tokenizer
 
 LEAST = {"labels": 0.98, "cosine": 0.99, "correlation": 0.99}
 
 
 @dataclass(frozen=True)
-class Trial:
-    readout: Readout
+class ParityCheck:
+    output_kind: OutputKind
     windows: list[Window]
     measure: str
     answers: Callable[[list[Floats]], Any]  # from the windows' outputs
@@ -37,48 +37,63 @@ class Trial:
         return self.compare(self.answers(ours), self.answers(theirs))
 
 
-def task_trial(task: AnyTask, examples: Sequence[Example]) -> Trial:
+def task_check(task: AnyTask, examples: Sequence[Example]) -> ParityCheck:
     encoded = task.encode(examples)
     windows = [window for one in encoded for window in one.windows]
     if task.spec.task in ("regression", "ranking"):
-        return Trial(readout_of(task), windows, "correlation", np.concatenate, _correlation)
+        return ParityCheck(
+            output_kind_of(task), windows, "correlation", np.concatenate, _correlation
+        )
 
-    def decisions(outputs: list[Floats]) -> list[object]:
-        rest = iter(outputs)
-        beliefs = [task.belief(one, [next(rest) for _ in one.windows]) for one in encoded]
-        said = task.predictions(examples, beliefs)
+    def decisions(rows: list[Floats]) -> list[object]:
+        rest = iter(rows)
+        outputs = [task.aggregate(one, [next(rest) for _ in one.windows]) for one in encoded]
+        said = task.predictions(examples, outputs)
         if task.spec.task == "tagging":
             return [tag for one in said for tag in one.tags or ()]
         return [(one.label, one.start, one.end) for one in said]
 
-    return Trial(readout_of(task), windows, "labels", decisions, _share_equal)
+    return ParityCheck(output_kind_of(task), windows, "labels", decisions, _share_equal)
 
 
-def vector_trial(framing: Framing, pooling: Pooling, examples: Sequence[Example]) -> Trial:
-    texts = framing.whole([one.text for one in examples], examples, pooling)
+def vector_check(
+    input_encoder: InputEncoder, pooling: Pooling, examples: Sequence[Example]
+) -> ParityCheck:
+    texts = input_encoder.whole([one.text for one in examples], examples, pooling)
     windows = [window for text in texts for window in text.windows]
-    return Trial(STATES, windows, "cosine", lambda rows: list(map(pooling.pooled, rows)), _cosine)
+    return ParityCheck(
+        STATES, windows, "cosine", lambda rows: list(map(pooling.pooled, rows)), _cosine
+    )
 
 
-def masked_trial(framing: Framing, examples: Sequence[Example]) -> Trial:
+def masked_check(input_encoder: InputEncoder, examples: Sequence[Example]) -> ParityCheck:
     """One token of each input is hidden. The cosine is between the probabilities given there."""
     windows = []
-    for text in framing.whole([one.text for one in examples], examples, Pooling()):
+    for text in input_encoder.whole([one.text for one in examples], examples, Pooling()):
         for window in text.windows:
-            window.input.ids[middle := len(window) // 2] = framing.tokenizer.special.mask
+            window.input.ids[middle := len(window) // 2] = input_encoder.tokenizer.special.mask
             windows.append(Window(window.input, np.array([middle])))
-    return Trial(VOCABULARY, windows, "cosine", lambda rows: softmax(np.concatenate(rows)), _cosine)
+    return ParityCheck(
+        VOCABULARY, windows, "cosine", lambda rows: softmax(np.concatenate(rows)), _cosine
+    )
 
 
-def of_every_shape(framing: Framing, trial: Trial) -> list[Window]:
+def of_every_shape(input_encoder: InputEncoder, check: ParityCheck) -> list[Window]:
     """The trial's own tokens as texts and pairs, from the shortest input to the longest."""
-    frame, special = framing.frame, framing.tokenizer.is_special
-    tokens = np.concatenate([window.input.ids for window in trial.windows])
-    tokens = np.resize(np.append(tokens[~special[tokens]], special.argmin()), frame.room)
-    inputs = [frame.single(tokens[:size]) for size in (0, 1, 6, 31, frame.room - 1, frame.room)]
-    inputs.append(frame.pair(tokens[:2], tokens[2 : min(frame.pair_room, 40)]))
-    at_first = trial.readout != STATES and all(w.reads.tolist() == [0] for w in trial.windows)
-    every = 64 if trial.readout == VOCABULARY else 1
+    frame, special = input_encoder.frame, input_encoder.tokenizer.is_special
+    tokens = np.concatenate([window.input.ids for window in check.windows])
+    tokens = np.resize(
+        np.append(tokens[~special[tokens]], special.argmin()), frame.max_content_tokens
+    )
+    inputs = [
+        frame.single(tokens[:size])
+        for size in (0, 1, 6, 31, frame.max_content_tokens - 1, frame.max_content_tokens)
+    ]
+    inputs.append(frame.pair(tokens[:2], tokens[2 : min(frame.max_pair_tokens, 40)]))
+    at_first = check.output_kind != STATES and all(
+        w.output_positions.tolist() == [0] for w in check.windows
+    )
+    every = 64 if check.output_kind == VOCABULARY else 1
     return [
         Window(one) if at_first else Window(one, np.arange(0, len(one), every)) for one in inputs
     ]
@@ -120,7 +135,7 @@ def drawn_from(examples: Sequence[Example], tokenizer: Tokenizer) -> list[Exampl
     return drawn
 
 
-def stand_ins(spec: TaskSpec) -> Sequence[Example]:
+def fallback_examples(spec: TaskSpec) -> Sequence[Example]:
     """Python's own prose, in the shape that the task reads."""
     lines = (line for text in python_prose() for line in text.splitlines() if 60 < len(line) < 300)
     rows: list[dict[str, object]] = []

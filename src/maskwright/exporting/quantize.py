@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from maskwright.exporting.builder import FLOAT, RUNTIME_DOMAIN, Builder
 from maskwright.grouping import by_budget
-from maskwright.inference.backends.base import Readout
-from maskwright.inference.backends.pytorch import NativeEngine
+from maskwright.inference.backends.base import OutputKind
+from maskwright.inference.backends.pytorch import TorchBackend
 from maskwright.tasks.windows import Window
 
 LARGEST_WEIGHT = 63
@@ -56,7 +56,7 @@ class Scheme:
 AFTER_ACTIVATION = Scheme(zero=16)
 
 
-class Int8Products:
+class Int8Matmuls:
     def __init__(self, g: Builder, schemes: Mapping[nn.Module, Scheme]) -> None:
         self.g, self.schemes = g, schemes
         self._bytes: dict[tuple[str, Scheme], tuple[str, str]] = {}
@@ -95,16 +95,16 @@ _Watcher = Callable[[Any, tuple[Tensor], Tensor], None]
 
 
 def schemes_for(
-    engine: NativeEngine, readout: Readout, windows: Sequence[Window]
+    backend: TorchBackend, output_kind: OutputKind, windows: Sequence[Window]
 ) -> dict[nn.Module, Scheme]:
     """For the encoder's products. The smoothing is SmoothQuant's, with a strength of a half."""
-    layers: list[Any] = list(engine.model.encoder.layers)
+    layers: list[Any] = list(backend.model.encoder.layers)
     groups = [
         group
         for one in layers
         for group in ([one.key, one.value, one.query], [one.attention_out], [one.ffn_in])
     ]
-    if engine.model.config.rotary:  # a gated activation has both signs
+    if backend.model.config.rotary:  # a gated activation has both signs
         groups += [[one.ffn_out] for one in layers]
     peaks: dict[nn.Module, Tensor] = {}
 
@@ -113,8 +113,8 @@ def schemes_for(
         peaks[linear] = torch.maximum(peaks.get(linear, peak), peak)
 
     with _watching([group[0] for group in groups], note_peaks):
-        for batch in by_budget(windows, engine.batch_tokens):
-            engine.run(readout, batch)
+        for batch in by_budget(windows, backend.batch_tokens):
+            backend.run(output_kind, batch)
     schemes: dict[nn.Module, Scheme] = {layer.ffn_out: AFTER_ACTIVATION for layer in layers}
     for group in groups:
         weights = torch.cat([linear.weight.detach() for linear in group]).abs().amax(0)
@@ -124,8 +124,8 @@ def schemes_for(
 
 
 def by_harm(
-    engine: NativeEngine,
-    readout: Readout,
+    backend: TorchBackend,
+    output_kind: OutputKind,
     windows: Sequence[Window],
     schemes: dict[nn.Module, Scheme],
 ) -> list[nn.Module]:
@@ -142,10 +142,10 @@ def by_harm(
         output.register_hook(add)  # type: ignore[no-untyped-call]
 
     generator = torch.Generator().manual_seed(0)
-    below_all = engine.model.encoder.embeddings.norm.weight
+    below_all = backend.model.encoder.embeddings.norm.weight
     with _watching(schemes, note_harm), torch.enable_grad():
-        for batch in by_budget(windows, engine.batch_tokens):
-            outputs = engine.outputs(readout, batch)
+        for batch in by_budget(windows, backend.batch_tokens):
+            outputs = backend.outputs(output_kind, batch)
             direction = torch.randn(outputs.shape, generator=generator)
             torch.autograd.grad((outputs * direction).sum(), below_all)
     return sorted(harm, key=harm.__getitem__, reverse=True)

@@ -16,7 +16,7 @@ from maskwright.masking.typhoon_task import READINGS
 from maskwright.model.io import StoredModel
 from maskwright.notices import log
 from maskwright.objectives.distillation import Teacher, kept_layers
-from maskwright.objectives.supervised import Course
+from maskwright.objectives.supervised import EncodedDataset
 from maskwright.options.finetuning import FinetuneOptions, StageOptions
 from maskwright.options.parsing import checked, declared, read_config, settings_from
 from maskwright.options.pretraining import MaskOptions
@@ -24,7 +24,7 @@ from maskwright.pretraining.defaults import rounded
 from maskwright.spec.config import EncoderConfig
 from maskwright.storage import PathLike
 from maskwright.tasks import TASKS, AnyTask
-from maskwright.tasks.base import Recipe
+from maskwright.tasks.base import TaskDefaults
 from maskwright.tasks.spec import TaskSpec
 from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
 from maskwright.training.settings import TrainSettings
@@ -52,7 +52,7 @@ class FinetunePlan:
     stored: StoredModel
     config: EncoderConfig
     splits: Splits
-    course: Course
+    dataset: EncodedDataset
     train: TrainSettings
     masking: MaskingPlan | None
     tune_threshold: bool
@@ -66,16 +66,16 @@ class FinetunePlan:
 
     def settings(self) -> dict[str, Any]:
         """By the options' names, as JSON would give them back."""
-        task, masking = self.course.task, self.masking
+        task, masking = self.dataset.task, self.masking
         stage, layers = masking and masking.first_stage, self.config.layers
         values = {
             "task": task.spec.task,
             **task.spec.columns,
             "positive": task.spec.positive,
-            "metric": self.course.metric,
-            "max_length": task.framing.max_length,
-            "long": task.framing.long,
-            "stride": task.framing.stride,
+            "metric": self.dataset.metric,
+            "max_length": task.input_encoder.max_length,
+            "long": task.input_encoder.long,
+            "stride": task.input_encoder.stride,
             "dropout": self.config.dropout,
             "keep_layers": layers if layers < self.stored.config.layers else None,
             "teacher_weight": self.teacher and self.teacher.weight,
@@ -98,7 +98,7 @@ def make_finetune_plan(
 ) -> FinetunePlan:
     given = checked(options, FinetuneOptions)
     if config is not None:
-        given = laid_over(given, read_config(config, FinetuneOptions))
+        given = merge_options(given, read_config(config, FinetuneOptions))
     require_positive(**{key: given.get(key) for key in ("batch_size", "mask_epochs", "mask_lr")})
     splits = read_splits(data, given)
     stored = StoredModel(model)
@@ -113,23 +113,23 @@ def make_finetune_plan(
 
     task.require_scorable(splits.valid.examples)
     encoded, valid_encoded = task.encode(splits.training), task.encode(splits.valid.examples)
-    announce_long((one.long for one in (*encoded, *valid_encoded)), task.framing)
-    lessons = task.lessons(splits.training, encoded)
-    require(lessons, f"{splits.path}: none of its training examples can be learned from")
-    course = Course(task, lessons, splits.valid.examples, valid_encoded, metric)
-    train = _train_settings(given, course, shape)
+    announce_long((one.long for one in (*encoded, *valid_encoded)), task.input_encoder)
+    instances = task.instances(splits.training, encoded)
+    require(instances, f"{splits.path}: none of its training examples can be learned from")
+    dataset = EncodedDataset(task, instances, splits.valid.examples, valid_encoded, metric)
+    train = _train_settings(given, dataset, shape)
     masking = _masking(given, task, train)
     return FinetunePlan(
-        stored, shape, splits, course, train, masking, given.get("tune_threshold", False), teacher
+        stored, shape, splits, dataset, train, masking, given.get("tune_threshold", False), teacher
     )
 
 
-def laid_over(flags: Mapping[str, Any], file: Mapping[str, Any]) -> dict[str, Any]:
+def merge_options(flags: Mapping[str, Any], file: Mapping[str, Any]) -> dict[str, Any]:
     budgets = {"steps", "epochs"} if flags.keys() & {"steps", "epochs"} else set()
     return {key: value for key, value in file.items() if key not in budgets} | dict(flags)
 
 
-def default_rate(recipe: Recipe, shape: EncoderConfig, batch_size: int) -> float:
+def default_rate(recipe: TaskDefaults, shape: EncoderConfig, batch_size: int) -> float:
     """Narrower and shallower models need, and bear, much higher rates than the paper's."""
     for_size = _BASE_RATE * (768 / shape.width) ** 2 * (12 / shape.layers)
     rate = min(max(for_size * math.sqrt(batch_size / _SMALL_BATCH), recipe.lr), _HIGHEST_RATE)
@@ -151,7 +151,7 @@ def _task(
         if stored.task and not stored.pooling.max_length
         else stored.usual_length
     )
-    task = task_for(stored, spec, given, min(usual, kind.recipe.max_length or usual))
+    task = task_for(stored, spec, given, min(usual, kind.defaults.max_length or usual))
     pronouns = spec.task == "pronouns"
     refuse_unless(kind.weighs_classes, given, ["class_weights"], spec.task)
     refuse_unless(pronouns, given, ["pronoun_loss", "margin", "margin_weight"], spec.task)
@@ -160,7 +160,7 @@ def _task(
     answers_all = spec.task == "question-answering" and not spec.answerable
     refuse_unless(not answers_all, given, ["tune_threshold"], spec.task)
     if teacher:
-        teacher.require_student(stored.tokenizer, task.framing.max_length)
+        teacher.require_student(stored.tokenizer, task.input_encoder.max_length)
     return task
 
 
@@ -187,10 +187,10 @@ def _taught_task(teacher: Teacher, spec: TaskSpec) -> TaskSpec:
 
 
 def _train_settings(
-    given: Mapping[str, Any], course: Course, shape: EncoderConfig
+    given: Mapping[str, Any], dataset: EncodedDataset, shape: EncoderConfig
 ) -> TrainSettings:
-    examples, longest = len(course.lessons), max(map(len, course.windows))
-    recipe, device = course.task.recipe, choose_device(given.get("device", "auto"))
+    examples, longest = len(dataset.instances), max(map(len, dataset.windows))
+    recipe, device = dataset.task.defaults, choose_device(given.get("device", "auto"))
     plenty = examples >= _FEWEST_STEPS_AN_EPOCH * recipe.batch_size
     batch_size = given.get("batch_size", recipe.batch_size if plenty else _SMALL_BATCH)
     steps_an_epoch = math.ceil(examples / batch_size)

@@ -9,13 +9,13 @@ import torch
 from maskwright.finetuning.plan import FinetunePlan
 from maskwright.inference.evaluation import Evaluation, evaluation_of, with_best_threshold
 from maskwright.model.heads import SentenceHead
-from maskwright.model.io import Bundle
+from maskwright.model.io import ModelArtifact
 from maskwright.notices import log
-from maskwright.objectives.supervised import Drill, Supervised
+from maskwright.objectives.supervised import BatchItem, Supervised
 from maskwright.reports.model_card import card_text
 from maskwright.reports.run_report import write_report
 from maskwright.scoring.assessment import Assessment
-from maskwright.scoring.metrics import METRIC_TITLES
+from maskwright.scoring.names import METRIC_TITLES
 from maskwright.storage import staged
 from maskwright.tasks.spec import TaskSpec
 from maskwright.training.loop import Trainer
@@ -57,20 +57,20 @@ class Finetuned(Evaluation):
     seeds: SeedSpread | None = None  # where this is the median run of several
 
 
-def deliver(plan: FinetunePlan, trainer: Trainer[Drill], supervised: Supervised) -> Finetuned:
-    course, progress, run = plan.course, trainer.progress, trainer.run
+def deliver(plan: FinetunePlan, trainer: Trainer[BatchItem], supervised: Supervised) -> Finetuned:
+    dataset, progress, run = plan.dataset, trainer.progress, trainer.run
     if trainer.share < 1:
         log.info(f"stopped early: {plan.train.patience} evaluations in a row brought no new best")
-    task, beliefs = course.task, supervised.valid_beliefs(trainer.bundle.model, progress.best)
+    task, outputs = dataset.task, supervised.valid_outputs(trainer.artifact.model, progress.best)
     if plan.tune_threshold:
-        task = with_best_threshold(task, course.valid, beliefs)
-    assessment = task.assess(course.valid, beliefs)
+        task = with_best_threshold(task, dataset.valid, outputs)
+    assessment = task.assess(dataset.valid, outputs)
     scores = evaluation_of(
-        task, course.valid, course.valid_encoded, assessment, plan.tune_threshold
+        task, dataset.valid, dataset.valid_encoded, assessment, plan.tune_threshold
     )
     outcome = Finetuned(
         **vars(scores),
-        metric=course.metric,
+        metric=dataset.metric,
         best_epoch=next(one["epochs"] for one in run.log() if one["step"] == progress.best_step),
         epochs=progress.epochs,
         steps=progress.steps,
@@ -80,15 +80,15 @@ def deliver(plan: FinetunePlan, trainer: Trainer[Drill], supervised: Supervised)
     )
     run.store_result(vars(outcome))
     write = writer_for(run.path / "validation.jsonl", plan.splits.valid, task.spec)
-    write(task.predictions(course.valid, beliefs))
+    write(task.predictions(dataset.valid, outputs))
     warnings = _warnings(outcome, assessment)
     write_report(run, warnings, assessment.confusion, _worst_mistakes(plan, assessment))
-    bundle = _for_sharing(trainer.bundle, task.spec)
+    artifact = _for_sharing(trainer.artifact, task.spec)
     with staged(run.model) as folder:  # last, since it is what marks the run as finished
-        bundle.save(folder)
+        artifact.save(folder)
         if task.spec.task == "similarity":
-            task.spec.pooling.save(folder, plan.config.width, bundle.max_length)
-        (folder / "README.md").write_text(_model_card(plan, bundle, outcome), encoding="utf-8")
+            task.spec.pooling.save(folder, plan.config.width, artifact.max_length)
+        (folder / "README.md").write_text(_model_card(plan, artifact, outcome), encoding="utf-8")
     return outcome
 
 
@@ -105,7 +105,7 @@ def _warnings(outcome: Finetuned, assessment: Assessment) -> list[str]:
 
 def _worst_mistakes(plan: FinetunePlan, assessment: Assessment) -> list[dict[str, Any]]:
     worst = sorted(assessment.mistakes, key=lambda one: -one.confidence)[:_MISTAKES_SHOWN]
-    valid, source = plan.course.valid, f"{plan.splits.valid.path}, "
+    valid, source = plan.dataset.valid, f"{plan.splits.valid.path}, "
     return [
         vars(one)
         | {"text": valid[one.index].shown, "place": valid[one.index].place.removeprefix(source)}
@@ -114,24 +114,24 @@ def _worst_mistakes(plan: FinetunePlan, assessment: Assessment) -> list[dict[str
 
 
 @torch.no_grad()
-def _for_sharing(bundle: Bundle, spec: TaskSpec) -> Bundle:
+def _for_sharing(artifact: ModelArtifact, spec: TaskSpec) -> ModelArtifact:
     """With the task's heads alone, and outputs on the labels' own scale."""
-    model = bundle.model
+    model = artifact.model
     for name in set(model.heads) - set(spec.heads):
         del model.heads[name]
     if spec.task == "regression":
         out = model.head(SentenceHead).out
         out.weight.mul_(spec.target_scale)
         out.bias.mul_(spec.target_scale).add_(spec.target_mean)
-    return replace(bundle, task=replace(spec, target_mean=0.0, target_scale=1.0))
+    return replace(artifact, task=replace(spec, target_mean=0.0, target_scale=1.0))
 
 
-def _model_card(plan: FinetunePlan, bundle: Bundle, outcome: Finetuned) -> str:
-    spec, location = plan.course.task.spec, plan.stored.location
+def _model_card(plan: FinetunePlan, artifact: ModelArtifact, outcome: Finetuned) -> str:
+    spec, location = plan.dataset.task.spec, plan.stored.location
     public = location.repository
     rows = {
-        "Architecture": bundle.model.config,
-        "Longest input": f"{plan.config.max_positions} tokens; trained at {bundle.max_length}",
+        "Architecture": artifact.model.config,
+        "Longest input": f"{plan.config.max_positions} tokens; trained at {artifact.max_length}",
         "Training": f"{len(plan.splits.training):,} examples, batch {plan.train.batch_size}, "
         f"rate {plan.train.lr:g}; the weights are those of epoch {outcome.best_epoch:.3g}",
         "Validation": f"{outcome.examples:,} examples, which also chose the epoch",

@@ -15,20 +15,20 @@ from maskwright.finetuning.result import Finetuned, SeedSpread, deliver
 from maskwright.finetuning.splits import digest_of_examples
 from maskwright.locations import RUN_FILE
 from maskwright.model.heads import Model
-from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.io import ModelArtifact, StoredModel
 from maskwright.notices import log
 from maskwright.objectives.distillation import TaskTeacher
-from maskwright.objectives.supervised import Drill, Supervised, TextMasking
+from maskwright.objectives.supervised import BatchItem, Supervised, TextMasking
 from maskwright.options.finetuning import FinetuneOptions
 from maskwright.options.parsing import as_path
-from maskwright.scoring.metrics import LOWER_IS_BETTER
+from maskwright.scoring.names import LOWER_IS_BETTER
 from maskwright.seeds import Purpose, derived_seed
 from maskwright.storage import PARTIAL, PathLike, require_vacant, staged
 from maskwright.tasks.spec import TaskSpec
 from maskwright.training.devices import described
-from maskwright.training.distributed import Ranks, joined_ranks
+from maskwright.training.distributed import Distributed, joined_processes
 from maskwright.training.loop import Trainer
-from maskwright.training.run_folder import Identity, RunFolder
+from maskwright.training.run_folder import RunFingerprint, RunFolder
 from maskwright.training.settings import TrainSettings
 from maskwright.writers.tables import write_records
 
@@ -49,86 +49,102 @@ def finetune(
     """
     folder = as_path(out)
     require_positive(seeds=seeds)
-    with joined_ranks() as ranks:
-        ranks.led(
+    with joined_processes() as distributed:
+        distributed.on_main(
             partial(require_usable_for_seeds, folder) if seeds else RunFolder(folder).require_usable
         )
         plan = make_finetune_plan(model, data, options, config)
 
         def train(seed: int, path: Path) -> Finetuned:
             own, run = plan.with_seed(seed), RunFolder(path)
-            with keeping_freed_memory(), run.claimed(_identity(own, run), ranks) as finished:
+            with (
+                keeping_freed_memory(),
+                run.claimed(_fingerprint(own, run), distributed) as finished,
+            ):
                 return (
-                    Finetuned(**ranks.led(run.stored_result))
+                    Finetuned(**distributed.on_main(run.stored_result))
                     if finished
-                    else _train(own, run, ranks)
+                    else _train(own, run, distributed)
                 )
 
         first = plan.train.seed
         if seeds:
-            return over_seeds(range(first, first + seeds), folder, ranks, train)
+            return over_seeds(range(first, first + seeds), folder, distributed, train)
         return train(first, folder)
 
 
-def _train(plan: FinetunePlan, run: RunFolder, ranks: Ranks) -> Finetuned:
-    masking, spec, adapted = plan.masking, plan.course.task.spec, None
+def _train(plan: FinetunePlan, run: RunFolder, distributed: Distributed) -> Finetuned:
+    masking, spec, adapted = plan.masking, plan.dataset.task.spec, None
     if masking and masking.first_stage:
-        adapted, masking = _first_stage(plan, masking, masking.first_stage, run, ranks), None
+        adapted, masking = _first_stage(plan, masking, masking.first_stage, run, distributed), None
     model = _load(
         plan, [*spec.heads, *(["mlm"] if masking else [])], _keeps_head(plan.stored, spec)
     )
     if adapted:  # the head starts as it would without that stage, so that runs compare
         model.encoder.load_state_dict(adapted.load([]).encoder.state_dict())
     beside = _text_masking(plan, masking) if masking else None
-    task = Supervised(plan.course, plan.train.seed, beside, teacher=_teacher(plan, ranks))
-    trainer = _trained(_bundle(plan, model, spec), task, plan.train, run, ranks)
-    ranks.led(lambda: _save_rates(task, run))
-    return ranks.led(lambda: deliver(plan, trainer, task))
+    task = Supervised(plan.dataset, plan.train.seed, beside, teacher=_teacher(plan, distributed))
+    trainer = _trained(_artifact(plan, model, spec), task, plan.train, run, distributed)
+    distributed.on_main(lambda: _save_rates(task, run))
+    return distributed.on_main(lambda: deliver(plan, trainer, task))
 
 
-def _teacher(plan: FinetunePlan, ranks: Ranks) -> TaskTeacher | None:
+def _teacher(plan: FinetunePlan, distributed: Distributed) -> TaskTeacher | None:
     if not plan.teacher:
         return None
-    stored, course = plan.teacher.stored, plan.course
+    stored, dataset = plan.teacher.stored, plan.dataset
     assert stored.task
     log.info(f"{plan.teacher}: {stored.config}; it reads the training data first")
     model = stored.load(stored.task.heads).to(plan.train.device)
     return TaskTeacher(
-        model, stored.task, course.task.spec, course.windows, plan.teacher.weight, ranks.spread
+        model,
+        stored.task,
+        dataset.task.spec,
+        dataset.windows,
+        plan.teacher.weight,
+        distributed.map_all,
     )
 
 
 def _first_stage(
-    plan: FinetunePlan, masking: MaskingPlan, settings: TrainSettings, run: RunFolder, ranks: Ranks
+    plan: FinetunePlan,
+    masking: MaskingPlan,
+    settings: TrainSettings,
+    run: RunFolder,
+    distributed: Distributed,
 ) -> StoredModel:
-    stage, spec = RunFolder(run.first_stage), plan.course.task.spec
+    stage, spec = RunFolder(run.first_stage), plan.dataset.task.spec
     beside = masking.when == "beside"
-    if not ranks.led(stage.model.exists):
+    if not distributed.on_main(stage.model.exists):
         log.info(f"first stage: {masking.settings.masking} masking" + " beside the task" * beside)
         stage.path.mkdir(exist_ok=True)
         model = _load(plan, [*(spec.heads if beside else []), "mlm"], keep=False)
-        task = Supervised(plan.course, plan.train.seed, _text_masking(plan, masking), beside)
-        bundle = _bundle(plan, model, spec if beside else None)
-        _trained(bundle, task, settings, stage, ranks)
+        task = Supervised(plan.dataset, plan.train.seed, _text_masking(plan, masking), beside)
+        artifact = _artifact(plan, model, spec if beside else None)
+        _trained(artifact, task, settings, stage, distributed)
 
         def keep() -> None:
             _save_rates(task, run)
             with staged(stage.model) as folder:
-                bundle.save(folder)
+                artifact.save(folder)
 
-        ranks.led(keep)
+        distributed.on_main(keep)
     return StoredModel(stage.model)
 
 
 def _trained(
-    bundle: Bundle, task: Supervised, settings: TrainSettings, run: RunFolder, ranks: Ranks
-) -> Trainer[Drill]:
+    artifact: ModelArtifact,
+    task: Supervised,
+    settings: TrainSettings,
+    run: RunFolder,
+    distributed: Distributed,
+) -> Trainer[BatchItem]:
     unit, amount = settings.budget
     log.info(
-        f"{bundle.model.config}, on {described(settings, ranks.size)}; up to {amount:,.10g} "
-        f"{unit}, batch {settings.batch_size:,}, rate {settings.lr:g}"
+        f"{artifact.model.config}, on {described(settings, distributed.size)}; "
+        f"up to {amount:,.10g} {unit}, batch {settings.batch_size:,}, rate {settings.lr:g}"
     )
-    trainer = Trainer(bundle, task, settings, run, ranks)
+    trainer = Trainer(artifact, task, settings, run, distributed)
     trainer.train()
     return trainer
 
@@ -151,17 +167,17 @@ def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
 def _load(plan: FinetunePlan, heads: Sequence[str], keep: bool) -> Model:
     fresh = [] if keep else [head for head in heads if head != "mlm"]
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
-    model = plan.stored.load(heads, plan.config, seed, fresh, plan.course.task.spec.outputs)
+    model = plan.stored.load(heads, plan.config, seed, fresh, plan.dataset.task.spec.outputs)
     return model.to(plan.train.device)
 
 
-def _bundle(plan: FinetunePlan, model: Model, spec: TaskSpec | None) -> Bundle:
-    length, stored = plan.course.task.framing.max_length, plan.stored
-    return Bundle(model, stored.tokenizer, length, max(length, stored.trained_length), spec)
+def _artifact(plan: FinetunePlan, model: Model, spec: TaskSpec | None) -> ModelArtifact:
+    length, stored = plan.dataset.task.input_encoder.max_length, plan.stored
+    return ModelArtifact(model, stored.tokenizer, length, max(length, stored.trained_length), spec)
 
 
 def _text_masking(plan: FinetunePlan, masking: MaskingPlan) -> TextMasking:
-    tokenizer, counts = plan.stored.tokenizer, plan.course.token_counts()
+    tokenizer, counts = plan.stored.tokenizer, plan.dataset.token_counts()
     return TextMasking(masking.strategy(masking.settings, tokenizer, counts), plan.train.seed)
 
 
@@ -169,7 +185,7 @@ def _save_rates(task: Supervised, run: RunFolder) -> None:
     run.store_masking_rates(task.masking.strategy.report() if task.masking else None)
 
 
-def _identity(plan: FinetunePlan, run: RunFolder) -> Identity:
+def _fingerprint(plan: FinetunePlan, run: RunFolder) -> RunFingerprint:
     splits, location = plan.splits, plan.stored.location
     run.require_outside(splits.path, splits.valid_path, location.folder)
     inputs = {
@@ -184,7 +200,7 @@ def _identity(plan: FinetunePlan, run: RunFolder) -> Identity:
         "data": str(splits.path),
         "valid": splits.valid_path and str(splits.valid_path),
     }
-    return Identity("finetune", plan.settings(), inputs, names, "")
+    return RunFingerprint("finetune", plan.settings(), inputs, names, "")
 
 
 _RESULTS = "results.csv"
@@ -197,7 +213,7 @@ def require_usable_for_seeds(out: Path) -> None:
 
 
 def over_seeds(
-    seeds: range, out: Path, ranks: Ranks, train: Callable[[int, Path], Finetuned]
+    seeds: range, out: Path, distributed: Distributed, train: Callable[[int, Path], Finetuned]
 ) -> Finetuned:
     """The run with the median score, or the lower of the two in the middle."""
     runs = {}
@@ -209,11 +225,11 @@ def over_seeds(
     kind = {"metric": metric, "better": "lower" if metric in LOWER_IS_BETTER else "higher"}
     arm = out.resolve().name
     rows = [{"arm": arm, "seed": seed, "score": score, **kind} for seed, score in scores.items()]
-    ranks.led(lambda: write_records(out / _RESULTS, rows))
+    distributed.on_main(lambda: write_records(out / _RESULTS, rows))
     values = list(scores.values())
-    spread = SeedSpread(
+    map_all = SeedSpread(
         *(median(values), fmean(values), stdev(values) if values[1:] else None),
         *(min(values), max(values), scores),
     )
     middle = sorted(scores, key=scores.__getitem__)[(len(scores) - 1) // 2]
-    return replace(runs[middle], seeds=spread)
+    return replace(runs[middle], seeds=map_all)

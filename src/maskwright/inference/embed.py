@@ -17,7 +17,7 @@ from maskwright.inference.loaded import Loaded, load_described
 from maskwright.notices import log
 from maskwright.options.inference import EmbedOptions, SearchOptions
 from maskwright.options.parsing import as_path, checked
-from maskwright.spec.info import Description
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import PathLike
 from maskwright.tasks.pooling import unit_length
 from maskwright.writers.vectors import VectorFile
@@ -48,9 +48,9 @@ def embed(
     model: PathLike, data: Texts, out: PathLike | None = None, **options: Unpack[EmbedOptions]
 ) -> Embeddings:
     """A row for each text of a file, a folder or a list, streamed to `out`, a .npy file."""
-    given, stored = checked(options, EmbedOptions), Description(model)
+    given, stored = checked(options, EmbedOptions), ModelInfo(model)
     embedder, file = embedder_for(stored, given), out and VectorFile(as_path(out), "--out")
-    examples = texts_in(data, given, embedder.framing)
+    examples = texts_in(data, given, embedder.input_encoder)
     with keeping_freed_memory():
         loaded = load_described(stored, given.get("device", "auto"))
         return _embeddings(loaded, examples, given, file or None)
@@ -58,19 +58,19 @@ def embed(
 
 def search(model: PathLike, data: Texts, query: str, **options: Unpack[SearchOptions]) -> list[Hit]:
     """The texts nearest to the query by cosine, from the nearest on."""
-    given, stored = checked(options, SearchOptions), Description(model)
+    given, stored = checked(options, SearchOptions), ModelInfo(model)
     embedder, top_k = embedder_for(stored, given), given.get("top_k", 5)
     require_positive(top_k=top_k)
     require(embedder.pooling.modes, "--pooling none gives no one vector to compare")
     require(query.strip(), "the query is empty")
     file = VectorFile(as_path(given["vectors"]), "--vectors") if "vectors" in given else None
-    examples = texts_in(data, given, embedder.framing)
+    examples = texts_in(data, given, embedder.input_encoder)
     if not stored.task or stored.task.task != "similarity":
         log.info(f"{stored.location}: was not tuned for similarity, so its ranking may be poor")
     with keeping_freed_memory():
         loaded = load_described(stored, given.get("device", "auto"))
         (asked,) = loaded.embedded(examples_of(query), given)
-        announce_long([asked.long], embedder.framing)
+        announce_long([asked.long], embedder.input_encoder)
         if file and file.path.exists():
             found = Embeddings(*file.read(_origin(stored, embedder, examples)))
         else:
@@ -105,11 +105,11 @@ def _embeddings(
         vectors = file.write(made, width, _origin(loaded.stored, embedder, examples), long, starts)
     else:
         vectors = np.concatenate([np.zeros((0, width), np.float32), *made])
-    announce_long(long.values(), embedder.framing)
+    announce_long(long.values(), embedder.input_encoder)
     return Embeddings(vectors, long, starts)
 
 
-def _origin(stored: Description, embedder: Embedder, examples: Iterable[Example]) -> dict[str, Any]:
+def _origin(stored: ModelInfo, embedder: Embedder, examples: Iterable[Example]) -> dict[str, Any]:
     texts = hashlib.sha256()
     for example in examples:
         texts.update(hashlib.sha256(example.text.encode()).digest())
@@ -118,6 +118,6 @@ def _origin(stored: Description, embedder: Embedder, examples: Iterable[Example]
         "texts": texts.hexdigest(),
         "pooling": list(embedder.pooling.modes),
         "layer": list(embedder.layers),
-        "max_length": embedder.framing.max_length,
-        "long": embedder.framing.long,
+        "max_length": embedder.input_encoder.max_length,
+        "long": embedder.input_encoder.long,
     }

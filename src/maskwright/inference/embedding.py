@@ -10,9 +10,9 @@ from maskwright.arrays import Floats
 from maskwright.data.examples import Example
 from maskwright.errors import InputError, require
 from maskwright.grouping import in_batches
-from maskwright.inference.backends.base import Engine, Readout, run_all
+from maskwright.inference.backends.base import Backend, OutputKind, run_all
 from maskwright.tasks.pooling import Pooling, unit_length
-from maskwright.tasks.windows import Framing, Window, most_context
+from maskwright.tasks.windows import InputEncoder, Window, most_context
 
 _TEXTS_IN_HAND = 1024
 
@@ -26,39 +26,44 @@ class Embedded:
 
 @dataclass(frozen=True)
 class Embedder:
-    framing: Framing
+    input_encoder: InputEncoder
     pooling: Pooling  # with no modes, each token keeps its vector
     layers: tuple[int, ...]
 
-    def each(self, engine: Engine, examples: Iterable[Example]) -> Iterator[Embedded]:
+    def each(self, backend: Backend, examples: Iterable[Example]) -> Iterator[Embedded]:
         for part in in_batches(examples, _TEXTS_IN_HAND if self.pooling.modes else 32):
-            for one in (self._pooled if self.pooling.modes else self._by_token)(engine, part):
+            for one in (self._pooled if self.pooling.modes else self._by_token)(backend, part):
                 vector = unit_length(one.vector) if self.pooling.normalize else one.vector
                 yield replace(one, vector=vector.astype(np.float32))
 
-    def _pooled(self, engine: Engine, examples: Sequence[Example]) -> Iterator[Embedded]:
-        texts = self.framing.whole([one.text for one in examples], examples, self.pooling)
+    def _pooled(self, backend: Backend, examples: Sequence[Example]) -> Iterator[Embedded]:
+        texts = self.input_encoder.whole([one.text for one in examples], examples, self.pooling)
         windows = [window for text in texts for window in text.windows]
-        readout = Readout("states", self.layers)
-        vectors = iter(run_all(engine, readout, windows, lambda _, rows: self.pooling.pooled(rows)))
+        output_kind = OutputKind("states", self.layers)
+        vectors = iter(
+            run_all(backend, output_kind, windows, lambda _, rows: self.pooling.pooled(rows))
+        )
         for text in texts:
-            vector = np.average(list(islice(vectors, len(text.windows))), 0, text.shares)
+            vector = np.average(list(islice(vectors, len(text.windows))), 0, text.weights)
             yield Embedded(vector, sum(map(len, text.windows)), text.long)
 
-    def _by_token(self, engine: Engine, examples: Sequence[Example]) -> Iterator[Embedded]:
+    def _by_token(self, backend: Backend, examples: Sequence[Example]) -> Iterator[Embedded]:
         """A token's vector is from the window that gives it most context."""
-        framing, room = self.framing, self.framing.frame.room
-        texts = framing.ids([self.pooling.cased(one.text) for one in examples])
+        input_encoder, room = self.input_encoder, self.input_encoder.frame.max_content_tokens
+        texts = input_encoder.ids([self.pooling.cased(one.text) for one in examples])
         longs = [
-            framing.policy(one, len(ids), room) for one, ids in zip(examples, texts, strict=True)
+            input_encoder.policy(one, len(ids), room)
+            for one, ids in zip(examples, texts, strict=True)
         ]
-        spans = [framing.overlapping(len(ids), room, room) for ids in texts]
+        spans = [input_encoder.overlapping(len(ids), room, room) for ids in texts]
         windows = [
-            Window(framing.frame.single(ids[span.start : span.stop]), np.arange(len(span) + 2))
+            Window(
+                input_encoder.frame.single(ids[span.start : span.stop]), np.arange(len(span) + 2)
+            )
             for ids, own in zip(texts, spans, strict=True)
             for span in own
         ]
-        outputs = iter(run_all(engine, Readout("states", self.layers), windows))
+        outputs = iter(run_all(backend, OutputKind("states", self.layers), windows))
         for own, long in zip(spans, longs, strict=True):
             parts, owners = list(islice(outputs, len(own))), most_context(own, own[-1].stop)
             inner = [

@@ -17,10 +17,10 @@ from maskwright.errors import flag, require
 from maskwright.grouping import in_batches
 from maskwright.inference.backends.base import (
     VOCABULARY,
-    Engine,
-    beliefs_by,
-    hidden_log_shares,
-    open_engine,
+    Backend,
+    example_outputs,
+    hidden_log_probs,
+    open_backend,
     run_all,
 )
 from maskwright.inference.evaluation import Evaluation, evaluation_of, with_best_threshold
@@ -37,7 +37,7 @@ from maskwright.objectives.masked_inputs import MaskedInput, Sums, summed
 from maskwright.options.finetuning import EvaluateOptions
 from maskwright.options.parsing import Paths, as_paths, checked, declared, settings_from
 from maskwright.options.pretraining import ReadOptions
-from maskwright.spec.info import Description
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import PathLike
 from maskwright.tasks.windows import Window
 
@@ -47,14 +47,14 @@ def evaluate(model: PathLike, data: Paths, **options: Unpack[EvaluateOptions]) -
     given = checked(options, EvaluateOptions)
     for path in as_paths(data):
         require(path.exists(), f"{path}: no such file or folder")
-    stored = Description(model)
+    stored = ModelInfo(model)
     with keeping_freed_memory():
         if stored.task or "task" in given:
             return _labelled(stored, data, given)
         return _masked(stored, data, given)
 
 
-def _labelled(stored: Description, data: Paths, given: Mapping[str, Any]) -> Evaluation:
+def _labelled(stored: ModelInfo, data: Paths, given: Mapping[str, Any]) -> Evaluation:
     paths, spec = as_paths(data), spec_of(stored, given)
     require(len(paths) == 1, f"a {spec.task} model is scored on one file or folder at a time")
     refuse_unless(False, given, ["documents"], spec.task)
@@ -63,16 +63,16 @@ def _labelled(stored: Description, data: Paths, given: Mapping[str, Any]) -> Eva
     examples = task.scorable(matched(dataset.examples, spec.labels, str(stored.location)))
     announce_declining(task.spec, examples[0])
     encoded = task.encode(examples)
-    announce_long((one.long for one in encoded), task.framing)
-    beliefs = beliefs_by(
-        open_engine(stored, spec.heads, given.get("device", "auto")), task, encoded
+    announce_long((one.long for one in encoded), task.input_encoder)
+    outputs = example_outputs(
+        open_backend(stored, spec.heads, given.get("device", "auto")), task, encoded
     )
     if tuned := given.get("tune_threshold", False):
-        task = with_best_threshold(task, examples, beliefs)
-    return evaluation_of(task, examples, encoded, task.assess(examples, beliefs), tuned)
+        task = with_best_threshold(task, examples, outputs)
+    return evaluation_of(task, examples, encoded, task.assess(examples, outputs), tuned)
 
 
-def _masked(stored: Description, data: Paths, given: Mapping[str, Any]) -> Evaluation:
+def _masked(stored: ModelInfo, data: Paths, given: Mapping[str, Any]) -> Evaluation:
     for name in given.keys() - {*declared(ReadOptions), "max_length", "device"}:
         require(
             given[name] is False,
@@ -83,8 +83,13 @@ def _masked(stored: Description, data: Paths, given: Mapping[str, Any]) -> Evalu
     stored.require_length(length)
     if length > stored.trained_length:
         log.warning(f"{stored.location}: no position past {stored.trained_length} was ever trained")
-    engine, tokenizer = open_engine(stored, ["mlm"], given.get("device", "auto")), stored.tokenizer
-    sums = summed(partial(_masked_sums, engine), tokenizer, passages_of(corpora, tokenizer), length)
+    backend, tokenizer = (
+        open_backend(stored, ["mlm"], given.get("device", "auto")),
+        stored.tokenizer,
+    )
+    sums = summed(
+        partial(_masked_sums, backend), tokenizer, passages_of(corpora, tokenizer), length
+    )
     require(sums.targets, f"{corpora[0]}: the tokenizer knows none of this text")
     return Evaluation(
         task="masked-lm",
@@ -98,11 +103,11 @@ def _masked(stored: Description, data: Paths, given: Mapping[str, Any]) -> Evalu
     )
 
 
-def _masked_sums(engine: Engine, inputs: Iterable[MaskedInput]) -> Iterator[Sums]:
+def _masked_sums(backend: Backend, inputs: Iterable[MaskedInput]) -> Iterator[Sums]:
     def of_window(window: Window, logits: Floats) -> Sums:
         correct, nats = (
             (logits.argmax(1) == window.hidden).sum(),
-            -hidden_log_shares(window, logits).sum(),
+            -hidden_log_probs(window, logits).sum(),
         )
         return Sums(examples=1, targets=len(logits), correct=int(correct), nats=float(nats))
 
@@ -112,4 +117,4 @@ def _masked_sums(engine: Engine, inputs: Iterable[MaskedInput]) -> Iterator[Sums
             for one in part
             for at in [one.masked.positions]
         ]
-        yield from run_all(engine, VOCABULARY, windows, of_window)
+        yield from run_all(backend, VOCABULARY, windows, of_window)

@@ -49,9 +49,9 @@ class Evaluation:
     targets: int | None = None
 
 
-def with_best_threshold(task: AnyTask, examples: Sequence[Example], beliefs: list[Any]) -> AnyTask:
-    best = task.assess(examples, beliefs).best_threshold
-    return type(task)(replace(task.spec, threshold=best), task.framing)
+def with_best_threshold(task: AnyTask, examples: Sequence[Example], outputs: list[Any]) -> AnyTask:
+    best = task.assess(examples, outputs).best_threshold
+    return type(task)(replace(task.spec, threshold=best), task.input_encoder)
 
 
 def evaluation_of(

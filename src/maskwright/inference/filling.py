@@ -9,8 +9,8 @@ import numpy as np
 from maskwright.arrays import Floats, Ints
 from maskwright.data.examples import Example
 from maskwright.errors import InputError, require
-from maskwright.inference.backends.base import VOCABULARY, Engine, log_shares, run_all
-from maskwright.tasks.windows import Framing, Window
+from maskwright.inference.backends.base import VOCABULARY, Backend, log_softmax, run_all
+from maskwright.tasks.windows import InputEncoder, Window
 from maskwright.tokenizer.markers import encode_with_masks, split_at_masks
 
 MOST_MASKS = 64
@@ -39,19 +39,21 @@ class _Choice:
 class _Gaps:
     """One text, whose masks are settled in turn."""
 
-    def __init__(self, example: Example, framing: Framing, targets: Sequence[str]) -> None:
-        self.framing, tokenizer = framing, framing.tokenizer
+    def __init__(
+        self, example: Example, input_encoder: InputEncoder, targets: Sequence[str]
+    ) -> None:
+        self.input_encoder, tokenizer = input_encoder, input_encoder.tokenizer
         self.parts = split_at_masks(example.text, tokenizer)
         require(len(self.parts) <= MOST_MASKS + 1, f"has more than the limit of {MOST_MASKS} masks")
         ids = np.array(encode_with_masks(example.text, tokenizer))
         masks = np.flatnonzero(ids == tokenizer.special.mask)
         self.targets = [[self._target(one, gap) for one in targets] for gap in range(len(masks))]
         extra = sum(max((len(one.ids) for one in own), default=1) - 1 for own in self.targets)
-        self.long = framing.policy(
-            replace(example, place="it"), len(ids) + extra, framing.frame.room
+        self.long = input_encoder.policy(
+            replace(example, place="it"), len(ids) + extra, input_encoder.frame.max_content_tokens
         )
         if self.long == "truncate":
-            ids = ids[: max(framing.frame.room - extra, 0)]
+            ids = ids[: max(input_encoder.frame.max_content_tokens - extra, 0)]
             require(masks[-1] < len(ids), "a mask lies past the cut; --long window reaches it")
         # Text and masks alternate.
         self.pieces: list[Ints] = np.split(ids, np.stack([masks, masks + 1], 1).ravel())
@@ -63,21 +65,26 @@ class _Gaps:
 
     def window(self, gap: int, pieces: int) -> Window:
         """With so many masks in that gap, and the most context around them."""
-        frame, masks = self.framing.frame, np.full(pieces, self.framing.tokenizer.special.mask)
+        frame, masks = (
+            self.input_encoder.frame,
+            np.full(pieces, self.input_encoder.tokenizer.special.mask),
+        )
         before = np.concatenate(self.pieces[: 2 * gap + 1])
         ids = np.concatenate([before, masks, *self.pieces[2 * gap + 2 :]])
         start = np.clip(
-            len(before) - (frame.room - pieces + 1) // 2, 0, max(len(ids) - frame.room, 0)
+            len(before) - (frame.max_content_tokens - pieces + 1) // 2,
+            0,
+            max(len(ids) - frame.max_content_tokens, 0),
         )
         reads = len(before) - start + 1 + np.arange(pieces)
-        return Window(frame.single(ids[start : start + frame.room]), reads)
+        return Window(frame.single(ids[start : start + frame.max_content_tokens]), reads)
 
     def settle(self, gap: int, choices: list[_Choice]) -> None:
         self.ranked[gap] = choices
         self.pieces[2 * gap + 1] = np.array(self.best(choices).ids)
 
     def best(self, choices: list[_Choice]) -> _Choice:
-        special = self.framing.tokenizer.is_special
+        special = self.input_encoder.tokenizer.is_special
         return next((one for one in choices if not special[one.ids[0]]), choices[0])
 
     def candidates(self, top_k: int) -> list[list[Candidate]]:
@@ -95,12 +102,12 @@ class _Gaps:
         return [[candidate(gap, one) for one in own[:top_k]] for gap, own in enumerate(lists)]
 
     def _word(self, choice: _Choice) -> str:
-        tokenizer = self.framing.tokenizer
+        tokenizer = self.input_encoder.tokenizer
         word = choice.token.removeprefix("##" if tokenizer.kind == "wordpiece" else " ")
         return "" if tokenizer.is_special[choice.ids[0]] else word
 
     def _target(self, target: str, gap: int) -> _Choice:
-        tokenizer, before, word = self.framing.tokenizer, self.parts[gap], target.strip()
+        tokenizer, before, word = self.input_encoder.tokenizer, self.parts[gap], target.strip()
         if tokenizer.kind == "byte":
             word = " " * before.endswith(" ") + word
         joined = before[-1:].strip() if before else gap > 0
@@ -109,22 +116,25 @@ class _Gaps:
             target.strip() and ids and tokenizer.special.unk not in ids,
             f"the target {target!r} cannot be spelt in this model's vocabulary",
         )
-        require(len(ids) <= self.framing.frame.room, "a target is longer than the model's inputs")
+        require(
+            len(ids) <= self.input_encoder.frame.max_content_tokens,
+            "a target is longer than the model's inputs",
+        )
         return _Choice(ids, word)
 
 
 def fill_all(
-    engine: Engine,
-    framing: Framing,
+    backend: Backend,
+    input_encoder: InputEncoder,
     examples: Sequence[Example],
     top_k: int,
     targets: Sequence[str],
     joint: bool,
 ) -> list[list[list[Candidate]]]:
     """Jointly, the surest mask is filled first, and the rest are asked again in its light."""
-    texts = [_gaps_of(example, framing, targets) for example in examples]
+    texts = [_gaps_of(example, input_encoder, targets) for example in examples]
     while waiting := [text for text in texts if text.open]:
-        found = _ranked(engine, framing, waiting, top_k)
+        found = _ranked(backend, input_encoder, waiting, top_k)
         for text, by_gap in zip(waiting, found, strict=True):
             surest = max(by_gap, key=lambda gap: text.best(by_gap[gap]).log_score)
             for gap in [surest] if joint else by_gap:
@@ -132,18 +142,18 @@ def fill_all(
     return [text.candidates(max(top_k, len(targets))) for text in texts]
 
 
-def _gaps_of(example: Example, framing: Framing, targets: Sequence[str]) -> _Gaps:
+def _gaps_of(example: Example, input_encoder: InputEncoder, targets: Sequence[str]) -> _Gaps:
     try:
-        return _Gaps(example, framing, targets)
+        return _Gaps(example, input_encoder, targets)
     except InputError as error:
         raise InputError(f"{example.place}: {str(error).removeprefix('it: ')}") from None
 
 
 def _ranked(
-    engine: Engine, framing: Framing, texts: list[_Gaps], top_k: int
+    backend: Backend, input_encoder: InputEncoder, texts: list[_Gaps], top_k: int
 ) -> list[dict[int, list[_Choice]]]:
     """For each text, each open gap's choices from the best down."""
-    tokenizer = framing.tokenizer
+    tokenizer = input_encoder.tokenizer
     depth = min(top_k + int(tokenizer.is_special.sum()), tokenizer.size)  # past any special tokens
     found: list[dict[int, list[_Choice]]] = [{gap: [] for gap in text.open} for text in texts]
     # Gaps that would see the same input share one pass.
@@ -155,10 +165,10 @@ def _ranked(
                 askers.setdefault(window.input.ids.tobytes(), []).append((number, gap, window))
 
     def note(window: Window, logits: Floats) -> None:
-        shares = log_shares(logits)[:, : tokenizer.size]
+        log_probs = log_softmax(logits)[:, : tokenizer.size]
         for number, gap, own in askers[window.input.ids.tobytes()]:
             rows, targets = (
-                shares[np.searchsorted(window.reads, own.reads)],
+                log_probs[np.searchsorted(window.output_positions, own.output_positions)],
                 texts[number].targets[gap],
             )
             found[number][gap] += [
@@ -171,10 +181,13 @@ def _ranked(
             ]
 
     windows = [
-        Window(group[0][2].input, np.unique(np.concatenate([own.reads for *_, own in group])))
+        Window(
+            group[0][2].input,
+            np.unique(np.concatenate([own.output_positions for *_, own in group])),
+        )
         for group in askers.values()
     ]
-    run_all(engine, VOCABULARY, windows, note)
+    run_all(backend, VOCABULARY, windows, note)
     for choices in (choices for by_gap in found for choices in by_gap.values()):
         choices.sort(key=lambda one: -one.log_score)
     return found

@@ -16,16 +16,16 @@ from maskwright.grouping import in_batches
 from maskwright.inference.embedding import Embedder, layer_numbers
 from maskwright.notices import counted, log
 from maskwright.options.parsing import as_path, settings_from
-from maskwright.spec.info import Description
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import PathLike
 from maskwright.tasks import TASKS, AnyTask
 from maskwright.tasks.base import LossSettings
 from maskwright.tasks.pooling import MODES
 from maskwright.tasks.spec import TaskSpec
-from maskwright.tasks.windows import Framing
+from maskwright.tasks.windows import InputEncoder
 
 
-def spec_of(stored: Description, given: Mapping[str, Any]) -> TaskSpec:
+def spec_of(stored: ModelInfo, given: Mapping[str, Any]) -> TaskSpec:
     """That of a model which is used as it is."""
     asked = DataSettings(task=given.get("task")).task
     if stored.task is None:
@@ -54,16 +54,18 @@ def data_settings(given: Mapping[str, Any], spec: TaskSpec) -> DataSettings:
 
 
 def task_for(
-    stored: Description, spec: TaskSpec, given: Mapping[str, Any], usual_length: int | None = None
+    stored: ModelInfo, spec: TaskSpec, given: Mapping[str, Any], usual_length: int | None = None
 ) -> AnyTask:
     kind = TASKS[spec.task]
     usual = usual_length or stored.stated_length
     limit = stored.config.max_positions
-    length = given.get("max_length", usual or min(kind.recipe.max_length or limit, limit))
+    length = given.get("max_length", usual or min(kind.defaults.max_length or limit, limit))
     stored.require_length(length)
-    framing = Framing(stored.tokenizer, length, given.get("long", "window"), given.get("stride"))
+    input_encoder = InputEncoder(
+        stored.tokenizer, length, given.get("long", "window"), given.get("stride")
+    )
     spec = replace(spec, threshold=given.get("threshold", spec.threshold))
-    task = kind(spec, framing, settings_from(given, LossSettings))
+    task = kind(spec, input_encoder, settings_from(given, LossSettings))
     refuse_unless(task.has_threshold, given, ["threshold", "tune_threshold"], spec.task)
     refuse_unless(spec.heads[0] in ("token", "span"), given, ["stride"], spec.task)
     both = "threshold" in given and given.get("tune_threshold")
@@ -79,10 +81,12 @@ def refuse_unless(applies: bool, given: Mapping[str, Any], names: list[str], tas
         require(applies or unset, f"{flag(name)} does not apply to this {task} task")
 
 
-def announce_long(policies: Iterable[str | None], framing: Framing) -> None:
+def announce_long(policies: Iterable[str | None], input_encoder: InputEncoder) -> None:
     for policy, count in Counter(filter(None, policies)).items():
         fate = "read in windows" if policy == "window" else "cut"
-        log.info(f"past {framing.max_length} tokens, and so {fate}: {counted(count, 'example')}")
+        log.info(
+            f"past {input_encoder.max_length} tokens, and so {fate}: {counted(count, 'example')}"
+        )
 
 
 def announce_declining(spec: TaskSpec, first: Example) -> None:
@@ -108,7 +112,9 @@ def examples_of(texts: str | Iterable[str], strip: bool = True) -> Iterator[Exam
         yield Example(place=place, cells={}, text=text.strip() if strip else text)
 
 
-def texts_in(data: Texts, given: Mapping[str, Any], framing: Framing) -> Sequence[Example]:
+def texts_in(
+    data: Texts, given: Mapping[str, Any], input_encoder: InputEncoder
+) -> Sequence[Example]:
     """Whatever is wrong with any of them is found here, before the model is loaded."""
     examples: Sequence[Example]
     if isinstance(data, str | os.PathLike):
@@ -122,19 +128,21 @@ def texts_in(data: Texts, given: Mapping[str, Any], framing: Framing) -> Sequenc
         examples = dataset.examples
     else:
         examples = list(examples_of(data))
-    for part in in_batches(examples, _AT_ONCE) if framing.long == "error" else ():
-        for one, ids in zip(part, framing.ids([one.text for one in part]), strict=True):
-            framing.policy(one, len(ids), framing.frame.room)
+    for part in in_batches(examples, _AT_ONCE) if input_encoder.long == "error" else ():
+        for one, ids in zip(part, input_encoder.ids([one.text for one in part]), strict=True):
+            input_encoder.policy(one, len(ids), input_encoder.frame.max_content_tokens)
     return examples
 
 
-def framing_for(stored: Description, given: Mapping[str, Any], usual: int | None = None) -> Framing:
+def input_encoder_for(
+    stored: ModelInfo, given: Mapping[str, Any], usual: int | None = None
+) -> InputEncoder:
     length = given.get("max_length", usual or stored.usual_length)
     stored.require_length(length)
-    return Framing(stored.tokenizer, length, given.get("long", "window"))
+    return InputEncoder(stored.tokenizer, length, given.get("long", "window"))
 
 
-def embedder_for(stored: Description, given: Mapping[str, Any]) -> Embedder:
+def embedder_for(stored: ModelInfo, given: Mapping[str, Any]) -> Embedder:
     pooling = stored.pooling
     if "pooling" in given:
         mode = {"cls": "first"}.get(given["pooling"], given["pooling"])
@@ -148,4 +156,4 @@ def embedder_for(stored: Description, given: Mapping[str, Any]) -> Embedder:
         stored.require_known_stages()
     pooling = replace(pooling, normalize=given.get("normalize", pooling.normalize))
     layers = layer_numbers(given.get("layer", ()), stored.config.layers)
-    return Embedder(framing_for(stored, given), pooling, layers)
+    return Embedder(input_encoder_for(stored, given), pooling, layers)

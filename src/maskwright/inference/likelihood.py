@@ -9,8 +9,8 @@ import numpy as np
 from maskwright.arrays import Ints
 from maskwright.data.examples import Example
 from maskwright.grouping import by_budget
-from maskwright.inference.backends.base import VOCABULARY, Engine, hidden_log_shares, run_all
-from maskwright.tasks.windows import Framing, Window
+from maskwright.inference.backends.base import VOCABULARY, Backend, hidden_log_probs, run_all
+from maskwright.tasks.windows import InputEncoder, Window
 
 
 @dataclass(frozen=True)
@@ -23,28 +23,37 @@ class Scored:
     long: str | None = None
 
 
-def score_all(engine: Engine, framing: Framing, examples: Sequence[Example]) -> Iterator[Scored]:
-    room, texts = framing.frame.room, framing.ids([one.text for one in examples])
-    longs = [framing.policy(one, len(ids), room) for one, ids in zip(examples, texts, strict=True)]
-    texts = [ids[:room] if framing.long == "truncate" else ids for ids in texts]
-    places = [np.flatnonzero(~framing.tokenizer.is_special[ids]) for ids in texts]
+def score_all(
+    backend: Backend, input_encoder: InputEncoder, examples: Sequence[Example]
+) -> Iterator[Scored]:
+    room, texts = (
+        input_encoder.frame.max_content_tokens,
+        input_encoder.ids([one.text for one in examples]),
+    )
+    longs = [
+        input_encoder.policy(one, len(ids), room) for one, ids in zip(examples, texts, strict=True)
+    ]
+    texts = [ids[:room] if input_encoder.long == "truncate" else ids for ids in texts]
+    places = [np.flatnonzero(~input_encoder.tokenizer.is_special[ids]) for ids in texts]
     # Made as they are needed: a text of n tokens is n inputs.
     windows = (
-        _hiding(ids, int(at), framing) for ids, own in zip(texts, places, strict=True) for at in own
+        _hiding(ids, int(at), input_encoder)
+        for ids, own in zip(texts, places, strict=True)
+        for at in own
     )
-    shares = (
-        hidden_log_shares(window, logits).item()
-        for group in by_budget(windows, engine.batch_tokens)
-        for window, logits in zip(group, run_all(engine, VOCABULARY, group), strict=True)
+    log_probs = (
+        hidden_log_probs(window, logits).item()
+        for group in by_budget(windows, backend.batch_tokens)
+        for window, logits in zip(group, run_all(backend, VOCABULARY, group), strict=True)
     )
     for own, long in zip(places, longs, strict=True):
-        total = math.fsum(next(shares) for _ in own)
+        total = math.fsum(next(log_probs) for _ in own)
         yield Scored(total, len(own), math.exp(min(-total / max(len(own), 1), 700)), long)
 
 
-def _hiding(ids: Ints, at: int, framing: Framing) -> Window:
-    room = framing.frame.room
+def _hiding(ids: Ints, at: int, input_encoder: InputEncoder) -> Window:
+    room = input_encoder.frame.max_content_tokens
     start = np.clip(at - room // 2, 0, max(len(ids) - room, 0))
-    shown, place = framing.frame.single(ids[start : start + room]), at - start + 1
-    shown.ids[place] = framing.tokenizer.special.mask
+    shown, place = input_encoder.frame.single(ids[start : start + room]), at - start + 1
+    shown.ids[place] = input_encoder.tokenizer.special.mask
     return Window(shown, np.array([place]), ids[at : at + 1])

@@ -11,7 +11,7 @@ from maskwright.data.examples import Example
 from maskwright.data.formats.text import UNDECODABLE
 from maskwright.errors import require, require_positive
 from maskwright.grouping import in_batches
-from maskwright.inference.backends.base import Engine, beliefs_by, open_engine
+from maskwright.inference.backends.base import Backend, example_outputs, open_backend
 from maskwright.inference.embedding import Embedded
 from maskwright.inference.filling import Candidate, fill_all
 from maskwright.inference.inputs import (
@@ -19,7 +19,7 @@ from maskwright.inference.inputs import (
     data_settings,
     embedder_for,
     examples_of,
-    framing_for,
+    input_encoder_for,
     spec_of,
     task_for,
 )
@@ -27,7 +27,7 @@ from maskwright.inference.likelihood import Scored, score_all
 from maskwright.options.finetuning import DecisionOptions
 from maskwright.options.inference import FillOptions, LengthOptions, VectorOptions
 from maskwright.options.parsing import checked
-from maskwright.spec.info import Description
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import PathLike
 from maskwright.tasks.prediction import Prediction
 
@@ -39,8 +39,8 @@ USUAL_TOP_K, _TEXTS_IN_HAND = 5, 1024
 class Loaded:
     """Each verb takes one text and gives one result, or any iterable and gives them in order."""
 
-    stored: Description
-    engine: Engine
+    stored: ModelInfo
+    backend: Backend
     verbs: tuple[str, ...]
 
     @overload
@@ -59,7 +59,7 @@ class Loaded:
         for dataset in datasets_of_rows(rows, data_settings(given, task.spec)):
             examples = dataset.examples
             encoded = task.encode(examples)
-            said = task.predictions(examples, beliefs_by(self.engine, task, encoded))
+            said = task.predictions(examples, example_outputs(self.backend, task, encoded))
             predictions += [replace(a, long=b.long) for a, b in zip(said, encoded, strict=True)]
         return predictions
 
@@ -72,14 +72,14 @@ class Loaded:
         for one in self.embedded(examples_of(texts), given):
             vectors.append(one.vector)
             longs.append(one.long)
-        announce_long(longs, framing_for(self.stored, given))
+        announce_long(longs, input_encoder_for(self.stored, given))
         embedder = embedder_for(self.stored, given)
         width = self.stored.config.width * len(embedder.pooling.modes)
         return np.array(vectors, np.float32).reshape(-1, width) if width else vectors
 
     def embedded(self, examples: Iterable[Example], given: Mapping[str, Any]) -> Iterator[Embedded]:
         self._require("embed")
-        return embedder_for(self.stored, given).each(self.engine, examples)
+        return embedder_for(self.stored, given).each(self.backend, examples)
 
     @overload
     def fill(self, texts: str, **options: Unpack[FillOptions]) -> list[list[Candidate]]: ...  # type: ignore[overload-overlap]
@@ -97,12 +97,12 @@ class Loaded:
         )
         require_positive(top_k=top_k)
         require(not any(map(UNDECODABLE.search, targets)), "a target is not valid Unicode")
-        framing = framing_for(self.stored, given, self.stored.trained_length)
+        input_encoder = input_encoder_for(self.stored, given, self.stored.trained_length)
         results = [
             one
             for part in in_batches(examples_of(texts, strip=False), _TEXTS_IN_HAND)
             for one in fill_all(
-                self.engine, framing, part, top_k, targets, given.get("joint", True)
+                self.backend, input_encoder, part, top_k, targets, given.get("joint", True)
             )
         ]
         return results[0] if isinstance(texts, str) else results
@@ -118,9 +118,9 @@ class Loaded:
 
     def scored(self, examples: Iterable[Example], given: Mapping[str, Any]) -> Iterator[Scored]:
         self._require("score")
-        framing = framing_for(self.stored, given, self.stored.trained_length)
+        input_encoder = input_encoder_for(self.stored, given, self.stored.trained_length)
         for part in in_batches(examples, _TEXTS_IN_HAND):
-            yield from score_all(self.engine, framing, part)
+            yield from score_all(self.backend, input_encoder, part)
 
     def _require(self, verb: str) -> None:
         lack = (
@@ -133,10 +133,10 @@ class Loaded:
 
 def load(model: PathLike, *, device: str = "auto") -> Loaded:
     """From a hub name, a model folder, a run, a checkpoint or an exported folder."""
-    return load_described(Description(model), device)
+    return load_described(ModelInfo(model), device)
 
 
-def load_described(stored: Description, device: str, for_one_text: bool = False) -> Loaded:
+def load_described(stored: ModelInfo, device: str, for_one_text: bool = False) -> Loaded:
     heads = stored.usable_heads()
     embeds = not stored.exported or heads[:1] in ([], ["mlm"], ["vector"])
     verbs = {
@@ -145,5 +145,5 @@ def load_described(stored: Description, device: str, for_one_text: bool = False)
         "score": "mlm" in heads,
         "embed": embeds,
     }
-    engine = open_engine(stored, heads, device, for_one_text)
-    return Loaded(stored, engine, tuple(verb for verb in verbs if verbs[verb]))
+    backend = open_backend(stored, heads, device, for_one_text)
+    return Loaded(stored, backend, tuple(verb for verb in verbs if verbs[verb]))

@@ -19,7 +19,7 @@ from maskwright.data.labels import folded
 from maskwright.data.settings import DataSettings
 from maskwright.errors import require
 from maskwright.grouping import in_batches
-from maskwright.inference.backends.base import beliefs_by, open_engine
+from maskwright.inference.backends.base import example_outputs, open_backend
 from maskwright.inference.inputs import (
     announce_declining,
     announce_long,
@@ -29,7 +29,7 @@ from maskwright.inference.inputs import (
 )
 from maskwright.options.finetuning import PredictOptions
 from maskwright.options.parsing import Paths, as_path, checked
-from maskwright.spec.info import Description
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import PathLike
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.spec import TaskSpec
@@ -62,7 +62,7 @@ def iter_predictions(
     given = checked(options, PredictOptions)
     names = [model] if isinstance(model, str | os.PathLike) else list(model)
     require(names, "no model was given")
-    models = [Description(name) for name in names]
+    models = [ModelInfo(name) for name in names]
     specs = [spec_of(stored, given) for stored in models]
     spec = _shared_spec(models, specs)
     tasks = [task_for(stored, own, given) for stored, own in zip(models, specs, strict=True)]
@@ -81,26 +81,26 @@ def iter_predictions(
             own.encode(part)
     longs: Counter[str | None] = Counter()
     with keeping_freed_memory(), Spool() as spool:
-        engines = [
-            open_engine(one, own.heads, given.get("device", "auto"))
+        backends = [
+            open_backend(one, own.heads, given.get("device", "auto"))
             for one, own in zip(models, specs, strict=True)
         ]
         for part in in_batches(dataset.examples, part_rows):
             encodings = [own.encode(part) for own in tasks]
             each = [
-                _in_order(beliefs_by(engine, own, encoded), own.spec, spec)
-                for engine, own, encoded in zip(engines, tasks, encodings, strict=True)
+                _in_order(example_outputs(backend, own, encoded), own.spec, spec)
+                for backend, own, encoded in zip(backends, tasks, encodings, strict=True)
             ]
-            beliefs = (
+            outputs = (
                 [task.averaged(one) for one in zip(*each, strict=True)] if each[1:] else each[0]
             )
-            for said, *encoded in zip(task.predictions(part, beliefs), *encodings, strict=True):
+            for said, *encoded in zip(task.predictions(part, outputs), *encodings, strict=True):
                 long = min(filter(None, (one.long for one in encoded)), default=None)
                 longs[long] += 1
                 if write:
                     spool.add(replace(said, long=long))
                 yield replace(said, long=long)
-        announce_long(longs.elements(), task.framing)
+        announce_long(longs.elements(), task.input_encoder)
         if write:
             write(spool)
 
@@ -113,7 +113,7 @@ def _dataset(data: PathLike | Rows, settings: DataSettings) -> Dataset:
     return next(datasets_of_rows(data, settings, whole=True))
 
 
-def _shared_spec(models: list[Description], specs: list[TaskSpec]) -> TaskSpec:
+def _shared_spec(models: list[ModelInfo], specs: list[TaskSpec]) -> TaskSpec:
     def form(spec: TaskSpec) -> object:
         return spec.task, spec.answerable, sorted(map(folded, spec.labels))
 
@@ -128,9 +128,9 @@ def _shared_spec(models: list[Description], specs: list[TaskSpec]) -> TaskSpec:
     return specs[0] if agree else replace(specs[0], threshold=None)
 
 
-def _in_order(beliefs: list[Any], own: TaskSpec, shared: TaskSpec) -> list[Any]:
+def _in_order(outputs: list[Any], own: TaskSpec, shared: TaskSpec) -> list[Any]:
     """With the labels in the order that the ensemble shares."""
     if own.outputs == 1 or own.labels == shared.labels:
-        return beliefs
+        return outputs
     order = [list(map(folded, own.labels)).index(folded(label)) for label in shared.labels]
-    return [belief[..., order] for belief in beliefs]
+    return [output[..., order] for output in outputs]

@@ -6,7 +6,7 @@ from typing import Any
 
 from maskwright.errors import require_choice
 from maskwright.masking.dynamic import Dynamic
-from maskwright.masking.span import Span
+from maskwright.masking.span import SpanMasking
 from maskwright.masking.static import Static
 from maskwright.masking.strategy import MaskSettings, Strategy
 from maskwright.masking.typhoon import Typhoon
@@ -16,7 +16,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "dynamic": Dynamic,
     "static": Static,
     "whole-word": WholeWord,
-    "span": Span,
+    "span": SpanMasking,
     "typhoon": Typhoon,
 }
 

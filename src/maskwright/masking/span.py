@@ -19,7 +19,7 @@ def span_lengths(count: int, rng: np.random.Generator) -> Ints:
     return 1 + _CUMULATIVE.searchsorted(rng.random(count), side="right")
 
 
-class Span(WholeWord):
+class SpanMasking(WholeWord):
     def select(self, ids: Ints, rate: float, rng: np.random.Generator) -> Selection:
         eligible = self.eligible(ids)
         count = len(eligible)

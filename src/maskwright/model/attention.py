@@ -11,7 +11,7 @@ from maskwright.model.batch import PackedBatch
 from maskwright.model.kernels.compute import to_device
 from maskwright.model.kernels.packed_attention import PackedAttention, has_packed_kernel
 from maskwright.model.kernels.padded_attention import LocalAttention, PaddedAttention
-from maskwright.spec.config import EncoderConfig, Span
+from maskwright.spec.config import AttentionSpec, EncoderConfig
 
 # From queries, keys, values and a rate of dropout. It is planned once, and serves many layers.
 Attention: TypeAlias = Callable[[Tensor, Tensor, Tensor, float], Tensor]
@@ -22,26 +22,38 @@ def plan_attention(
     batch: PackedBatch,
     device: torch.device,
     dtype: torch.dtype,
-    span: Span,
+    attention_spec: AttentionSpec,
     query_rows: Ints | None = None,
 ) -> Attention:
     """With `query_rows`, queries and results are those rows alone, in that order."""
-    bounds, heads, head_width = batch.bounds, config.heads, config.width // config.heads
-    reach = span.reach if span.reach and span.reach < batch.positions.max() else None
+    cu_seqlens, heads, head_width = batch.cu_seqlens, config.heads, config.width // config.heads
+    window_radius = (
+        attention_spec.window_radius
+        if attention_spec.window_radius and attention_spec.window_radius < batch.positions.max()
+        else None
+    )
     attend: Attention
     # The packed kernel's window takes it that every row has a query.
-    if has_packed_kernel(device, dtype, head_width) and (reach is None or query_rows is None):
-        attend = PackedAttention(bounds, heads, device, query_rows, reach)
-    elif reach:
-        attend = LocalAttention(bounds, heads, device, query_rows, reach)
+    if has_packed_kernel(device, dtype, head_width) and (
+        window_radius is None or query_rows is None
+    ):
+        attend = PackedAttention(cu_seqlens, heads, device, query_rows, window_radius)
+    elif window_radius:
+        attend = LocalAttention(cu_seqlens, heads, device, query_rows, window_radius)
     else:
-        attend = PaddedAttention(bounds, heads, device, query_rows)
-    if span.theta is None:
+        attend = PaddedAttention(cu_seqlens, heads, device, query_rows)
+    if attention_spec.theta is None:
         return attend
-    turn_keys = turn_queries = Rotation(batch.positions, span.theta, head_width, device)
+    rotate_keys = rotate_queries = Rotation(
+        batch.positions, attention_spec.theta, head_width, device
+    )
     if query_rows is not None:
-        turn_queries = Rotation(batch.positions[query_rows], span.theta, head_width, device)
-    return lambda query, key, value, rate: attend(turn_queries(query), turn_keys(key), value, rate)
+        rotate_queries = Rotation(
+            batch.positions[query_rows], attention_spec.theta, head_width, device
+        )
+    return lambda query, key, value, rate: attend(
+        rotate_queries(query), rotate_keys(key), value, rate
+    )
 
 
 def frequencies(theta: float, head_width: int, device: torch.device | None = None) -> Tensor:
@@ -51,7 +63,7 @@ def frequencies(theta: float, head_width: int, device: torch.device | None = Non
     return result
 
 
-def waves(
+def cos_sin(
     length: int, theta: float, head_width: int, device: torch.device | None = None
 ) -> tuple[Tensor, Tensor]:
     """Cosines and sines, each [length, 1, pairs]."""
@@ -64,34 +76,34 @@ class Rotation:
     def __init__(
         self, positions: Ints, theta: float, head_width: int, device: torch.device
     ) -> None:
-        cos, sin = waves(int(positions.max()) + 1, theta, head_width, device)
+        cos, sin = cos_sin(int(positions.max()) + 1, theta, head_width, device)
         rows = to_device(positions, device)
         self._cos = cos.repeat(1, 1, 2).index_select(0, rows)
         self._sin = sin.index_select(0, rows)
 
     def __call__(self, x: Tensor) -> Tensor:
-        turned: Tensor = _Turn.apply(x, self._cos, self._sin)  # type: ignore[no-untyped-call]
-        return turned
+        rotated: Tensor = _Rotate.apply(x, self._cos, self._sin)  # type: ignore[no-untyped-call]
+        return rotated
 
 
-class _Turn(torch.autograd.Function):
+class _Rotate(torch.autograd.Function):
     """Keeps no activation: the gradient is the same turn, backwards."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        ctx.waves = cos, sin
-        return _turned(x, cos, sin, 1)
+        ctx.cos_sin = cos, sin
+        return _rotated(x, cos, sin, 1)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        cos, sin = ctx.waves
-        return _turned(gradient, cos, sin, -1), None, None
+        cos, sin = ctx.cos_sin
+        return _rotated(gradient, cos, sin, -1), None, None
 
 
-def _turned(x: Tensor, cos: Tensor, sin: Tensor, direction: int) -> Tensor:
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor, direction: int) -> Tensor:
     half, heads = sin.shape[-1], x.reshape(len(x), -1, cos.shape[-1])
-    turned = heads * cos
+    rotated = heads * cos
     # Not `addcmul`, which rounds otherwise than transformers; a deep model magnifies that.
-    turned[..., :half].sub_(heads[..., half:] * sin, alpha=direction)
-    turned[..., half:].add_(heads[..., :half] * sin, alpha=direction)
-    return turned.view(x.shape).to(x.dtype)
+    rotated[..., :half].sub_(heads[..., half:] * sin, alpha=direction)
+    rotated[..., half:].add_(heads[..., :half] * sin, alpha=direction)
+    return rotated.view(x.shape).to(x.dtype)

@@ -11,7 +11,7 @@ from maskwright.arrays import Ints, bounds_of
 @dataclass(frozen=True)
 class PackedBatch:
     ids: Ints
-    bounds: Ints  # where each sequence starts, then where the last one ends
+    cu_seqlens: Ints  # where each sequence starts, then where the last one ends
     positions: Ints  # from 0 in each sequence
     segments: Ints | None = None  # 1 in the second part of a pair; None where all are 0
 
@@ -20,17 +20,17 @@ class PackedBatch:
         cls, sequences: Sequence[Ints], second_starts: Sequence[int | None] = ()
     ) -> "PackedBatch":
         lengths = [len(sequence) for sequence in sequences]
-        bounds = bounds_of(lengths)
-        positions = np.arange(bounds[-1]) - np.repeat(bounds[:-1], lengths)
+        cu_seqlens = bounds_of(lengths)
+        positions = np.arange(cu_seqlens[-1]) - np.repeat(cu_seqlens[:-1], lengths)
         segments = None
         if any(second_starts):
             starts = [start or n for start, n in zip(second_starts, lengths, strict=True)]
             segments = (positions >= np.repeat(starts, lengths)).astype(np.int64)
-        return cls(np.concatenate(sequences, dtype=np.int64), bounds, positions, segments)
+        return cls(np.concatenate(sequences, dtype=np.int64), cu_seqlens, positions, segments)
 
     @property
     def first_rows(self) -> Ints:
-        return self.bounds[:-1]
+        return self.cu_seqlens[:-1]
 
     def rows(self, positions: Sequence[Ints]) -> Ints:
         """The rows of the batch that hold these positions of each sequence."""

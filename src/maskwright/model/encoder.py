@@ -12,7 +12,7 @@ from maskwright.arrays import Ints
 from maskwright.model.attention import Attention, plan_attention
 from maskwright.model.batch import PackedBatch
 from maskwright.model.kernels.activations import ACTIVATIONS
-from maskwright.model.kernels.compute import Tuning, to_device
+from maskwright.model.kernels.compute import ComputeConfig, to_device
 from maskwright.model.kernels.dropout import add_dropped, dropout
 from maskwright.model.kernels.matmul import linear
 from maskwright.spec.config import EncoderConfig
@@ -26,7 +26,7 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-class Table(nn.Embedding):
+class Embedding(nn.Embedding):
     def reset_parameters(self) -> None:
         """As for `Linear`."""
 
@@ -34,13 +34,13 @@ class Table(nn.Embedding):
         return functional.embedding(on_device_of(self.weight, rows), self.weight, sparse=sparse)
 
 
-class Tuned(nn.Module):
-    """Follows the `Tuning` that it is given while it trains, and is plain fp32 otherwise."""
+class ComputeAware(nn.Module):
+    """Follows the `ComputeConfig` that it is given while it trains, and is plain fp32 otherwise."""
 
-    in_training = _PLAIN = Tuning()
+    in_training = _PLAIN = ComputeConfig()
 
     @property
-    def tuning(self) -> Tuning:
+    def compute(self) -> ComputeConfig:
         return self.in_training if self.training else self._PLAIN
 
 
@@ -52,7 +52,7 @@ def on_device_of(tensor: Tensor, indices: Ints) -> Tensor:
     return to_device(indices.astype(np.int64, copy=False), tensor.device)
 
 
-class Layer(Tuned):
+class Layer(ComputeAware):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
@@ -64,7 +64,7 @@ class Layer(Tuned):
 
     def forward(self, x: Tensor, attention: Attention, rows: Tensor | None = None) -> Tensor:
         """New values for those rows, or for all. Either way they attend to all."""
-        if self.tuning.recomputes:
+        if self.compute.recomputes:
             result: Tensor = checkpoint(self._compute, x, attention, rows, use_reentrant=False)
             return result
         return self._compute(x, attention, rows)
@@ -75,9 +75,9 @@ class Layer(Tuned):
             asking = context.index_select(0, rows)
             x = asking if context is x else x.index_select(0, rows)
         # Attention stays out of what is compiled, since its plan is new for every batch.
-        query, key, value = self.tuning.run(Layer._projected, self, asking, context)
+        query, key, value = self.compute.run(Layer._projected, self, asking, context)
         mixed = attention(query, key, value, self.config.attention_dropout * self.training)
-        return self.tuning.run(type(self)._after_attention, self, x, mixed)
+        return self.compute.run(type(self)._after_attention, self, x, mixed)
 
     def _projected(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.query(x), self.key(context), self.value(context)
@@ -129,22 +129,24 @@ class PreNormLayer(Layer):
         return x + change
 
 
-class Embeddings(Tuned):
+class InputEmbeddings(ComputeAware):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
-        self.words = Table(config.vocab_size, config.width)
+        self.words = Embedding(config.vocab_size, config.width)
         places = config.first_position + config.max_positions
-        self.positions = None if config.rotary else Table(places, config.width)
-        self.segments = Table(config.segments, config.width) if config.segments else None
+        self.positions = None if config.rotary else Embedding(places, config.width)
+        self.segments = Embedding(config.segments, config.width) if config.segments else None
         self.norm = norm_for(config)
 
-    def word_vectors(self, ids: Ints) -> Tensor:
+    def token_embeddings(self, ids: Ints) -> Tensor:
         # A sparse gradient is added to the output layer's without filling a second table.
-        return self.words.read(ids, sparse=self.words.weight.is_cpu and not self.tuning.dense_words)
+        return self.words.read(
+            ids, sparse=self.words.weight.is_cpu and not self.compute.dense_embedding_gradient
+        )
 
-    def forward(self, batch: PackedBatch, word_vectors: Tensor | None) -> Tensor:
-        x = self.word_vectors(batch.ids) if word_vectors is None else word_vectors
+    def forward(self, batch: PackedBatch, token_embeddings: Tensor | None) -> Tensor:
+        x = self.token_embeddings(batch.ids) if token_embeddings is None else token_embeddings
         if self.segments is not None:
             if batch.segments is None or self.config.segments == 1:
                 x = x + self.segments.weight[0]
@@ -155,11 +157,11 @@ class Embeddings(Tuned):
         return dropout(self.norm(x), self.config.dropout * self.training)
 
 
-class Encoder(Tuned):
+class Encoder(ComputeAware):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
-        self.embeddings = Embeddings(config)
+        self.embeddings = InputEmbeddings(config)
         self.layers = nn.ModuleList(
             PreNormLayer(config, first=not number) if config.rotary else PostNormLayer(config)
             for number in range(config.layers)
@@ -167,21 +169,21 @@ class Encoder(Tuned):
         self.norm = norm_for(config) if config.rotary else nn.Identity()
 
     def forward(
-        self, batch: PackedBatch, rows: Ints | None = None, word_vectors: Tensor | None = None
+        self, batch: PackedBatch, rows: Ints | None = None, token_embeddings: Tensor | None = None
     ) -> Tensor:
         """The final states of `rows`, or of all rows. The last layer computes no others.
 
-        `word_vectors` replaces the lookup of the batch's ids, for a caller who needs its gradient.
+        `token_embeddings` replaces the lookup of the batch's ids, for a caller who needs gradients.
         """
-        x: Tensor = self.embeddings(batch, word_vectors)
+        x: Tensor = self.embeddings(batch, token_embeddings)
         if rows is not None and not len(rows):
             return x[:0]
-        *lower, (last, last_span) = zip(self.layers, self.config.spans, strict=True)
+        *lower, (last, last_span) = zip(self.layers, self.config.attention_specs, strict=True)
         plan = self._planner(batch, x)
         shared = cache(plan)
-        with self.tuning.autocast(x.device):
-            for layer, span in lower:
-                x = layer(x, shared(span))
+        with self.compute.autocast(x.device):
+            for layer, attention_spec in lower:
+                x = layer(x, shared(attention_spec))
             if rows is None:
                 x = last(x, shared(last_span))
             else:
@@ -192,11 +194,11 @@ class Encoder(Tuned):
         """Of those layers' states, where 0 is the embeddings. No layer above them is computed."""
         x: Tensor = self.embeddings(batch, None)
         shared, total = cache(self._planner(batch, x)), x * (0 in layers)
-        for number, span in enumerate(self.config.spans[: max(layers)], 1):
-            x = self.layers[number - 1](x, shared(span))
+        for number, attention_spec in enumerate(self.config.attention_specs[: max(layers)], 1):
+            x = self.layers[number - 1](x, shared(attention_spec))
             if number in layers:
                 total += self.norm(x) if number == len(self.layers) else x
         return (total if rows is None else total[on_device_of(x, rows)]) / len(layers)
 
     def _planner(self, batch: PackedBatch, x: Tensor) -> Callable[..., Attention]:
-        return partial(plan_attention, self.config, batch, x.device, self.tuning.dtype)
+        return partial(plan_attention, self.config, batch, x.device, self.compute.dtype)

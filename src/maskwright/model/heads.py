@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from maskwright.model.encoder import Encoder, Linear, Tuned, norm_for
+from maskwright.model.encoder import ComputeAware, Encoder, Linear, norm_for
 from maskwright.model.kernels.activations import ACTIVATIONS
-from maskwright.model.kernels.compute import Tuning
+from maskwright.model.kernels.compute import ComputeConfig
 from maskwright.model.kernels.dropout import dropout
 from maskwright.model.kernels.matmul import linear, weight_gradient
 from maskwright.spec.config import EncoderConfig
@@ -61,7 +61,7 @@ _ALIGNMENT = 64
 _Head = TypeVar("_Head", bound=nn.Module)
 
 
-class MaskedLmHead(Tuned):
+class MaskedLmHead(ComputeAware):
     """Its projection is the encoder's word table, passed in so that the two cannot come apart."""
 
     def __init__(self, config: EncoderConfig) -> None:
@@ -75,10 +75,10 @@ class MaskedLmHead(Tuned):
         return linear(self.transform(states), words, self.bias)
 
     def summed_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
-        tuning = self.tuning
-        if tuning.compiles or tuning.dtype != torch.float32:
-            with tuning.autocast(states.device):
-                return tuning.run(MaskedLmHead._aligned_loss, self, states, words, targets)
+        compute = self.compute
+        if compute.compiles or compute.dtype != torch.float32:
+            with compute.autocast(states.device):
+                return compute.run(MaskedLmHead._aligned_loss, self, states, words, targets)
         loss: Tensor = _VocabularyLoss.apply(self.transform(states), words, self.bias, targets)  # type: ignore[no-untyped-call]
         return loss
 
@@ -163,10 +163,10 @@ class Model(nn.Module):
     def words(self) -> Tensor:
         return self.encoder.embeddings.words.weight
 
-    def tune(self, tuning: Tuning) -> None:
+    def set_compute(self, compute: ComputeConfig) -> None:
         for module in self.modules():
-            if isinstance(module, Tuned):
-                module.in_training = tuning
+            if isinstance(module, ComputeAware):
+                module.in_training = compute
 
     def head(self, kind: type[_Head]) -> _Head:
         return next(head for head in self.heads.values() if isinstance(head, kind))

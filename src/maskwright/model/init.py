@@ -24,7 +24,7 @@ _NORMED_MARK = _MARK / math.hypot(_MARK, _DEVIATION)
 
 
 @torch.no_grad()
-def draw_weights(module: nn.Module, seed: int) -> None:
+def init_weights(module: nn.Module, seed: int) -> None:
     generator = torch.Generator().manual_seed(seed)
     for part in module.modules():
         if isinstance(part, nn.Linear | nn.Embedding):
@@ -34,15 +34,15 @@ def draw_weights(module: nn.Module, seed: int) -> None:
 
 
 @torch.no_grad()
-def start_usual(model: Model, seed: int) -> None:
-    draw_weights(model, seed)
+def init_usual(model: Model, seed: int) -> None:
+    init_weights(model, seed)
     model.words[model.config.pad_id] = 0
     if model.config.first_position and (positions := model.encoder.embeddings.positions):
         positions.weight[model.config.pad_id] = 0
 
 
 @torch.no_grad()
-def add_neighbour_start(model: Model, token_counts: Ints) -> None:
+def add_neighbour_init(model: Model, token_counts: Ints) -> None:
     """Makes each head look at one nearby token, and the output predict token frequencies.
 
     A masked model can use context only once attention has found the neighbours, which from
@@ -57,7 +57,7 @@ def add_neighbour_start(model: Model, token_counts: Ints) -> None:
 
 
 @torch.no_grad()
-def add_counted_start(model: Model, token_counts: Ints, text: Ints, seed: int) -> None:
+def add_counted_init(model: Model, token_counts: Ints, text: Ints, seed: int) -> None:
     """The neighbour start, on word vectors that already say which tokens are alike.
 
     Training would find those last, since each token is seen in few of its steps.
@@ -67,7 +67,7 @@ def add_counted_start(model: Model, token_counts: Ints, text: Ints, seed: int) -
         words, vectors = counted_vectors(text, width)
     drawn = model.words[words] * math.sqrt(1 - _COUNTED_SHARE)
     model.words[words] = drawn + vectors * _DEVIATION * math.sqrt(_COUNTED_SHARE)
-    add_neighbour_start(model, token_counts)
+    add_neighbour_init(model, token_counts)
     # All alike, so that the norm after them, and thus each head's aim, is as it was.
     for table in model.encoder.embeddings.children():
         if isinstance(table, nn.Embedding):
@@ -109,9 +109,9 @@ def _aim_rotary_heads(model: Model) -> None:
     shared = (-1.0) ** torch.arange(config.width) / math.sqrt(config.width)  # a norm keeps it
     model.words.add_(_MARK * math.sqrt(config.width) * shared)
     reading = _gain(head_width, count) / math.sqrt(config.width) * shared
-    for layer, span in zip(model.encoder.layers, config.spans, strict=True):
-        assert isinstance(layer, Layer) and span.theta
-        frequencies = rotary.frequencies(span.theta, head_width)[:count]
+    for layer, attention_spec in zip(model.encoder.layers, config.attention_specs, strict=True):
+        assert isinstance(layer, Layer) and attention_spec.theta
+        frequencies = rotary.frequencies(attention_spec.theta, head_width)[:count]
         for head in range(config.heads):
             firsts = head * head_width + torch.arange(count)
             rows = torch.cat([firsts, firsts + head_width // 2])

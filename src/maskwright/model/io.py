@@ -15,11 +15,11 @@ from torch import Tensor
 from maskwright.errors import InputError, first_line, require
 from maskwright.locations import ModelLocation
 from maskwright.model.heads import Model
-from maskwright.model.init import draw_weights
+from maskwright.model.init import init_weights
 from maskwright.notices import log
 from maskwright.spec.config import EncoderConfig
 from maskwright.spec.families import FAMILIES
-from maskwright.spec.info import FORMAT_VERSION, OUR_FILE, Description, weight_files
+from maskwright.spec.info import FORMAT_VERSION, OUR_FILE, ModelInfo, weight_files
 from maskwright.storage import write_json
 from maskwright.tasks.spec import TaskSpec
 from maskwright.tokenizer.core import Tokenizer
@@ -30,7 +30,7 @@ _POSITIONS = "encoder.embeddings.positions.weight"
 WORDS, OUTPUT_BIAS = "encoder.embeddings.words.weight", "heads.mlm.bias"
 
 
-class StoredModel(Description):
+class StoredModel(ModelInfo):
     """A model on disk or on the hub. Its weights are not fetched until `load`."""
 
     def load(
@@ -62,7 +62,7 @@ class StoredModel(Description):
                 raise InputError(lack)
             if name not in fresh:
                 log.info(f"{lack}, so a new one starts")
-            draw_weights(head, new_head_seed)
+            init_weights(head, new_head_seed)
             for key, drawn in zip(wanted, head.state_dict().values(), strict=True):
                 pretrained = family.pretrained_part in (family.weight_name(key) or "")
                 if key not in tensors or not pretrained:
@@ -117,7 +117,7 @@ class StoredModel(Description):
 
 
 @dataclass(frozen=True)
-class Bundle:
+class ModelArtifact:
     """All that goes into a model folder."""
 
     model: Model
@@ -146,9 +146,7 @@ class Bundle:
         described = family.write_config(
             config, self.task.architecture if self.task else architecture
         )
-        described |= {"bos_token_id": special.cls, "eos_token_id": special.sep}
-        if config.rotary:  # whose class would take ids that lie outside a smaller vocabulary
-            described |= {"cls_token_id": special.cls, "sep_token_id": special.sep}
+        described |= {key: getattr(special, role) for key, role in family.token_id_keys.items()}
         write_json(
             folder / "config.json", described | (self.task.their_config() if self.task else {})
         )

@@ -20,7 +20,7 @@ from maskwright.objectives.outputs import each_output
 from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Window
 from maskwright.tokenizer.core import Tokenizer
-from maskwright.training.objective import Spread
+from maskwright.training.objective import MapFunction
 
 _USUAL_WEIGHT = 0.5
 
@@ -86,7 +86,7 @@ class MaskedTeacher:
 
     def summed_loss(self, student: Model, states: Tensor, batch: MaskedBatch) -> Tensor:
         """Cross-entropy with a mix of the teacher's probabilities and the true token."""
-        with student.encoder.tuning.autocast(states.device):
+        with student.encoder.compute.autocast(states.device):
             logits = student.token_logits(states)
             with torch.no_grad():
                 taught = self.model.token_logits(self.model.encoder(batch.packed, batch.rows))
@@ -110,10 +110,10 @@ class TaskTeacher:
         student: TaskSpec,
         windows: Sequence[Window],
         weight: float,
-        spread: Spread,
+        map_all: MapFunction,
     ) -> None:
         self.weight = weight
-        outputs = each_output(model, spec.heads, windows, spread)
+        outputs = each_output(model, spec.heads, windows, map_all)
         self._outputs = {
             id(window): _on_students_scale(rows, spec, student).astype(np.float32)
             for window, rows in zip(windows, outputs, strict=True)

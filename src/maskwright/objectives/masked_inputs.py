@@ -19,14 +19,14 @@ from maskwright.spec.config import EncoderConfig
 from maskwright.tokenizer.core import Tokenizer
 
 if TYPE_CHECKING:  # an exported model is evaluated without torch
-    from maskwright.objectives.sampled_softmax import WordSample
+    from maskwright.objectives.sampled_softmax import VocabularySample
 
 
 @dataclass(frozen=True)
 class MaskedInput:
     input: Input
     masked: Masked
-    sample: "WordSample | None" = None  # in place of the whole vocabulary
+    sample: "VocabularySample | None" = None  # in place of the whole vocabulary
 
     def __len__(self) -> int:
         return len(self.input)

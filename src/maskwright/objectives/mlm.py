@@ -18,10 +18,10 @@ from maskwright.model.heads import MaskedLmHead, Model, NextSentenceHead
 from maskwright.objectives.distillation import MaskedTeacher
 from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput
 from maskwright.objectives.mlm_eval import HeldOut
-from maskwright.objectives.sampled_softmax import WordSampler
+from maskwright.objectives.sampled_softmax import VocabularySampler
 from maskwright.seeds import Purpose, generator
 from maskwright.spec.config import EncoderConfig
-from maskwright.training.objective import WHOLE, Metrics, Spread, TaskState, Update
+from maskwright.training.objective import WHOLE, Batch, MapFunction, Metrics, ObjectiveState
 
 
 @dataclass
@@ -50,7 +50,7 @@ class MaskedLm:
     inputs: InputSettings
     held_out: HeldOut
     seed: int
-    sampler: WordSampler | None = None
+    sampler: VocabularySampler | None = None
     teacher: MaskedTeacher | None = None
     _targets: float = 0  # of the update in hand
     _sensitivities: Sensitivities = field(default_factory=Sensitivities)
@@ -64,16 +64,16 @@ class MaskedLm:
         return self.held_out.tokens
 
     @property
-    def word_ids(self) -> None:
+    def token_ids(self) -> None:
         return None
 
     @property
     def adapts(self) -> bool:
         return bool(self.strategy.learns)
 
-    def next_update(
+    def next_batch(
         self, batch_size: int, progress: float, last_epoch: float, part: slice = WHOLE
-    ) -> Update[MaskedInput]:
+    ) -> Batch[MaskedInput]:
         rate = self.strategy.settings.rate_at(progress)
         taken, sample = self._take(batch_size, last_epoch), None
         if self.sampler and taken:
@@ -81,7 +81,7 @@ class MaskedLm:
         examples = [MaskedInput(one.input, self._masked(one, rate), sample) for one in taken[part]]
         targets = sum(len(example.masked.positions) for example in examples)
         pairs = {"nsp": len(examples)} if self.inputs.nsp else {}
-        return Update(examples, {"mlm": targets, **pairs})
+        return Batch(examples, {"mlm": targets, **pairs})
 
     def flops(self, config: EncoderConfig, examples: Sequence[MaskedInput]) -> float:
         taught = self.teacher.flops(examples) if self.teacher else 0
@@ -96,7 +96,7 @@ class MaskedLm:
         batch = MaskedBatch.of(examples)
         packed, masked = batch.packed, len(batch.rows)
         rows = np.concatenate([batch.rows, packed.first_rows]) if self.inputs.nsp else batch.rows
-        vectors = model.encoder.embeddings.word_vectors(packed.ids)
+        vectors = model.encoder.embeddings.token_embeddings(packed.ids)
         states = model.encoder(packed, rows, vectors)
         sums = {}
         if masked and self.teacher:
@@ -119,16 +119,16 @@ class MaskedLm:
     def finish_update(self, pool: Pool) -> None:
         self._sensitivities.show(self.strategy, pool)
 
-    def evaluate(self, model: Model, spread: Spread) -> Metrics:
-        return self.held_out.evaluate(model, spread)
+    def evaluate(self, model: Model, map_all: MapFunction) -> Metrics:
+        return self.held_out.evaluate(model, map_all)
 
     def score(self, metrics: Metrics) -> float:
         return -float(metrics["valid_loss"])
 
-    def state(self) -> TaskState:
-        return TaskState({"cursors": self.mixture.state()}, self.strategy.state())
+    def state(self) -> ObjectiveState:
+        return ObjectiveState({"cursors": self.mixture.state()}, self.strategy.state())
 
-    def restore(self, state: TaskState) -> None:
+    def restore(self, state: ObjectiveState) -> None:
         self.mixture.restore(state.values["cursors"])
         self.strategy.restore(state.arrays)
 

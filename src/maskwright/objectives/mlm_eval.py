@@ -20,7 +20,7 @@ from maskwright.model.heads import Model, NextSentenceHead
 from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput, Sums, summed
 from maskwright.seeds import Purpose, generator
 from maskwright.tokenizer.core import Tokenizer
-from maskwright.training.objective import Metrics, Spread
+from maskwright.training.objective import MapFunction, Metrics
 
 BATCH_TOKENS = 4096
 _SEED = 0
@@ -34,10 +34,10 @@ def masked_sums(
     max_length: int,
     frequency_nats: Floats | None = None,
     batch_tokens: int = BATCH_TOKENS,
-    spread: Spread = map,
+    map_all: MapFunction = map,
 ) -> Sums:
     def score(inputs: Iterable[MaskedInput]) -> Iterable[Sums]:
-        return spread(partial(_batch_sums, model, frequency_nats), by_budget(inputs, batch_tokens))
+        return map_all(partial(_batch_sums, model, frequency_nats), by_budget(inputs, batch_tokens))
 
     return summed(score, tokenizer, passages, max_length)
 
@@ -81,12 +81,12 @@ class HeldOut:
     def tokens(self) -> int:
         return sum(len(passage.tokens) for text in self.texts.values() for passage in text)
 
-    def evaluate(self, model: Model, spread: Spread) -> Metrics:
+    def evaluate(self, model: Model, map_all: MapFunction) -> Metrics:
         counts = self.token_counts + 1.0
-        surprise = -np.log(counts / counts.sum())
+        nll = -np.log(counts / counts.sum())
         each = {
             name: masked_sums(
-                model, self.tokenizer, text, self.inputs.max_length, surprise, spread=spread
+                model, self.tokenizer, text, self.inputs.max_length, nll, map_all=map_all
             )
             for name, text in self.texts.items()
         }
@@ -101,7 +101,7 @@ class HeldOut:
         if len(each) > 1:
             metrics["valid_loss_by_corpus"] = {name: sums.loss for name, sums in each.items()}
         if self.inputs.nsp:
-            metrics |= self._next_sentence(model, spread)
+            metrics |= self._next_sentence(model, map_all)
         return metrics
 
     @cached_property
@@ -116,8 +116,8 @@ class HeldOut:
             pairs += islice(made, _MOST_PAIRS)
         return pairs
 
-    def _next_sentence(self, model: Model, spread: Spread) -> Metrics:
-        parts = spread(partial(_pair_sums, model), by_budget(self._pairs, BATCH_TOKENS))
+    def _next_sentence(self, model: Model, map_all: MapFunction) -> Metrics:
+        parts = map_all(partial(_pair_sums, model), by_budget(self._pairs, BATCH_TOKENS))
         loss, correct = map(sum, zip(*parts, strict=True))
         count = len(self._pairs)
         random_share = sum(bool(pair.is_random) for pair in self._pairs) / count

@@ -17,7 +17,7 @@ from maskwright.model.heads import Model
 from maskwright.tasks import AnyTask
 from maskwright.tasks.base import Encoded
 from maskwright.tasks.windows import Window, by_window
-from maskwright.training.objective import Spread
+from maskwright.training.objective import MapFunction
 
 _TOKENS_AT_ONCE = {"cpu": 2048}
 _TOKENS_AT_ONCE_ELSEWHERE = 16_384
@@ -30,7 +30,7 @@ def packed(windows: Sequence[Window]) -> PackedBatch:
 
 def rows_read(windows: Sequence[Window], batch: PackedBatch) -> Ints | None:
     """None where that is all of them."""
-    rows = batch.rows([window.reads for window in windows])
+    rows = batch.rows([window.output_positions for window in windows])
     return None if np.array_equal(rows, np.arange(len(batch.ids))) else rows
 
 
@@ -39,17 +39,17 @@ def outputs_of(
     heads: Sequence[str],
     windows: Sequence[Window],
     batch: PackedBatch,
-    word_vectors: Tensor | None = None,
+    token_embeddings: Tensor | None = None,
 ) -> Tensor:
     """A row for each position that each window reads."""
     if model.config.averages(heads[0]):
-        states = _means(model.encoder(batch, None, word_vectors), batch)
+        states = _means(model.encoder(batch, None, token_embeddings), batch)
     else:
-        states = model.encoder(batch, rows_read(windows, batch), word_vectors)
+        states = model.encoder(batch, rows_read(windows, batch), token_embeddings)
     if heads[0] == "mlm":
         hidden = np.concatenate([window.hidden for window in windows if window.hidden is not None])
-        log_shares = model.token_logits(states).log_softmax(-1)
-        return log_shares.gather(1, on_device_of(states, hidden)[:, None])
+        log_probs = model.token_logits(states).log_softmax(-1)
+        return log_probs.gather(1, on_device_of(states, hidden)[:, None])
     outputs: Tensor = model.heads[heads[0]](states)
     if "answerable" in heads:  # a third column, which means something at first tokens alone
         first = on_device_of(states, batch.first_rows)
@@ -60,26 +60,26 @@ def outputs_of(
 
 
 def _means(states: Tensor, batch: PackedBatch) -> Tensor:
-    lengths = np.diff(batch.bounds)
+    lengths = np.diff(batch.cu_seqlens)
     owners = on_device_of(states, np.repeat(np.arange(len(lengths)), lengths))
     sums = states.new_zeros(len(lengths), states.shape[1]).index_add(0, owners, states)
     return sums / on_device_of(states, lengths)[:, None]
 
 
-def beliefs_of(
-    model: Model, task: AnyTask, encoded: Sequence[Encoded], spread: Spread = map
+def model_outputs(
+    model: Model, task: AnyTask, encoded: Sequence[Encoded], map_all: MapFunction = map
 ) -> list[Any]:
     windows = (window for one in encoded for window in one.windows)
-    outputs = each_output(model, task.spec.heads, windows, spread)
-    return [task.belief(one, list(islice(outputs, len(one.windows)))) for one in encoded]
+    outputs = each_output(model, task.spec.heads, windows, map_all)
+    return [task.aggregate(one, list(islice(outputs, len(one.windows)))) for one in encoded]
 
 
 def each_output(
-    model: Model, heads: Sequence[str], windows: Iterable[Window], spread: Spread
+    model: Model, heads: Sequence[str], windows: Iterable[Window], map_all: MapFunction
 ) -> Iterator[Floats]:
     budget = _TOKENS_AT_ONCE.get(model.words.device.type, _TOKENS_AT_ONCE_ELSEWHERE)
     groups = by_budget(windows, budget)
-    return chain.from_iterable(spread(partial(_each_window, model, heads), groups))
+    return chain.from_iterable(map_all(partial(_each_window, model, heads), groups))
 
 
 @torch.inference_mode()

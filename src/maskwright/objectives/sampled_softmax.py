@@ -20,7 +20,7 @@ _IMPOSSIBLE = -1e4  # a logit that fp16 can hold
 
 
 @dataclass(frozen=True)
-class WordSample:
+class VocabularySample:
     """One for a whole update, so that no split of its batch changes the gradient."""
 
     ids: Ints  # ascending
@@ -30,12 +30,12 @@ class WordSample:
         head, spare = model.head(MaskedLmHead), len(self.ids)
         ids = np.concatenate([self.ids, [0], targets])  # with a column for a target not drawn
         sizes = [spare + 1, len(targets)]
-        words, own_words = model.encoder.embeddings.word_vectors(ids).split_with_sizes(sizes)
+        words, own_words = model.encoder.embeddings.token_embeddings(ids).split_with_sizes(sizes)
         bias, own_bias = head.bias.index_select(0, on_device_of(states, ids)).split_with_sizes(
             sizes
         )
         shifts = np.append(self.log_weights, _IMPOSSIBLE).astype(np.float32)
-        with head.tuning.autocast(states.device):
+        with head.compute.autocast(states.device):
             hidden = head.transform(states)
             logits = functional.linear(hidden, words, bias + to_device(shifts, states.device))
         places = np.searchsorted(self.ids, targets)
@@ -45,7 +45,7 @@ class WordSample:
         return functional.cross_entropy(logits, columns, reduction="sum")
 
 
-class WordSampler:
+class VocabularySampler:
     def __init__(self, token_counts: Ints, size: int) -> None:
         """Chances follow the flattened counts, up to certainty, and sum to `size`."""
         weights = (token_counts + 1.0) ** _FLATTENING
@@ -54,6 +54,6 @@ class WordSampler:
         scales = (size - np.arange(len(falling))) / np.cumsum(falling[::-1])[::-1]
         self.chances = np.minimum(1, weights * scales[np.argmax(falling * scales <= 1)])
 
-    def draw(self, rng: np.random.Generator) -> WordSample:
+    def draw(self, rng: np.random.Generator) -> VocabularySample:
         ids = np.flatnonzero(rng.random(len(self.chances)) < self.chances)
-        return WordSample(ids, -np.log(self.chances[ids]))
+        return VocabularySample(ids, -np.log(self.chances[ids]))

@@ -21,13 +21,13 @@ from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.objectives.distillation import TaskTeacher
 from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput
 from maskwright.objectives.mlm import Sensitivities
-from maskwright.objectives.outputs import beliefs_of, outputs_of, packed
+from maskwright.objectives.outputs import model_outputs, outputs_of, packed
 from maskwright.seeds import Purpose, generator
 from maskwright.spec.config import EncoderConfig
 from maskwright.tasks import AnyTask
-from maskwright.tasks.base import Encoded, Lesson, joined
+from maskwright.tasks.base import Encoded, TrainingInstance, joined
 from maskwright.tasks.windows import Window
-from maskwright.training.objective import WHOLE, Metrics, Spread, TaskState, Update
+from maskwright.training.objective import WHOLE, Batch, MapFunction, Metrics, ObjectiveState
 
 _TOKENS_AT_ONCE = 2048
 
@@ -46,7 +46,7 @@ class TextMasking:
 
     def losses(self, model: Model, examples: Sequence[MaskedInput]) -> dict[str, Tensor]:
         batch = MaskedBatch.of(examples)
-        vectors = model.encoder.embeddings.word_vectors(batch.packed.ids)
+        vectors = model.encoder.embeddings.token_embeddings(batch.packed.ids)
         if self.strategy.learns == "mlm":
             show = partial(self.sensitivities.note, model, batch.original_ids, batch.rows)
             if len(batch.rows):
@@ -60,12 +60,14 @@ class TextMasking:
             show = partial(self.sensitivities.note, model, batch.ids, batch.ids[:0])
             vectors.register_hook(show)  # type: ignore[no-untyped-call]
 
-    def held_out_loss(self, model: Model, windows: Sequence[Window], spread: Spread) -> float:
+    def held_out_loss(self, model: Model, windows: Sequence[Window], map_all: MapFunction) -> float:
         """Under the same dynamic masks whatever the strategy and the seed, so that runs compare."""
         fixed = Dynamic(MaskSettings(), self.strategy.tokenizer, np.zeros(0, np.int64))
         examples = (TextMasking(fixed, 0).masked(w, 0, 0, i) for i, w in enumerate(windows))
         batches = map(MaskedBatch.of, by_budget(examples, _TOKENS_AT_ONCE))
-        parts = list(spread(partial(_loss_and_targets, model), (b for b in batches if len(b.rows))))
+        parts = list(
+            map_all(partial(_loss_and_targets, model), (b for b in batches if len(b.rows)))
+        )
         return sum(loss for loss, _ in parts) / max(sum(targets for _, targets in parts), 1)
 
 
@@ -84,50 +86,50 @@ _TIE_BREAK = 1e-9  # between epochs with equal scores, the lower loss wins
 
 
 @dataclass(frozen=True)
-class Course:
+class EncodedDataset:
     """A task with its examples encoded."""
 
     task: AnyTask
-    lessons: list[list[Lesson]]
+    instances: list[list[TrainingInstance]]
     valid: Sequence[Example]
     valid_encoded: Sequence[Encoded]
     metric: str
 
     def flops(self, config: EncoderConfig, window: Window) -> float:
         head = self.task.spec.heads[0]
-        share = 1 if config.averages(head) else len(window.reads) / len(window)
+        share = 1 if config.averages(head) else len(window.output_positions) / len(window)
         return len(window) * config.training_flops(len(window), share, head == "mlm")
 
     @property
     def windows(self) -> list[Window]:
-        return [window for parts in self.lessons for part in parts for window in part.windows]
+        return [window for parts in self.instances for part in parts for window in part.windows]
 
     def token_counts(self) -> Ints:
         ids = [window.input.ids for window in self.windows]
-        return np.bincount(np.concatenate(ids), minlength=self.task.framing.tokenizer.size)
+        return np.bincount(np.concatenate(ids), minlength=self.task.input_encoder.tokenizer.size)
 
 
 @dataclass(frozen=True)
-class Drill:
-    lesson: Lesson | None
+class BatchItem:
+    instance: TrainingInstance | None
     masked: Sequence[MaskedInput]
 
     def __len__(self) -> int:
-        clean = self.lesson.windows if self.lesson else ()
+        clean = self.instance.windows if self.instance else ()
         return sum(map(len, clean)) + sum(map(len, self.masked))
 
 
 class Supervised:
     def __init__(
         self,
-        course: Course,
+        data: EncodedDataset,
         seed: int,
         masking: TextMasking | None = None,
         labels: bool = True,
         teacher: TaskTeacher | None = None,
     ) -> None:
         """Without `labels` only the masked text is learned."""
-        self.course, self.seed, self.masking, self.labels = course, seed, masking, labels
+        self.data, self.seed, self.masking, self.labels = data, seed, masking, labels
         self.teacher = teacher
         self._taken = 0  # over all epochs
         self._order: tuple[int, Ints] | None = None
@@ -135,121 +137,127 @@ class Supervised:
 
     @property
     def epochs(self) -> float:
-        return self._taken / len(self.course.lessons)
+        return self._taken / len(self.data.instances)
 
     @property
     def held_out_tokens(self) -> int:
-        return sum(len(window) for one in self.course.valid_encoded for window in one.windows)
+        return sum(len(window) for one in self.data.valid_encoded for window in one.windows)
 
     @cached_property
-    def word_ids(self) -> Ints | None:
-        if self.masking or "mlm" in self.course.task.spec.heads:
+    def token_ids(self) -> Ints | None:
+        if self.masking or "mlm" in self.data.task.spec.heads:
             return None
-        return np.flatnonzero(self.course.token_counts())
+        return np.flatnonzero(self.data.token_counts())
 
     @property
     def adapts(self) -> bool:
         return bool(self.masking and self.masking.strategy.learns)
 
-    def next_update(
+    def next_batch(
         self, batch_size: int, progress: float, last_epoch: float, part: slice = WHOLE
-    ) -> Update[Drill]:
-        size = len(self.course.lessons)
+    ) -> Batch[BatchItem]:
+        size = len(self.data.instances)
         epoch, start = divmod(self._taken, size)
         if self._order is None or self._order[0] != epoch:
             self._order = epoch, generator(self.seed, Purpose.ORDER, epoch).permutation(size)
         left = min(batch_size, last_epoch * size - self._taken)
         chosen = self._order[1][start : start + max(1, math.ceil(left))].tolist()
         self._taken += len(chosen)
-        drills = [
-            Drill(lesson if self.labels else None, self._masked(lesson, progress, epoch, index, i))
+        items = [
+            BatchItem(
+                instance if self.labels else None, self._masked(instance, progress, epoch, index, i)
+            )
             for index in chosen[part]
-            for i, lesson in enumerate(self.course.lessons[index])
+            for i, instance in enumerate(self.data.instances[index])
         ]
-        if self.course.task.joins_batch:  # no split may change which negatives an example meets
-            drills = [Drill(joined([self.course.lessons[index][0] for index in chosen]), [])][part]
+        if self.data.task.joins_batch:  # no split may change which negatives an example meets
+            items = [BatchItem(joined([self.data.instances[index][0] for index in chosen]), [])][
+                part
+            ]
         counts: dict[str, float] = {}
         if self.labels:
-            counts["task"] = sum(drill.lesson.weight for drill in drills if drill.lesson)
+            counts["task"] = sum(item.instance.weight for item in items if item.instance)
         if self.teacher:
             counts["teacher"] = sum(
-                len(w.reads) for d in drills if d.lesson for w in d.lesson.windows
+                len(w.output_positions) for d in items if d.instance for w in d.instance.windows
             )
         if self.masking:
-            counts["mlm"] = sum(len(one.masked.positions) for d in drills for one in d.masked)
-        return Update(drills, counts)
+            counts["mlm"] = sum(len(one.masked.positions) for d in items for one in d.masked)
+        return Batch(items, counts)
 
-    def flops(self, config: EncoderConfig, examples: Sequence[Drill]) -> float:
-        clean = (window for drill in examples if drill.lesson for window in drill.lesson.windows)
-        return sum(one.flops(config) for drill in examples for one in drill.masked) + sum(
-            self.course.flops(config, window) for window in clean
+    def flops(self, config: EncoderConfig, examples: Sequence[BatchItem]) -> float:
+        clean = (window for item in examples if item.instance for window in item.instance.windows)
+        return sum(one.flops(config) for item in examples for one in item.masked) + sum(
+            self.data.flops(config, window) for window in clean
         )
 
     def begin_update(self, counts: Mapping[str, float], scale: float) -> None:
         if self.masking:
             self.masking.sensitivities = Sensitivities(scale)
 
-    def losses(self, model: Model, examples: Sequence[Drill]) -> dict[str, Tensor]:
-        sums, task = {}, self.course.task
-        if lessons := [drill.lesson for drill in examples if drill.lesson]:
-            windows = [window for lesson in lessons for window in lesson.windows]
+    def losses(self, model: Model, examples: Sequence[BatchItem]) -> dict[str, Tensor]:
+        sums, task = {}, self.data.task
+        if instances := [item.instance for item in examples if item.instance]:
+            windows = [window for instance in instances for window in instance.windows]
             batch = packed(windows)
-            vectors = model.encoder.embeddings.word_vectors(batch.ids)
+            vectors = model.encoder.embeddings.token_embeddings(batch.ids)
             if self.masking:
                 self.masking.watch_task_loss(model, batch, vectors)
             outputs = outputs_of(model, task.spec.heads, windows, batch, vectors)
-            sums["task"] = task.loss(outputs, lessons)
+            sums["task"] = task.loss(outputs, instances)
             if self.teacher:
                 sums["task"] = sums["task"] * (1 - self.teacher.weight)
                 sums["teacher"] = self.teacher.summed_loss(outputs, windows) * self.teacher.weight
         if self.masking:
-            sums |= self.masking.losses(model, [one for drill in examples for one in drill.masked])
+            sums |= self.masking.losses(model, [one for item in examples for one in item.masked])
         return sums
 
     def finish_update(self, pool: Pool) -> None:
         if self.masking:
             self.masking.sensitivities.show(self.masking.strategy, pool)
 
-    def evaluate(self, model: Model, spread: Spread) -> Metrics:
-        course, metrics = self.course, {}
+    def evaluate(self, model: Model, map_all: MapFunction) -> Metrics:
+        data, metrics = self.data, {}
         if self.masking:
-            windows = [window for one in course.valid_encoded for window in one.windows]
-            metrics["valid_mlm_loss"] = self.masking.held_out_loss(model, windows, spread)
+            windows = [window for one in data.valid_encoded for window in one.windows]
+            metrics["valid_mlm_loss"] = self.masking.held_out_loss(model, windows, map_all)
         if self.labels:
-            beliefs = beliefs_of(model, course.task, course.valid_encoded, spread)
-            scores = course.task.assess(course.valid, beliefs).measure(np.ones(len(beliefs)))
-            shown = dict.fromkeys([course.metric, *course.task.metrics])
+            outputs = model_outputs(model, data.task, data.valid_encoded, map_all)
+            scores = data.task.assess(data.valid, outputs).measure(np.ones(len(outputs)))
+            shown = dict.fromkeys([data.metric, *data.task.metrics])
             metrics |= {f"valid_{name}": scores[name] for name in shown if name in scores}
             if self._best is None or self.score(metrics) >= self.score(self._best[0]):
-                self._best = metrics, beliefs
+                self._best = metrics, outputs
         return metrics
 
-    def valid_beliefs(self, model: Model, metrics: Metrics) -> list[Any]:
+    def valid_outputs(self, model: Model, metrics: Metrics) -> list[Any]:
         """Those of the model that scored `metrics`, with no second pass if they are at hand."""
         if self._best and self._best[0] is metrics:
             return self._best[1]
-        return beliefs_of(model.eval(), self.course.task, self.course.valid_encoded)
+        return model_outputs(model.eval(), self.data.task, self.data.valid_encoded)
 
     def score(self, metrics: Metrics) -> float:
         if not self.labels:
             return -float(metrics["valid_mlm_loss"])
         loss = float(metrics.get("valid_loss", 0))
-        if self.course.metric == "loss":
+        if self.data.metric == "loss":
             return -loss
-        return float(metrics[f"valid_{self.course.metric}"]) - _TIE_BREAK * math.log1p(loss)
+        return float(metrics[f"valid_{self.data.metric}"]) - _TIE_BREAK * math.log1p(loss)
 
-    def state(self) -> TaskState:
-        return TaskState(
+    def state(self) -> ObjectiveState:
+        return ObjectiveState(
             {"taken": self._taken}, self.masking.strategy.state() if self.masking else {}
         )
 
-    def restore(self, state: TaskState) -> None:
+    def restore(self, state: ObjectiveState) -> None:
         self._taken = state.values["taken"]
         if self.masking:
             self.masking.strategy.restore(state.arrays)
 
-    def _masked(self, lesson: Lesson, progress: float, *place: int) -> list[MaskedInput]:
+    def _masked(
+        self, instance: TrainingInstance, progress: float, *place: int
+    ) -> list[MaskedInput]:
         if not self.masking:
             return []
-        windows = enumerate(lesson.windows)
+        windows = enumerate(instance.windows)
         return [self.masking.masked(window, progress, *place, i) for i, window in windows]

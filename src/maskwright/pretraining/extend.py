@@ -12,7 +12,7 @@ from maskwright.corpus.documents import ReadSettings
 from maskwright.corpus.sources import raw_corpus
 from maskwright.errors import require, require_positive
 from maskwright.model.heads import Model
-from maskwright.model.io import OUTPUT_BIAS, WORDS, Bundle, StoredModel
+from maskwright.model.io import OUTPUT_BIAS, WORDS, ModelArtifact, StoredModel
 from maskwright.notices import log
 from maskwright.options.parsing import Paths, as_path, checked, settings_from
 from maskwright.options.pretraining import ReadOptions
@@ -52,7 +52,7 @@ def extend_tokenizer(
     loaded = stored.load(heads)
 
     texts = sample_text(raw, TokenizerSettings.sample_mb, seed=0).texts
-    raw.tally.announce()
+    raw.stats.announce()
     words = needed_words(texts, before, add)
     require(words, f"{raw}: no word that recurs in it is cut into pieces, so there is none to add")
     if len(words) < add:
@@ -60,7 +60,7 @@ def extend_tokenizer(
     after = with_words(before, words)
     with staged(as_path(out)) as folder:
         grown = _grown(loaded, before.size, words)
-        Bundle(grown, after, stored.adapting_length, stored.trained_length).save(folder)
+        ModelArtifact(grown, after, stored.adapting_length, stored.trained_length).save(folder)
     return Extended(
         [word.text for word in words],
         after.size,

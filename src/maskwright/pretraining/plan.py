@@ -32,7 +32,7 @@ from maskwright.pretraining import defaults as recipes
 from maskwright.pretraining.defaults import Choices
 from maskwright.pretraining.shapes import (
     DIMENSIONS,
-    ROTARY_ONLY,
+    LOCAL_ATTENTION,
     SHAPE,
     continued_shape,
     for_student,
@@ -46,7 +46,7 @@ from maskwright.storage import PathLike
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.train import PUBLISHED_SIZES, TokenizerSettings
 from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
-from maskwright.training.run_folder import FREE_TO_CHANGE, Begun
+from maskwright.training.run_folder import FREE_TO_CHANGE, SavedSettings
 from maskwright.training.settings import BUDGET_UNITS, TrainSettings
 
 _NEW_TOKENIZER = list(declared(TokenizerOptions))
@@ -56,7 +56,7 @@ _KEPT = ("batch_size", "lr", "embedding_lr", "optimizer", "sampled_words", "deca
 _KEPT_IF_NEW = (
     "family",
     *DIMENSIONS,
-    *ROTARY_ONLY,
+    *LOCAL_ATTENTION,
     "start",
     "vocab_size",
     "dropout",
@@ -105,7 +105,7 @@ class Plan:
         """By the options' names."""
         learned = self.tokenizer if isinstance(self.tokenizer, TokenizerSettings) else None
         shape: tuple[str, ...] = ("family", *DIMENSIONS, "max_positions", "dropout")
-        shape += ROTARY_ONLY if self.config.rotary else ()
+        shape += LOCAL_ATTENTION if self.config.has_local_layers else ()
         return {
             "recipe": self.recipe,
             "start": self.start,
@@ -124,12 +124,12 @@ def make_plan(
     corpus: Paths,
     options: Mapping[str, object],
     config: PathLike | None,
-    begun: Begun | None = None,
+    saved: SavedSettings | None = None,
     pace: Pace = measured_pace,
 ) -> Plan:
     given = checked(options, PretrainOptions)
     if config is not None:
-        given = laid_over(given, read_config(config, PretrainOptions))
+        given = merge_options(given, read_config(config, PretrainOptions))
     require_positive(**{name: given.get(name) for name in ("max_length", "batch_size", "width")})
     sources = Sources(
         corpus,
@@ -142,10 +142,10 @@ def make_plan(
         given = for_student(given, teacher)
     stored = stored_model(given)
     kept = _KEPT if stored else (*_KEPT, *_KEPT_IF_NEW)
-    defaults = [n for n in laid_over(given, dict.fromkeys(kept)) if n not in given]
-    if begun and _is_same_run(given, begun):
-        known = begun.settings if begun.defaults is None else begun.defaults
-        given |= {n: begun.settings[n] for n in defaults if n in known and n in begun.settings}
+    defaults = [n for n in merge_options(given, dict.fromkeys(kept)) if n not in given]
+    if saved and _is_same_run(given, saved):
+        known = saved.settings if saved.defaults is None else saved.defaults
+        given |= {n: saved.settings[n] for n in defaults if n in known and n in saved.settings}
     name = given.get("recipe", None if stored else "fast")
     if name is not None:
         require_choice("recipe", name, recipes.RECIPES)
@@ -205,9 +205,9 @@ def make_plan(
     )
 
 
-def _is_same_run(given: Mapping[str, Any], begun: Begun) -> bool:
+def _is_same_run(given: Mapping[str, Any], saved: SavedSettings) -> bool:
     """Another command gets its own defaults, and is then refused for what it changes."""
-    before, size = begun.settings, SIZES.get(given.get("size", ""), {})
+    before, size = saved.settings, SIZES.get(given.get("size", ""), {})
     asked = {"width": size["width"], **given} if size else given
     return ("teacher" in given) == (before.get("teacher_weight") is not None) and all(
         before.get(name, value) == value
@@ -216,7 +216,7 @@ def _is_same_run(given: Mapping[str, Any], begun: Begun) -> bool:
     )
 
 
-def laid_over(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
+def merge_options(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
     file = dict(file)
     if flags.keys() & BUDGET_UNITS and file.get("steps") and "warmup_steps" in file:
         file["warmup"] = file.pop("warmup_steps") / file["steps"]

@@ -42,7 +42,7 @@ def train_tokenizer(
     raw = raw_corpus(corpus, settings_from(given, ReadSettings))
     require_vacant(as_path(out))
     tokenizer = learn_tokenizer(raw, settings, seed)
-    raw.tally.announce()
+    raw.stats.announce()
     with staged(as_path(out)) as folder:
         tokenizer.save(folder)
     return TrainedTokenizer(tokenizer.size, as_path(out))

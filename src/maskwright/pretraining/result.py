@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from maskwright.model.io import Bundle
+from maskwright.model.io import ModelArtifact
 from maskwright.notices import log
 from maskwright.pretraining.plan import Plan
 from maskwright.reports.model_card import card_text
@@ -81,8 +81,8 @@ def warnings_about(outcome: Pretrained, last_loss: float) -> Iterator[str]:
         )
 
 
-def model_card(plan: Plan, bundle: Bundle, outcome: Pretrained) -> str:
-    config = bundle.model.config
+def model_card(plan: Plan, artifact: ModelArtifact, outcome: Pretrained) -> str:
+    config = artifact.model.config
     public = plan.stored.location.repository if plan.stored else None
     origin = (
         f"continued from {public or 'another model'}" if plan.stored else "trained from scratch"
@@ -102,7 +102,7 @@ def model_card(plan: Plan, bundle: Bundle, outcome: Pretrained) -> str:
     }
     header = {
         "pipeline_tag": "fill-mask",
-        "mask_token": f'"{bundle.tokenizer.roles()["mask"]}"',
+        "mask_token": f'"{artifact.tokenizer.roles()["mask"]}"',
         "base_model": public,
     }
     about = [

@@ -17,14 +17,14 @@ from maskwright.errors import InputError
 from maskwright.locations import locate
 from maskwright.masking import strategy_named
 from maskwright.model.heads import Model
-from maskwright.model.init import add_counted_start, add_neighbour_start, start_usual
-from maskwright.model.io import Bundle
+from maskwright.model.init import add_counted_init, add_neighbour_init, init_usual
+from maskwright.model.io import ModelArtifact
 from maskwright.notices import counted, log
 from maskwright.objectives.distillation import MaskedTeacher
 from maskwright.objectives.masked_inputs import MaskedInput
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.objectives.mlm_eval import HeldOut
-from maskwright.objectives.sampled_softmax import WordSampler
+from maskwright.objectives.sampled_softmax import VocabularySampler
 from maskwright.options.parsing import Paths, as_path
 from maskwright.options.pretraining import PretrainOptions
 from maskwright.pretraining.estimate import Estimate, estimate, require_memory
@@ -38,9 +38,9 @@ from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
 from maskwright.tokenizer.train import learn_tokenizer
 from maskwright.training.devices import described
-from maskwright.training.distributed import Ranks, joined_ranks
+from maskwright.training.distributed import Distributed, joined_processes
 from maskwright.training.loop import Trainer
-from maskwright.training.run_folder import Begun, Identity, RunFolder
+from maskwright.training.run_folder import RunFingerprint, RunFolder, SavedSettings
 
 _COUNTED_TOKENS = 4_000_000
 
@@ -76,37 +76,39 @@ def pretrain(
     `options` are the flags of `maskwright pretrain`, and win over the TOML file `config`.
     With `dry_run` it writes nothing, and returns what the run would cost.
     """
-    with joined_ranks() as ranks, keeping_freed_memory():
+    with joined_processes() as distributed, keeping_freed_memory():
         if dry_run:
             _explain(plan := make_plan(corpus, options, config))
             return estimate(plan)
         if out is None:
             raise InputError("--out is missing: name a folder for the run")
         run = RunFolder(as_path(out))
-        return carry_out(
-            _agreed(partial(make_plan, corpus, options, config), run, ranks), run, ranks
+        return run_plan(
+            _agreed(partial(make_plan, corpus, options, config), run, distributed), run, distributed
         )
 
 
-def _agreed(planned: Callable[..., Plan], run: RunFolder, ranks: Ranks) -> Plan:
+def _agreed(planned: Callable[..., Plan], run: RunFolder, distributed: Distributed) -> Plan:
     """No two measurements of speed are equal, so all take the defaults that the leader chose."""
-    if not ranks.leads:
-        return planned(ranks.gathered(None)[0])
-    plan = planned(run.begun("pretrain"), lambda *asked: ranks.size * measured_pace(*asked))
-    ranks.gathered(Begun(plan.settings(), plan.defaults))
+    if not distributed.is_main:
+        return planned(distributed.gathered(None)[0])
+    plan = planned(run.saved("pretrain"), lambda *asked: distributed.size * measured_pace(*asked))
+    distributed.gathered(SavedSettings(plan.settings(), plan.defaults))
     return plan
 
 
-def carry_out(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None = None) -> Pretrained:
+def run_plan(
+    plan: Plan, run: RunFolder, distributed: Distributed, shared: Path | None = None
+) -> Pretrained:
     """With a `shared` folder, runs that would prepare the same text prepare it once, there."""
     require_memory(plan)
-    with run.claimed(identity := _identity(plan, run), ranks) as finished:
+    with run.claimed(fingerprint := _fingerprint(plan, run), distributed) as finished:
         if finished:
-            return Pretrained(**ranks.led(run.stored_result))
-        return _train(plan, run, ranks, shared and shared / identity.preparation[:12])
+            return Pretrained(**distributed.on_main(run.stored_result))
+        return _train(plan, run, distributed, shared and shared / fingerprint.preparation[:12])
 
 
-def _train(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None) -> Pretrained:
+def _train(plan: Plan, run: RunFolder, distributed: Distributed, shared: Path | None) -> Pretrained:
     _explain(plan)
     heads = ["mlm", "nsp"] if plan.inputs.nsp else ["mlm"]
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
@@ -114,47 +116,47 @@ def _train(plan: Plan, run: RunFolder, ranks: Ranks, shared: Path | None) -> Pre
     model = plan.stored.load(heads, plan.config, new_head_seed=seed) if plan.stored else None
     teacher = plan.teacher and plan.teacher.stored.load().to(plan.train.device)
     with FileLock(shared.with_suffix(LOCK)) if shared else nullcontext():
-        task = ranks.leader_first(lambda: _task(plan, shared or run.prepared))
+        task = distributed.main_first(lambda: _task(plan, shared or run.prepared))
     tokenizer = task.strategy.tokenizer
     if plan.teacher and teacher:
         task.teacher = MaskedTeacher(teacher, plan.teacher.weight, tokenizer.size)
     if model is None:
         model = Model(plan.config_for(tokenizer), heads)
-        start_usual(model, seed)
-        start = plan.start if ranks.led(run.checkpoints.newest_whole) is None else None
+        init_usual(model, seed)
+        start = plan.start if distributed.on_main(run.checkpoints.newest_whole) is None else None
         if start == "neighbour":
-            add_neighbour_start(model, task.held_out.token_counts)
+            add_neighbour_init(model, task.held_out.token_counts)
         elif start == "counted":
             text = task.mixture.opening(_COUNTED_TOKENS)
-            add_counted_start(model, task.held_out.token_counts, text, seed)
-    bundle = Bundle(
+            add_counted_init(model, task.held_out.token_counts, text, seed)
+    artifact = ModelArtifact(
         model.to(plan.train.device), tokenizer, plan.inputs.max_length, plan.trained_length
     )
-    _announce(plan, model, task, ranks)
+    _announce(plan, model, task, distributed)
 
-    trainer = Trainer(bundle, task, plan.train, run, ranks)
+    trainer = Trainer(artifact, task, plan.train, run, distributed)
     if plan.stored:
         trainer.evaluate_start()
     trainer.train()
-    return ranks.led(lambda: _deliver(plan, trainer, task))
+    return distributed.on_main(lambda: _deliver(plan, trainer, task))
 
 
 def _deliver(plan: Plan, trainer: Trainer[MaskedInput], task: MaskedLm) -> Pretrained:
-    run, bundle = trainer.run, trainer.bundle
+    run, artifact = trainer.run, trainer.artifact
     outcome = outcome_of(trainer.progress, trainer.resumed_from_step, run.model)
     run.store_masking_rates(task.strategy.report())
     run.store_result(vars(outcome))
     warnings = list(warnings_about(outcome, trainer.progress.latest["valid_loss"]))
     write_report(run, warnings)
     with staged(run.model) as folder:  # last, since it is what marks the run as finished
-        bundle.save(folder)
-        (folder / "README.md").write_text(model_card(plan, bundle, outcome), encoding="utf-8")
+        artifact.save(folder)
+        (folder / "README.md").write_text(model_card(plan, artifact, outcome), encoding="utf-8")
     for warning in warnings:
         log.warning(warning)
     return outcome
 
 
-def _identity(plan: Plan, run: RunFolder) -> Identity:
+def _fingerprint(plan: Plan, run: RunFolder) -> RunFingerprint:
     sources, stored = plan.sources, plan.stored
     at_hand = plan.tokenizer if isinstance(plan.tokenizer, Tokenizer) else None
     run.require_outside(
@@ -176,7 +178,7 @@ def _identity(plan: Plan, run: RunFolder) -> Identity:
     preparation = digest_of([], repr([inputs, learned, sources.keep_duplicates]))
     inputs["teacher"] = plan.teacher and plan.teacher.stored.digest
     names["teacher"] = plan.teacher and str(plan.teacher.stored.location)
-    return Identity("pretrain", plan.settings(), inputs, names, preparation, plan.defaults)
+    return RunFingerprint("pretrain", plan.settings(), inputs, names, preparation, plan.defaults)
 
 
 def _tokenizer(plan: Plan, folder: Path) -> Tokenizer:
@@ -207,7 +209,9 @@ def _task(plan: Plan, folder: Path) -> MaskedLm:
         split.held_out, split.held_out_shares, tokenizer, plan.inputs, counts, split.training[0]
     )
     sampler = (
-        WordSampler(counts, plan.sampled_words) if 0 < plan.sampled_words < vocab_size else None
+        VocabularySampler(counts, plan.sampled_words)
+        if 0 < plan.sampled_words < vocab_size
+        else None
     )
     mixture = Mixture(streams, plan.sources.weights)
     return MaskedLm(mixture, strategy, plan.inputs, held_out, seed, sampler)
@@ -228,7 +232,7 @@ def _explain(plan: Plan) -> None:
         log.info(reason)
 
 
-def _announce(plan: Plan, model: Model, task: MaskedLm, ranks: Ranks) -> None:
+def _announce(plan: Plan, model: Model, task: MaskedLm, distributed: Distributed) -> None:
     train, masks = plan.train, plan.masks
     unit, amount = train.budget
     log.info(
@@ -236,7 +240,7 @@ def _announce(plan: Plan, model: Model, task: MaskedLm, ranks: Ranks) -> None:
         f"{task.held_out_tokens:,} held out"
     )
     size = f"{model.config.parameters / 1e6:,.1f}M parameters"
-    log.info(f"{model.config}, {size}, on {described(train, ranks.size)}")
+    log.info(f"{model.config}, {size}, on {described(train, distributed.size)}")
     if plan.teacher:
         log.info(f"{plan.teacher}: {plan.teacher.stored.config}")
     if plan.stored and (held := plan.stored.config.max_positions) < model.config.max_positions:

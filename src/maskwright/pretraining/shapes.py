@@ -15,7 +15,7 @@ from maskwright.spec.families import FAMILIES
 
 SHAPE = list(declared(ShapeOptions))
 DIMENSIONS = ["layers", "width", "heads", "ffn_width"]
-ROTARY_ONLY = ("local_window", "global_every")
+LOCAL_ATTENTION = ("local_window", "global_every")
 
 
 def for_student(given: dict[str, Any], teacher: Teacher) -> dict[str, Any]:
@@ -64,15 +64,16 @@ def new_shape(
     if "heads" not in given and shape["width"] % 64 == 0:
         shape["heads"] = shape["width"] // 64
     shape.setdefault("ffn_width", round(FAMILIES[family].ffn_ratio * shape["width"]))
-    if not FAMILIES[family].traits.get("rotary"):
-        refuse_given(given, ROTARY_ONLY, f"every layer of --family {family} sees all the input")
-    shape |= {name: given[name] for name in ROTARY_ONLY if name in given}
+    shape |= {name: given[name] for name in LOCAL_ATTENTION if name in given}
     usual = min(recipes.default_length(shape["width"]), given.get("max_positions", LONGEST_INPUT))
     if teacher:
         usual = min(usual, teacher.stored.trained_length)
     max_length = given.get("max_length", usual)
     limit = _limit(given, max_length)
-    return FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape), max_length
+    config = FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape)
+    if not config.has_local_layers:
+        refuse_given(given, LOCAL_ATTENTION, f"every layer of --family {family} sees all the input")
+    return config, max_length
 
 
 def _limit(given: Mapping[str, Any], max_length: int, least: int = 0) -> int:

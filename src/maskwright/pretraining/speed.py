@@ -13,11 +13,11 @@ import torch
 from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
-from maskwright.model.init import start_usual
+from maskwright.model.init import init_usual
 from maskwright.model.kernels.dropout import seeded
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.spec.families.modernbert import MODERNBERT
-from maskwright.training.devices import tuning_for
+from maskwright.training.devices import compute_config_for
 from maskwright.training.optimizer import Optimizer
 from maskwright.training.settings import TrainSettings
 
@@ -67,8 +67,8 @@ def _timed_step(
     share: float,
 ) -> tuple[float, float]:
     model, device = Model(config), torch.device(train.device)
-    start_usual(model, 0)
-    model.tune(tuning_for(train))
+    init_usual(model, 0)
+    model.set_compute(compute_config_for(train))
     optimizer = Optimizer(model.to(device), train, None)
     rng = np.random.default_rng(0)
     batch = PackedBatch.of(list(rng.integers(config.vocab_size, size=(sequences, length))))

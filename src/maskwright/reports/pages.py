@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from maskwright.notices import duration
 from maskwright.reports import charts
-from maskwright.scoring.metrics import METRIC_TITLES
+from maskwright.scoring.names import METRIC_TITLES
 from maskwright.storage import replacing
 
 

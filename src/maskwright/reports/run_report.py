@@ -7,7 +7,7 @@ from maskwright.locations import RUN_FILE
 from maskwright.reports import charts
 from maskwright.reports.charts import Chart, Line, chart, smoothed
 from maskwright.reports.pages import write_page
-from maskwright.scoring.metrics import METRIC_TITLES
+from maskwright.scoring.names import METRIC_TITLES
 from maskwright.storage import read_json
 from maskwright.training.run_folder import RunFolder
 

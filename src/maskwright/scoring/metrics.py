@@ -6,24 +6,6 @@ import numpy as np
 
 from maskwright.arrays import Flags, Floats, Ints
 
-METRIC_TITLES = {
-    "accuracy": "accuracy",
-    "f1": "F1",
-    "precision": "precision",
-    "recall": "recall",
-    "macro_f1": "macro F1",
-    "matthews": "Matthews correlation",
-    "roc_auc": "ROC area",
-    "pr_auc": "precision-recall area",
-    "exact_match": "exact match",
-    "pearson": "Pearson correlation",
-    "spearman": "Spearman correlation",
-    "mean_error": "mean absolute error",
-    "loss": "loss",
-}
-LOWER_IS_BETTER = ("loss", "mean_error")
-
-
 _Rows = Floats | Flags
 
 
@@ -129,7 +111,7 @@ def pearson(first: Floats, second: Floats, weights: Floats) -> float:
     return float(np.clip(mean(one * other, weights) / spread, -1, 1))
 
 
-class Ranks:
+class RankedValues:
     """Values sorted once, to be ranked under any weighting. Ties share their mean rank."""
 
     def __init__(self, values: Floats) -> None:

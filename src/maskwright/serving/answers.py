@@ -9,7 +9,7 @@ from typing import Any
 
 from maskwright.arrays import Floats
 from maskwright.errors import require
-from maskwright.inference.backends.base import Engine
+from maskwright.inference.backends.base import Backend
 from maskwright.inference.inputs import examples_of
 from maskwright.inference.loaded import USUAL_TOP_K, Loaded
 from maskwright.serving.batcher import Allowance
@@ -19,13 +19,13 @@ from maskwright.serving.settings import Refusal, ServerSettings
 _MOST_CHARACTERS_OUT = 16_000_000
 
 
-class Answers:
+class Handlers:
     def __init__(
-        self, loaded: Loaded, engine: Engine, settings: ServerSettings, lengths: dict[str, Any]
+        self, loaded: Loaded, backend: Backend, settings: ServerSettings, lengths: dict[str, Any]
     ) -> None:
-        self._loaded, self._engine, self._settings, self._lengths = (
+        self._loaded, self._backend, self._settings, self._lengths = (
             loaded,
-            engine,
+            backend,
             settings,
             lengths,
         )
@@ -83,7 +83,7 @@ class Answers:
         most = sum(len(text.encode()) + 2 for own in texts for text in own)
         if most > settings.max_tokens and (self._lengths | body.options).get("long") != "truncate":
             self._count_tokens(texts)
-        return replace(self._loaded, engine=Allowance(self._engine, settings.max_tokens))
+        return replace(self._loaded, backend=Allowance(self._backend, settings.max_tokens))
 
     def _count_tokens(self, items: list[list[str]]) -> None:
         tokens, limit = 0, self._settings.max_tokens

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from maskwright.inference.filling import Candidate
 from maskwright.inference.loaded import Loaded
-from maskwright.serving.answers import Answers
+from maskwright.serving.answers import Handlers
 from maskwright.serving.batcher import Batcher
 from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
 from maskwright.serving.gate import Gate, Metrics, error_response
@@ -35,8 +35,8 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 def make_app(loaded: Loaded, settings: ServerSettings, lengths: dict[str, Any]) -> FastAPI:
     metrics = Metrics()
-    batcher, gate = Batcher(loaded.engine, metrics.batch_tokens.observe), Gate(settings, metrics)
-    answers = Answers(loaded, batcher, settings, lengths)
+    batcher, gate = Batcher(loaded.backend, metrics.batch_tokens.observe), Gate(settings, metrics)
+    handlers = Handlers(loaded, batcher, settings, lengths)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -68,9 +68,9 @@ def make_app(loaded: Loaded, settings: ServerSettings, lengths: dict[str, Any]) 
         )(respond)
 
     filled = list[list[Candidate]]
-    add("/v1/embeddings", EmbeddingsBody, answers.embeddings, dict[str, Any])
-    add("/predict", PredictBody, answers.predict, list[Prediction])
-    add("/fill", FillBody, answers.fill, filled | list[filled])
+    add("/v1/embeddings", EmbeddingsBody, handlers.embeddings, dict[str, Any])
+    add("/predict", PredictBody, handlers.predict, list[Prediction])
+    add("/fill", FillBody, handlers.fill, filled | list[filled])
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -79,7 +79,7 @@ def make_app(loaded: Loaded, settings: ServerSettings, lengths: dict[str, Any]) 
     @app.get("/info", dependencies=keyed)
     async def info(request: Request) -> dict[str, Any]:
         gate.require_key(request)
-        return answers.info()
+        return handlers.info()
 
     @app.get("/metrics", dependencies=keyed, response_class=Response, name="metrics")
     async def report(request: Request) -> Response:

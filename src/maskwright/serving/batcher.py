@@ -8,7 +8,7 @@ from itertools import islice
 from threading import Condition
 
 from maskwright.arrays import Floats
-from maskwright.inference.backends.base import Engine, Readout
+from maskwright.inference.backends.base import Backend, OutputKind
 from maskwright.serving.settings import Refusal
 from maskwright.tasks.windows import Window
 
@@ -18,7 +18,7 @@ _PATIENCE = 0.25  # as a share of the last batch's time
 
 @dataclass(eq=False)
 class _Job:
-    readout: Readout
+    output_kind: OutputKind
     windows: Sequence[Window]
     tokens: int
     result: Future[list[Floats]] = field(default_factory=Future)
@@ -30,15 +30,15 @@ class Batcher:
     A large request comes a batch at a time, so small ones get in between.
     """
 
-    def __init__(self, engine: Engine, on_batch: Callable[[int], None]) -> None:
-        self._engine, self._on_batch = engine, on_batch
-        self.batch_tokens = engine.batch_tokens
+    def __init__(self, backend: Backend, on_batch: Callable[[int], None]) -> None:
+        self._backend, self._on_batch = backend, on_batch
+        self.batch_tokens = backend.batch_tokens
         self._waiting: list[_Job] = []
         self._changed, self._worker = Condition(), ThreadPoolExecutor(1, "model")
         self._expected, self._expected_until = 0, 0.0
 
-    def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
-        job = _Job(readout, windows, sum(map(len, windows)))
+    def run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:
+        job = _Job(output_kind, windows, sum(map(len, windows)))
         with self._changed:
             self._waiting.append(job)
             self._changed.notify()
@@ -54,7 +54,7 @@ class Batcher:
         with self._changed:
             self._await_returns()
             for job in self._waiting:
-                if not jobs or (job.readout == jobs[0].readout and job.tokens <= room):
+                if not jobs or (job.output_kind == jobs[0].output_kind and job.tokens <= room):
                     jobs.append(job)
                     room -= job.tokens
             self._waiting = [job for job in self._waiting if job not in jobs]
@@ -76,7 +76,7 @@ class Batcher:
     def _run_together(self, jobs: list[_Job]) -> None:
         try:
             windows = [window for job in jobs for window in job.windows]
-            outputs = iter(self._engine.run(jobs[0].readout, windows))
+            outputs = iter(self._backend.run(jobs[0].output_kind, windows))
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].result.set_exception(error)
@@ -92,12 +92,12 @@ class Batcher:
 class Allowance:
     """One request's use of an engine. Masks, targets and options multiply what a text costs."""
 
-    def __init__(self, engine: Engine, tokens: int) -> None:
-        self._engine, self._limit, self._used = engine, tokens, 0
-        self.batch_tokens = engine.batch_tokens
+    def __init__(self, backend: Backend, tokens: int) -> None:
+        self._backend, self._limit, self._used = backend, tokens, 0
+        self.batch_tokens = backend.batch_tokens
 
-    def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
+    def run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:
         self._used += sum(map(len, windows))
         if self._used > self._limit:
             raise Refusal(413, f"the request takes more than the limit of {self._limit:,} tokens")
-        return self._engine.run(readout, windows)
+        return self._backend.run(output_kind, windows)

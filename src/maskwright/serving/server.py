@@ -8,13 +8,13 @@ from typing import Unpack
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.errors import InputError, import_extra, require
-from maskwright.inference.inputs import framing_for
+from maskwright.inference.inputs import input_encoder_for
 from maskwright.inference.loaded import load_described
 from maskwright.notices import log
 from maskwright.options.inference import LengthOptions, ServeOptions
 from maskwright.options.parsing import checked, declared, settings_from
 from maskwright.serving.settings import ServerSettings
-from maskwright.spec.info import Description
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import PathLike
 
 
@@ -30,8 +30,8 @@ def serve(model: PathLike, **options: Unpack[ServeOptions]) -> None:
     from maskwright.serving.app import make_app
 
     lengths = {name: given[name] for name in declared(LengthOptions) if name in given}
-    stored = Description(model)
-    longest = framing_for(stored, lengths).max_length
+    stored = ModelInfo(model)
+    longest = input_encoder_for(stored, lengths).max_length
     require(
         settings.max_tokens >= longest,
         f"--max-tokens {settings.max_tokens} is less than one input of {longest} tokens",

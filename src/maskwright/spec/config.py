@@ -16,10 +16,10 @@ ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
 
 
 @dataclass(frozen=True)
-class Span:
+class AttentionSpec:
     """What a layer's attention sees."""
 
-    reach: int | None = None  # in tokens to each side; None for the whole input
+    window_radius: int | None = None  # in tokens to each side; None for the whole input
     theta: float | None = None  # the base of its rotary frequencies, if it has any
 
 
@@ -90,12 +90,19 @@ class EncoderConfig:
         return min(2 * self.dropout, 0.9) if self.family == "distilbert" else self.dropout
 
     @property
-    def spans(self) -> list[Span]:
+    def attention_specs(self) -> list[AttentionSpec]:
         """One for each layer."""
         if not self.rotary:
-            return [Span()] * self.layers
-        whole, local = Span(None, self.global_theta), Span(self.local_window // 2, self.local_theta)
+            return [AttentionSpec()] * self.layers
+        whole, local = (
+            AttentionSpec(None, self.global_theta),
+            AttentionSpec(self.local_window // 2, self.local_theta),
+        )
         return [local if number % self.global_every else whole for number in range(self.layers)]
+
+    @property
+    def has_local_layers(self) -> bool:
+        return self.rotary
 
     def averages(self, head: str) -> bool:
         """Whether that head reads the mean of an input's tokens in place of its first."""
@@ -128,8 +135,14 @@ class EncoderConfig:
         keys_and_values = 4 * width * width
         products = 4 * width * width + 2 * self._ffn_products * width * self.ffn_width
         *lower, last = (
-            products + 4 * width * min(length, 2 * span.reach + 1 if span.reach else length)
-            for span in self.spans
+            products
+            + 4
+            * width
+            * min(
+                length,
+                2 * attention_spec.window_radius + 1 if attention_spec.window_radius else length,
+            )
+            for attention_spec in self.attention_specs
         )
         head = 2 * width * (width + self.vocab_size) * vocabulary
         return 3 * (self.layers * keys_and_values + sum(lower) + read_share * (last + head))

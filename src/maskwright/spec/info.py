@@ -19,7 +19,7 @@ _USUAL_ADAPTING_LENGTH = 512
 OUR_FILE, GRAPH, GRAPH_DATA = "maskwright.json", "model.onnx", "model.onnx.data"
 
 
-class Description:
+class ModelInfo:
     def __init__(self, model: PathLike | ModelLocation) -> None:
         self.location = model if isinstance(model, ModelLocation) else locate(model)
         theirs = read_json(self.location.get("config.json"))

@@ -17,7 +17,7 @@ from maskwright.studies.analysis.plots import curves_of, scaling_chart
 from maskwright.studies.analysis.report import published
 from maskwright.studies.outline import Outline
 from maskwright.studies.runner.design import Design, read_design
-from maskwright.studies.runner.dry_run import PlannedRun, absent_files, absent_models, rehearse
+from maskwright.studies.runner.dry_run import PlannedRun, absent_files, absent_models, dry_run_study
 from maskwright.studies.runner.folder import STUDY_FILE, StudyFolder
 from maskwright.studies.runner.runs import Chains
 from maskwright.studies.runner.scheduler import Schedule, with_their_starts, workers_for
@@ -81,7 +81,7 @@ def study(
     if absent and not dry_run:
         raise InputError(f"{design.path}: {absent[0]}: no such file or folder; see --data")
     done = _not_to_be_run(folder, chains, design) if folder else set()
-    runs = rehearse(chains, done, workers[0].device, design.path, costs=dry_run)
+    runs = dry_run_study(chains, done, workers[0].device, design.path, costs=dry_run)
     if dry_run or not folder:
         left = [one for one in runs if not one.done]
         totals = (

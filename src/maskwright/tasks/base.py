@@ -21,7 +21,7 @@ from maskwright.errors import require, require_choice
 from maskwright.scoring.assessment import Assessment
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.spec import TaskSpec
-from maskwright.tasks.windows import Framing, Window
+from maskwright.tasks.windows import InputEncoder, Window
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,7 +39,7 @@ _Encoded = TypeVar("_Encoded", bound=Encoded)
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingInstance:
     """Windows that one term of the loss reads together, so that no micro-batch parts them."""
 
     windows: Sequence[Window]
@@ -47,11 +47,11 @@ class Lesson:
     weight: float = 1.0  # an update's loss is a weighted sum, divided by the sum of these
 
 
-def joined(lessons: Sequence[Lesson]) -> Lesson:
-    return Lesson(
-        [window for lesson in lessons for window in lesson.windows],
-        [target for lesson in lessons for target in lesson.target],
-        sum(lesson.weight for lesson in lessons),
+def joined(instances: Sequence[TrainingInstance]) -> TrainingInstance:
+    return TrainingInstance(
+        [window for instance in instances for window in instance.windows],
+        [target for instance in instances for target in instance.target],
+        sum(instance.weight for instance in instances),
     )
 
 
@@ -67,7 +67,7 @@ class LossSettings:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TaskDefaults:
     """The paper's settings, which are for a large model on a large data set."""
 
     lr: float = 1e-5
@@ -79,11 +79,17 @@ class Recipe:
 
 class LabelledTask(ABC, Generic[_Example, _Encoded]):
     metrics: ClassVar[tuple[str, ...]]  # those that can choose the best epoch
-    recipe: ClassVar[Recipe] = Recipe()
+    defaults: ClassVar[TaskDefaults] = TaskDefaults()
     weighs_classes: ClassVar[bool] = False
 
-    def __init__(self, spec: TaskSpec, framing: Framing, loss: LossSettings | None = None) -> None:
-        self.spec, self.framing, self.loss_settings = spec, framing, loss or LossSettings()
+    def __init__(
+        self, spec: TaskSpec, input_encoder: InputEncoder, loss: LossSettings | None = None
+    ) -> None:
+        self.spec, self.input_encoder, self.loss_settings = (
+            spec,
+            input_encoder,
+            loss or LossSettings(),
+        )
         self.index_of = {name: index for index, name in enumerate(spec.labels)}
 
     @classmethod
@@ -137,30 +143,30 @@ class LabelledTask(ABC, Generic[_Example, _Encoded]):
     def encode(self, examples: Sequence[_Example]) -> list[_Encoded]: ...
 
     @abstractmethod
-    def lessons(
+    def instances(
         self, examples: Sequence[_Example], encoded: Sequence[_Encoded]
-    ) -> list[list[Lesson]]:
+    ) -> list[list[TrainingInstance]]:
         """An inner list counts as one example of a batch."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
         """The weighted sum. `outputs` has a row for each position that each window reads."""
 
     @abstractmethod
-    def belief(self, encoded: _Encoded, outputs: Sequence[Floats]) -> Any:
+    def aggregate(self, encoded: _Encoded, outputs: Sequence[Floats]) -> Any:
         """`outputs` has an array for each of the example's windows."""
 
-    def averaged(self, beliefs: Sequence[Any]) -> Any:
+    def averaged(self, outputs: Sequence[Any]) -> Any:
         """Several models' beliefs about one example, as one."""
-        return np.mean(beliefs, 0)
+        return np.mean(outputs, 0)
 
     @abstractmethod
     def predictions(
-        self, examples: Sequence[_Example], beliefs: Sequence[Any]
+        self, examples: Sequence[_Example], outputs: Sequence[Any]
     ) -> list[Prediction]: ...
 
     @abstractmethod
-    def assess(self, examples: Sequence[_Example], beliefs: Sequence[Any]) -> Assessment: ...
+    def assess(self, examples: Sequence[_Example], outputs: Sequence[Any]) -> Assessment: ...
 
 
 def require_classes(labels: Sequence[str], examples: Sequence[Example]) -> None:

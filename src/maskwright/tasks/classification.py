@@ -12,8 +12,8 @@ from maskwright.data.examples import TextExample
 from maskwright.data.labels import class_names, positive_label
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.metrics import Ranking, Tallies, mean
-from maskwright.tasks.base import LabelledTask, Lesson, require_classes
-from maskwright.tasks.losses import balancing, class_losses, softmax, surprise, weighted_sum
+from maskwright.tasks.base import LabelledTask, TrainingInstance, require_classes
+from maskwright.tasks.losses import balancing, class_losses, nll, softmax, weighted_sum
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Windowed
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-def window_lessons(text: Windowed, target: object, weight: float = 1.0) -> list[Lesson]:
+def window_instances(text: Windowed, target: object, weight: float = 1.0) -> list[TrainingInstance]:
     """Each window of a long text learns the text's label, by its share of the tokens."""
     return [
-        Lesson([window], target, weight * float(share))
-        for window, share in zip(text.windows, text.shares, strict=True)
+        TrainingInstance([window], target, weight * float(share))
+        for window, share in zip(text.windows, text.weights, strict=True)
     ]
 
 
@@ -53,42 +53,42 @@ class Classification(LabelledTask[TextExample, Windowed]):
         return self.index_of[self.spec.positive or positive_label(self.spec.labels) or ""]
 
     def encode(self, examples: Sequence[TextExample]) -> list[Windowed]:
-        return self.framing.texts(examples)
+        return self.input_encoder.texts(examples)
 
-    def lessons(
+    def instances(
         self, examples: Sequence[TextExample], encoded: Sequence[Windowed]
-    ) -> list[list[Lesson]]:
+    ) -> list[list[TrainingInstance]]:
         gold = self._gold(examples)
         counts = np.bincount(gold).astype(np.float64)
         weights = balancing(counts) if self.loss_settings.class_weights else np.ones(len(counts))
         return [
-            window_lessons(text, label, float(weights[label]))
+            window_instances(text, label, float(weights[label]))
             for text, label in zip(encoded, gold.tolist(), strict=True)
         ]
 
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-        return weighted_sum(class_losses(outputs, [one.target for one in lessons]), lessons)
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
+        return weighted_sum(class_losses(outputs, [one.target for one in instances]), instances)
 
-    def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:
-        return np.asarray(np.average(softmax(np.concatenate(outputs)), 0, encoded.shares))
+    def aggregate(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:
+        return np.asarray(np.average(softmax(np.concatenate(outputs)), 0, encoded.weights))
 
     def predictions(
-        self, examples: Sequence[TextExample], beliefs: Sequence[Floats]
+        self, examples: Sequence[TextExample], outputs: Sequence[Floats]
     ) -> list[Prediction]:
         labels = self.spec.labels
         return [
             Prediction(
                 label=labels[index],
-                score=float(belief[index]),
-                scores=dict(zip(labels, belief.tolist(), strict=True)),
+                score=float(output[index]),
+                scores=dict(zip(labels, output.tolist(), strict=True)),
             )
-            for belief, index in zip(beliefs, self._chosen(np.array(beliefs)), strict=True)
+            for output, index in zip(outputs, self._chosen(np.array(outputs)), strict=True)
         ]
 
-    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[Floats]) -> Assessment:
-        labels, gold, probabilities = self.spec.labels, self._gold(examples), np.array(beliefs)
+    def assess(self, examples: Sequence[TextExample], outputs: Sequence[Floats]) -> Assessment:
+        labels, gold, probabilities = self.spec.labels, self._gold(examples), np.array(outputs)
         chosen, ones = self._chosen(probabilities), np.ones(len(gold))
-        losses = surprise(probabilities[np.arange(len(gold)), gold])
+        losses = nll(probabilities[np.arange(len(gold)), gold])
         ranking = None
         if self.has_threshold:
             ranking = Ranking(gold == self._positive, probabilities[:, self._positive])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from maskwright.arrays import Floats
-from maskwright.tasks.base import Lesson
+from maskwright.tasks.base import TrainingInstance
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,16 +23,16 @@ def balancing(counts: Floats) -> Floats:
 
 def softmax(logits: Floats) -> Floats:
     raised = np.exp(logits - logits.max(-1, keepdims=True), dtype=np.float64)
-    shares: Floats = raised / raised.sum(-1, keepdims=True)
-    return shares
+    probabilities: Floats = raised / raised.sum(-1, keepdims=True)
+    return probabilities
 
 
 def sigmoid(logits: Floats) -> Floats:
-    shares: Floats = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
-    return shares
+    probabilities: Floats = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+    return probabilities
 
 
-def surprise(probabilities: Floats) -> Floats:
+def nll(probabilities: Floats) -> Floats:
     nats: Floats = -np.log(np.maximum(probabilities, 1e-300))
     return nats
 
@@ -47,8 +47,8 @@ def indices_beside(tensor: Tensor, values: ArrayLike) -> Tensor:
     return floats_beside(tensor.new_empty(0).long(), values)
 
 
-def weighted_sum(losses: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-    return (losses * floats_beside(losses, [lesson.weight for lesson in lessons])).sum()
+def weighted_sum(losses: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
+    return (losses * floats_beside(losses, [instance.weight for instance in instances])).sum()
 
 
 def class_losses(logits: Tensor, targets: Sequence[int]) -> Tensor:

@@ -12,9 +12,9 @@ from maskwright.data.examples import TextExample
 from maskwright.data.labels import class_names
 from maskwright.scoring.assessment import Assessment, Mistake, per_class
 from maskwright.scoring.metrics import Ranking, Tallies, mean
-from maskwright.tasks.base import LabelledTask, Lesson, require_classes
-from maskwright.tasks.classification import window_lessons
-from maskwright.tasks.losses import binary_losses, floats_beside, sigmoid, surprise, weighted_sum
+from maskwright.tasks.base import LabelledTask, TrainingInstance, require_classes
+from maskwright.tasks.classification import window_instances
+from maskwright.tasks.losses import binary_losses, floats_beside, nll, sigmoid, weighted_sum
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Windowed
@@ -40,45 +40,47 @@ class MultiLabel(LabelledTask[TextExample, Windowed]):
         return True
 
     def encode(self, examples: Sequence[TextExample]) -> list[Windowed]:
-        return self.framing.texts(examples)
+        return self.input_encoder.texts(examples)
 
-    def lessons(
+    def instances(
         self, examples: Sequence[TextExample], encoded: Sequence[Windowed]
-    ) -> list[list[Lesson]]:
+    ) -> list[list[TrainingInstance]]:
         gold = self._gold(examples)
         weights = np.ones(gold.shape)
         if self.loss_settings.class_weights:
             present = gold.sum(0)
             weights = np.where(gold, np.maximum(len(gold) - present, 1) / np.maximum(present, 1), 1)
         targets = np.stack([gold, weights], 1)
-        return [window_lessons(text, target) for text, target in zip(encoded, targets, strict=True)]
+        return [
+            window_instances(text, target) for text, target in zip(encoded, targets, strict=True)
+        ]
 
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-        truths, weights = floats_beside(outputs, np.array([one.target for one in lessons])).unbind(
-            1
-        )
-        return weighted_sum((binary_losses(outputs, truths) * weights).mean(1), lessons)
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
+        truths, weights = floats_beside(
+            outputs, np.array([one.target for one in instances])
+        ).unbind(1)
+        return weighted_sum((binary_losses(outputs, truths) * weights).mean(1), instances)
 
-    def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:
-        return np.asarray(np.average(sigmoid(np.concatenate(outputs)), 0, encoded.shares))
+    def aggregate(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:
+        return np.asarray(np.average(sigmoid(np.concatenate(outputs)), 0, encoded.weights))
 
     def predictions(
-        self, examples: Sequence[TextExample], beliefs: Sequence[Floats]
+        self, examples: Sequence[TextExample], outputs: Sequence[Floats]
     ) -> list[Prediction]:
         return [
             Prediction(
-                label=self._names(belief > self.threshold),
-                score=float(np.where(belief > self.threshold, belief, 1 - belief).prod()),
-                scores=dict(zip(self.spec.labels, belief.tolist(), strict=True)),
+                label=self._names(output > self.threshold),
+                score=float(np.where(output > self.threshold, output, 1 - output).prod()),
+                scores=dict(zip(self.spec.labels, output.tolist(), strict=True)),
             )
-            for belief in beliefs
+            for output in outputs
         ]
 
-    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[Floats]) -> Assessment:
-        gold, probabilities = self._gold(examples), np.array(beliefs)
+    def assess(self, examples: Sequence[TextExample], outputs: Sequence[Floats]) -> Assessment:
+        gold, probabilities = self._gold(examples), np.array(outputs)
         chosen, ones = probabilities > self.threshold, np.ones(len(gold))
         of_truth = np.where(gold, probabilities, 1 - probabilities)
-        losses, ranking = surprise(of_truth).mean(1), Ranking(gold.ravel(), probabilities.ravel())
+        losses, ranking = nll(of_truth).mean(1), Ranking(gold.ravel(), probabilities.ravel())
 
         def measure(weights: Floats) -> dict[str, float]:
             areas = ranking.areas(weights.repeat(gold.shape[1]))

@@ -12,10 +12,10 @@ from maskwright.arrays import Floats, Ints
 from maskwright.data.examples import Choice
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.metrics import mean
-from maskwright.tasks.base import LabelledTask, Lesson, Recipe
-from maskwright.tasks.losses import class_losses, padded_rows, softmax, surprise, weighted_sum
+from maskwright.tasks.base import LabelledTask, TaskDefaults, TrainingInstance
+from maskwright.tasks.losses import class_losses, nll, padded_rows, softmax, weighted_sum
 from maskwright.tasks.prediction import Prediction
-from maskwright.tasks.windows import Window, Windowed, shares_of
+from maskwright.tasks.windows import Window, Windowed, window_weights
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,7 +28,7 @@ class MultipleChoice(LabelledTask[Choice, Windowed]):
     """The windows run over the options, for one part of the passage after another."""
 
     metrics = ("accuracy", "loss")
-    recipe = Recipe(batch_size=16, epochs=4)
+    defaults = TaskDefaults(batch_size=16, epochs=4)
 
     @classmethod
     def strata(cls, examples: Sequence[Choice]) -> Sequence[Hashable]:
@@ -36,56 +36,58 @@ class MultipleChoice(LabelledTask[Choice, Windowed]):
 
     def encode(self, examples: Sequence[Choice]) -> list[Windowed]:
         passages = list(dict.fromkeys(example.text for example in examples))
-        tokens = dict(zip(passages, self.framing.ids(passages), strict=True))
+        tokens = dict(zip(passages, self.input_encoder.ids(passages), strict=True))
         return [self._windows(example, tokens[example.text]) for example in examples]
 
-    def lessons(
+    def instances(
         self, examples: Sequence[Choice], encoded: Sequence[Windowed]
-    ) -> list[list[Lesson]]:
+    ) -> list[list[TrainingInstance]]:
         return [
             [
-                Lesson(text.windows[part * count : (part + 1) * count], example.label, share)
-                for part, share in enumerate(text.shares.tolist())
+                TrainingInstance(
+                    text.windows[part * count : (part + 1) * count], example.label, share
+                )
+                for part, share in enumerate(text.weights.tolist())
             ]
             for example, text in zip(examples, encoded, strict=True)
             for count in [len(example.options)]
         ]
 
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-        logits = padded_rows(outputs[:, 0], [len(one.windows) for one in lessons])
-        return weighted_sum(class_losses(logits, [one.target for one in lessons]), lessons)
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
+        logits = padded_rows(outputs[:, 0], [len(one.windows) for one in instances])
+        return weighted_sum(class_losses(logits, [one.target for one in instances]), instances)
 
-    def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:
-        logits = np.concatenate(outputs).reshape(len(encoded.shares), -1)
-        return np.asarray(np.average(softmax(logits), 0, encoded.shares))
+    def aggregate(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:
+        logits = np.concatenate(outputs).reshape(len(encoded.weights), -1)
+        return np.asarray(np.average(softmax(logits), 0, encoded.weights))
 
     def predictions(
-        self, examples: Sequence[Choice], beliefs: Sequence[Floats]
+        self, examples: Sequence[Choice], outputs: Sequence[Floats]
     ) -> list[Prediction]:
         return [
             Prediction(
-                label=_letter(int(belief.argmax())),
-                answer=example.options[belief.argmax()],
-                score=float(belief.max()),
-                scores={_letter(index): share for index, share in enumerate(belief.tolist())},
+                label=_letter(int(output.argmax())),
+                answer=example.options[output.argmax()],
+                score=float(output.max()),
+                scores={_letter(index): share for index, share in enumerate(output.tolist())},
             )
-            for example, belief in zip(examples, beliefs, strict=True)
+            for example, output in zip(examples, outputs, strict=True)
         ]
 
-    def assess(self, examples: Sequence[Choice], beliefs: Sequence[Floats]) -> Assessment:
-        pairs = list(zip(examples, beliefs, strict=True))
-        right = np.array([belief.argmax() == example.label for example, belief in pairs])
-        losses = surprise(np.array([belief[example.label] for example, belief in pairs]))
+    def assess(self, examples: Sequence[Choice], outputs: Sequence[Floats]) -> Assessment:
+        pairs = list(zip(examples, outputs, strict=True))
+        right = np.array([output.argmax() == example.label for example, output in pairs])
+        losses = nll(np.array([output[example.label] for example, output in pairs]))
         subsets = sorted({example.subset for example in examples if example.subset})
         return Assessment(
             lambda weights: {"accuracy": mean(right, weights), "loss": mean(losses, weights)},
-            baseline={"accuracy": float(np.mean([1 / len(belief) for belief in beliefs]))},
+            baseline={"accuracy": float(np.mean([1 / len(output) for output in outputs]))},
             baseline_name="chance",
             mistakes=[
                 Mistake(
-                    i, one.options[one.label], one.options[belief.argmax()], float(belief.max())
+                    i, one.options[one.label], one.options[output.argmax()], float(output.max())
                 )
-                for i, (one, belief) in enumerate(pairs)
+                for i, (one, output) in enumerate(pairs)
                 if not right[i]
             ],
             subsets={
@@ -94,18 +96,24 @@ class MultipleChoice(LabelledTask[Choice, Windowed]):
         )
 
     def _windows(self, example: Choice, passage: Ints) -> Windowed:
-        framing, frame = self.framing, self.framing.frame
-        options = framing.ids([_stated(example.question, option) for option in example.options])
-        limit = min(_LONGEST_OPTION, frame.pair_room // 2) if len(passage) else frame.room
+        input_encoder, frame = self.input_encoder, self.input_encoder.frame
+        options = input_encoder.ids(
+            [_stated(example.question, option) for option in example.options]
+        )
+        limit = (
+            min(_LONGEST_OPTION, frame.max_pair_tokens // 2)
+            if len(passage)
+            else frame.max_content_tokens
+        )
         longest = max(map(len, options))
-        cut = framing.cuts(example, "question with an option", longest, limit)
+        cut = input_encoder.cuts(example, "question with an option", longest, limit)
         options, longest = [ids[:limit] for ids in options], min(longest, limit)
         if not len(passage):
             return Windowed([Window(frame.single(ids)) for ids in options], np.ones(1), cut)
-        long = framing.policy(example, longest + len(passage), frame.pair_room)
-        parts = framing.parts(passage, frame.pair_room - longest)
+        long = input_encoder.policy(example, longest + len(passage), frame.max_pair_tokens)
+        parts = input_encoder.parts(passage, frame.max_pair_tokens - longest)
         windows = [Window(frame.pair(ids, part)) for part in parts for ids in options]
-        return Windowed(windows, shares_of(list(map(len, parts))), cut or long)
+        return Windowed(windows, window_weights(list(map(len, parts))), cut or long)
 
 
 def _stated(question: str, option: str) -> str:

@@ -14,7 +14,7 @@ from maskwright.errors import require
 from maskwright.notices import counted, log
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.metrics import Tallies, mean
-from maskwright.tasks.base import LabelledTask, Lesson, Recipe
+from maskwright.tasks.base import LabelledTask, TaskDefaults, TrainingInstance
 from maskwright.tasks.losses import floats_beside, softmax
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.windows import Window
@@ -33,7 +33,7 @@ class Phrases:
 
 class Pronouns(LabelledTask[Pronoun, Phrases]):
     metrics = ("accuracy", "f1", "matthews")
-    recipe = Recipe(lr=2e-5, batch_size=64)
+    defaults = TaskDefaults(lr=2e-5, batch_size=64)
 
     @classmethod
     def strata(cls, examples: Sequence[Pronoun]) -> Sequence[Hashable]:
@@ -42,23 +42,25 @@ class Pronouns(LabelledTask[Pronoun, Phrases]):
     def encode(self, examples: Sequence[Pronoun]) -> list[Phrases]:
         return [self._phrases(example) for example in examples]
 
-    def lessons(
+    def instances(
         self, examples: Sequence[Pronoun], encoded: Sequence[Phrases]
-    ) -> list[list[Lesson]]:
+    ) -> list[list[TrainingInstance]]:
         pairs = zip(examples, encoded, strict=True)
-        lessons = [
-            [Lesson(phrases.windows, None)] for one, phrases in pairs if one.label and one.rivals
+        instances = [
+            [TrainingInstance(phrases.windows, None)]
+            for one, phrases in pairs
+            if one.label and one.rivals
         ]
         log.info(
-            f"only true examples with another candidate train: {len(lessons):,} of "
+            f"only true examples with another candidate train: {len(instances):,} of "
             + counted(len(examples), "example")
         )
-        return lessons
+        return instances
 
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
         settings, total, start = self.loss_settings, outputs.new_zeros(()), 0
-        for lesson in lessons:
-            sizes = np.array([len(window.reads) for window in lesson.windows])
+        for instance in instances:
+            sizes = np.array([len(window.output_positions) for window in instance.windows])
             means = floats_beside(outputs, (np.eye(len(sizes)) / sizes).repeat(sizes, 1))
             scores = means @ outputs[start : start + sizes.sum(), 0]
             start += sizes.sum()
@@ -69,21 +71,21 @@ class Pronouns(LabelledTask[Pronoun, Phrases]):
                 total = total + scores.logsumexp(0) - scores[0]
         return total
 
-    def belief(self, encoded: Phrases, outputs: Sequence[Floats]) -> Floats:
-        return softmax(np.array([log_shares.mean() for log_shares in outputs]))
+    def aggregate(self, encoded: Phrases, outputs: Sequence[Floats]) -> Floats:
+        return softmax(np.array([log_probs.mean() for log_probs in outputs]))
 
     def predictions(
-        self, examples: Sequence[Pronoun], beliefs: Sequence[Floats]
+        self, examples: Sequence[Pronoun], outputs: Sequence[Floats]
     ) -> list[Prediction]:
         predictions = []
-        for example, belief in zip(examples, beliefs, strict=True):
-            best, share = int(belief.argmax()), float(belief[0])
+        for example, output in zip(examples, outputs, strict=True):
+            best, share = int(output.argmax()), float(output[0])
             answer, score = (example.query, *example.rivals)[best], 1 - share if best else share
             predictions.append(Prediction(label=not best, answer=answer, score=score))
         return predictions
 
-    def assess(self, examples: Sequence[Pronoun], beliefs: Sequence[Floats]) -> Assessment:
-        said, ones = self.predictions(examples, beliefs), np.ones(len(examples))
+    def assess(self, examples: Sequence[Pronoun], outputs: Sequence[Floats]) -> Assessment:
+        said, ones = self.predictions(examples, outputs), np.ones(len(examples))
         gold = np.array([example.label for example in examples])
         chosen = np.array([one.label for one in said])
 
@@ -111,23 +113,27 @@ class Pronouns(LabelledTask[Pronoun, Phrases]):
 
     def _phrases(self, example: Pronoun) -> Phrases:
         """A long text keeps the same words around the pronoun for every phrase."""
-        framing, tokenizer, (start, end, _) = self.framing, self.framing.tokenizer, example.pronoun
+        input_encoder, tokenizer, (start, end, _) = (
+            self.input_encoder,
+            self.input_encoder.tokenizer,
+            example.pronoun,
+        )
         before = example.text[:start]
         space = before[len(before.rstrip()) :][:1] and " "
-        phrases = framing.ids([space + phrase for phrase in (example.query, *example.rivals)])
+        phrases = input_encoder.ids([space + phrase for phrase in (example.query, *example.rivals)])
         phrases = [ids if len(ids) else np.array([tokenizer.special.unk]) for ids in phrases]
         left, right = (
             tokenizer.encode(before.rstrip()),
             tokenizer.encode_continuation(example.text[end:]),
         )
-        longest, room = max(map(len, phrases)), framing.frame.room
+        longest, room = max(map(len, phrases)), input_encoder.frame.max_content_tokens
         require(longest <= room, f"{example.place}: a phrase is longer than --max-length")
-        long = framing.policy(example, len(left) + longest + len(right), room)
+        long = input_encoder.policy(example, len(left) + longest + len(right), room)
         right = right[: max((room - longest) // 2, room - longest - len(left))]
         left = left[max(0, len(left) - (room - longest - len(right))) :]
         windows = []
         for ids in phrases:
             masked = np.array([*left, *[tokenizer.special.mask] * len(ids), *right])
             reads = 1 + len(left) + np.arange(len(ids))
-            windows.append(Window(framing.frame.single(masked), reads, ids))
+            windows.append(Window(input_encoder.frame.single(masked), reads, ids))
         return Phrases(windows, long and "truncate")

@@ -16,7 +16,7 @@ from maskwright.notices import counted, log
 from maskwright.scoring.answers import answer_scores
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.metrics import mean
-from maskwright.tasks.base import LabelledTask, Lesson, Recipe
+from maskwright.tasks.base import LabelledTask, TaskDefaults, TrainingInstance
 from maskwright.tasks.losses import (
     binary_losses,
     class_losses,
@@ -46,18 +46,18 @@ class PassageWindows:
 
 
 @dataclass(frozen=True)
-class Answers:
-    shares: dict[tuple[int, int], float]  # of the best spans of characters, summing to 1
+class AnswerSpans:
+    probabilities: dict[tuple[int, int], float]  # of the best spans of characters, summing to 1
     no_answer: float  # a probability from the classifier; without one, BERT's score
 
     @property
     def best(self) -> tuple[int, int]:
-        return max(self.shares, key=self.shares.__getitem__, default=(0, 0))
+        return max(self.probabilities, key=self.probabilities.__getitem__, default=(0, 0))
 
 
 class QuestionAnswering(LabelledTask[Question, PassageWindows]):
     metrics = ("f1", "exact_match")
-    recipe = Recipe(lr=1.5e-5, batch_size=48, epochs=2, weight_decay=0.01, max_length=384)
+    defaults = TaskDefaults(lr=1.5e-5, batch_size=48, epochs=2, weight_decay=0.01, max_length=384)
 
     @classmethod
     def spec_for(cls, name: str, examples: Sequence[Question]) -> TaskSpec:
@@ -76,39 +76,41 @@ class QuestionAnswering(LabelledTask[Question, PassageWindows]):
     def encode(self, examples: Sequence[Question]) -> list[PassageWindows]:
         passages = list(dict.fromkeys(example.text for example in examples))
         tokens = dict(
-            zip(passages, self.framing.tokenizer.encode_with_offsets(passages), strict=True)
+            zip(passages, self.input_encoder.tokenizer.encode_with_offsets(passages), strict=True)
         )
-        questions = self.framing.ids([example.question for example in examples])
+        questions = self.input_encoder.ids([example.question for example in examples])
         return [
             self._windows(e, q, *tokens[e.text]) for e, q in zip(examples, questions, strict=True)
         ]
 
-    def lessons(
+    def instances(
         self, examples: Sequence[Question], encoded: Sequence[PassageWindows]
-    ) -> list[list[Lesson]]:
-        lessons, unheld = [], []
+    ) -> list[list[TrainingInstance]]:
+        instances, unheld = [], []
         for example, passage in zip(examples, encoded, strict=True):
             targets = [_target(example, passage, span) for span in passage.spans]
             if example.label and not any(start for start, _ in targets):
                 unheld.append(example.place)
-            lessons.append([Lesson([w], t) for w, t in zip(passage.windows, targets, strict=True)])
+            instances.append(
+                [TrainingInstance([w], t) for w, t in zip(passage.windows, targets, strict=True)]
+            )
         if unheld:
             log.warning(
                 f"no window holds the whole answer of {counted(len(unheld), 'question')}, such as "
                 f"{unheld[0]}; a larger --max-length or a smaller --stride may"
             )
-        return lessons
+        return instances
 
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-        rows = padded_rows(outputs, [len(one.windows[0]) for one in lessons])
-        starts, ends = zip(*(one.target for one in lessons), strict=True)
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
+        rows = padded_rows(outputs, [len(one.windows[0]) for one in instances])
+        starts, ends = zip(*(one.target for one in instances), strict=True)
         losses = (class_losses(rows[..., 0], starts) + class_losses(rows[..., 1], ends)) / 2
         if self.spec.answerable:
             holds = floats_beside(outputs, [start > 0 for start in starts])
             losses = losses + binary_losses(rows[:, 0, 2], holds)
-        return weighted_sum(losses, lessons)
+        return weighted_sum(losses, instances)
 
-    def belief(self, encoded: PassageWindows, outputs: Sequence[Floats]) -> Answers:
+    def aggregate(self, encoded: PassageWindows, outputs: Sequence[Floats]) -> AnswerSpans:
         logits: dict[tuple[int, int], float] = {}
         for span, rows in zip(encoded.spans, outputs, strict=True):
             offsets = encoded.offsets[span.start : span.stop]
@@ -122,29 +124,31 @@ class QuestionAnswering(LabelledTask[Question, PassageWindows]):
                 logits[key] = max(logit, logits.get(key, logit))
         best = sorted(logits, key=logits.__getitem__, reverse=True)[:_BEST]
         if not best:
-            return Answers({}, 1.0)
+            return AnswerSpans({}, 1.0)
         firsts = np.array([rows[0] for rows in outputs])
         if self.spec.answerable:
             no_answer = sigmoid(-firsts[:, 2]).min()
         else:
             no_answer = (firsts[:, 0] + firsts[:, 1]).min() - logits[best[0]]
-        shares = softmax(np.array([logits[key] for key in best])).tolist()
-        return Answers(dict(zip(best, shares, strict=True)), float(no_answer))
+        probabilities = softmax(np.array([logits[key] for key in best])).tolist()
+        return AnswerSpans(dict(zip(best, probabilities, strict=True)), float(no_answer))
 
-    def averaged(self, beliefs: Sequence[Answers]) -> Answers:
-        shares: defaultdict[tuple[int, int], float] = defaultdict(float)
-        for belief in beliefs:
-            for key, share in belief.shares.items():
-                shares[key] += share / len(beliefs)
-        return Answers(dict(shares), float(np.mean([belief.no_answer for belief in beliefs])))
+    def averaged(self, outputs: Sequence[AnswerSpans]) -> AnswerSpans:
+        probabilities: defaultdict[tuple[int, int], float] = defaultdict(float)
+        for output in outputs:
+            for key, share in output.probabilities.items():
+                probabilities[key] += share / len(outputs)
+        return AnswerSpans(
+            dict(probabilities), float(np.mean([output.no_answer for output in outputs]))
+        )
 
     def predictions(
-        self, examples: Sequence[Question], beliefs: Sequence[Answers]
+        self, examples: Sequence[Question], outputs: Sequence[AnswerSpans]
     ) -> list[Prediction]:
         threshold, predictions = self._threshold(examples), []
-        for example, belief in zip(examples, beliefs, strict=True):
-            (start, end), doubt = belief.best, belief.no_answer
-            score = belief.shares.get((start, end), 0.0)
+        for example, output in zip(examples, outputs, strict=True):
+            (start, end), doubt = output.best, output.no_answer
+            score = output.probabilities.get((start, end), 0.0)
             if threshold is not None and doubt > threshold:
                 start = end = 0
                 score = doubt if self.spec.answerable else float(sigmoid(np.array(doubt)))
@@ -159,8 +163,8 @@ class QuestionAnswering(LabelledTask[Question, PassageWindows]):
             )
         return predictions
 
-    def assess(self, examples: Sequence[Question], beliefs: Sequence[Answers]) -> Assessment:
-        said, ones = self.predictions(examples, beliefs), np.ones(len(examples))
+    def assess(self, examples: Sequence[Question], outputs: Sequence[AnswerSpans]) -> Assessment:
+        said, ones = self.predictions(examples, outputs), np.ones(len(examples))
         gold = [[one.text[span.start : span.end] for span in one.label] for one in examples]
         answered = np.array([bool(answers) for answers in gold])
 
@@ -174,8 +178,8 @@ class QuestionAnswering(LabelledTask[Question, PassageWindows]):
         scores, silent = scored([one.answer or "" for one in said]), scored([""] * len(gold))
         threshold, tuned = self._threshold(examples), None
         if threshold is not None:
-            spans = [one.text[slice(*b.best)] for one, b in zip(examples, beliefs, strict=True)]
-            doubts = np.array([belief.no_answer for belief in beliefs])
+            spans = [one.text[slice(*b.best)] for one, b in zip(examples, outputs, strict=True)]
+            doubts = np.array([output.no_answer for output in outputs])
             tuned = _best_threshold(doubts, scored(spans)[:, 1] - silent[:, 1])
         subsets = {"has_answer": ones * answered, "no_answer": ones * ~answered}
         return Assessment(
@@ -206,12 +210,12 @@ class QuestionAnswering(LabelledTask[Question, PassageWindows]):
     def _windows(
         self, example: Question, question: Ints, ids: Ints, offsets: Ints
     ) -> PassageWindows:
-        framing, frame = self.framing, self.framing.frame
-        longest = min(_LONGEST_QUESTION, frame.pair_room // 2)
-        cut = framing.cuts(example, "question", len(question), longest)
+        input_encoder, frame = self.input_encoder, self.input_encoder.frame
+        longest = min(_LONGEST_QUESTION, frame.max_pair_tokens // 2)
+        cut = input_encoder.cuts(example, "question", len(question), longest)
         question = question[:longest]
-        long = framing.policy(example, len(question) + len(ids), frame.pair_room)
-        spans = framing.overlapping(len(ids), frame.pair_room - len(question), _STRIDE)
+        long = input_encoder.policy(example, len(question) + len(ids), frame.max_pair_tokens)
+        spans = input_encoder.overlapping(len(ids), frame.max_pair_tokens - len(question), _STRIDE)
         inputs = [frame.pair(question, ids[span.start : span.stop]) for span in spans]
         windows = [Window(one, np.arange(len(one))) for one in inputs]
         lead = 1 + len(question) + frame.pair_separators

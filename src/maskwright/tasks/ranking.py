@@ -16,8 +16,8 @@ from maskwright.errors import require
 from maskwright.notices import counted, log
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.metrics import mean
-from maskwright.tasks.base import LabelledTask, Lesson, require_classes
-from maskwright.tasks.losses import floats_beside, indices_beside, softmax, surprise
+from maskwright.tasks.base import LabelledTask, TrainingInstance, require_classes
+from maskwright.tasks.losses import floats_beside, indices_beside, nll, softmax
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Windowed
@@ -65,46 +65,49 @@ class CandidateRanking(LabelledTask[TextExample, Windowed]):
         return [0] * len(examples)
 
     def encode(self, examples: Sequence[TextExample]) -> list[Windowed]:
-        return self.framing.texts(examples)
+        return self.input_encoder.texts(examples)
 
-    def lessons(
+    def instances(
         self, examples: Sequence[TextExample], encoded: Sequence[Windowed]
-    ) -> list[list[Lesson]]:
-        lessons = []
+    ) -> list[list[TrainingInstance]]:
+        instances = []
         for rows in _questions(examples):
             windows = [window for row in rows for window in encoded[row].windows]
             owners = np.arange(len(rows)).repeat([len(encoded[row].windows) for row in rows])
             mixing = np.eye(len(rows))[:, owners] * np.concatenate(
-                [encoded[r].shares for r in rows]
+                [encoded[r].weights for r in rows]
             )
             true = [i for i, row in enumerate(rows) if examples[row].label == self.spec.positive]
-            lessons.append([Lesson(windows, (mixing, true))])
-        return lessons
+            instances.append([TrainingInstance(windows, (mixing, true))])
+        return instances
 
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
         total, start = outputs.new_zeros(()), 0
-        for lesson in lessons:
-            mixing, true = lesson.target
+        for instance in instances:
+            mixing, true = instance.target
             logits = (
-                floats_beside(outputs, mixing) @ outputs[start : start + len(lesson.windows), 0]
+                floats_beside(outputs, mixing) @ outputs[start : start + len(instance.windows), 0]
             )
             of_true = logits.index_select(0, indices_beside(logits, true))
             total = total + logits.logsumexp(0) - of_true.logsumexp(0)
-            start += len(lesson.windows)
+            start += len(instance.windows)
         return total
 
-    def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> float:
-        return mean(np.concatenate(outputs)[:, 0], encoded.shares)
+    def aggregate(self, encoded: Windowed, outputs: Sequence[Floats]) -> float:
+        return mean(np.concatenate(outputs)[:, 0], encoded.weights)
 
     def predictions(
-        self, examples: Sequence[TextExample], beliefs: Sequence[float]
+        self, examples: Sequence[TextExample], outputs: Sequence[float]
     ) -> list[Prediction]:
         no, yes = sorted(self.spec.labels, key=lambda label: label == self.spec.positive)
         said, questions = {}, _questions(examples)
         for rows in questions:
-            shares = softmax(np.array([beliefs[row] for row in rows]))
-            for index, (row, share) in enumerate(zip(rows, shares.tolist(), strict=True)):
-                label, scores = yes if index == shares.argmax() else no, {no: 1 - share, yes: share}
+            probabilities = softmax(np.array([outputs[row] for row in rows]))
+            for index, (row, share) in enumerate(zip(rows, probabilities.tolist(), strict=True)):
+                label, scores = (
+                    yes if index == probabilities.argmax() else no,
+                    {no: 1 - share, yes: share},
+                )
                 said[row] = Prediction(label=label, score=scores[label], scores=scores)
         if alone := sum(len(rows) == 1 for rows in questions):
             log.warning(
@@ -112,22 +115,25 @@ class CandidateRanking(LabelledTask[TextExample, Windowed]):
             )
         return [said[row] for row in range(len(examples))]
 
-    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[float]) -> Assessment:
+    def assess(self, examples: Sequence[TextExample], outputs: Sequence[float]) -> Assessment:
         """Every question counts once, through its first row."""
         questions, mistakes, figures = _questions(examples), [], []
         for rows in questions:
-            shares = softmax(np.array([beliefs[row] for row in rows]))
+            probabilities = softmax(np.array([outputs[row] for row in rows]))
             true = np.array([examples[row].label == self.spec.positive for row in rows])
-            figures.append((true[shares.argmax()], shares[true].sum(), true.mean()))
-            if not true[shares.argmax()]:
-                top, best = rows[shares.argmax()], examples[rows[true.argmax()]]
+            figures.append((true[probabilities.argmax()], probabilities[true].sum(), true.mean()))
+            if not true[probabilities.argmax()]:
+                top, best = rows[probabilities.argmax()], examples[rows[true.argmax()]]
                 pairs = best.pair or "", examples[top].pair or ""
-                mistakes.append(Mistake(top, *pairs, float(shares.max())))
-        (right, shares, chance), firsts = np.array(figures).T, [rows[0] for rows in questions]
+                mistakes.append(Mistake(top, *pairs, float(probabilities.max())))
+        (right, probabilities, chance), firsts = (
+            np.array(figures).T,
+            [rows[0] for rows in questions],
+        )
         return Assessment(
             lambda weights: {
                 "accuracy": mean(right, weights[firsts]),
-                "loss": mean(surprise(shares), weights[firsts]),
+                "loss": mean(nll(probabilities), weights[firsts]),
             },
             baseline={"accuracy": float(chance.mean())},
             baseline_name="chance",

@@ -11,9 +11,9 @@ from maskwright.arrays import Floats
 from maskwright.data.examples import TextExample
 from maskwright.errors import require
 from maskwright.scoring.assessment import Assessment, Mistake
-from maskwright.scoring.metrics import Ranks, mean, pearson
-from maskwright.tasks.base import LabelledTask, Lesson
-from maskwright.tasks.classification import window_lessons
+from maskwright.scoring.metrics import RankedValues, mean, pearson
+from maskwright.tasks.base import LabelledTask, TrainingInstance
+from maskwright.tasks.classification import window_instances
 from maskwright.tasks.losses import floats_beside, weighted_sum
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.spec import TaskSpec
@@ -47,30 +47,30 @@ class Regression(LabelledTask[TextExample, Windowed]):
         return list(np.quantile(values, np.arange(1, _STRATA) / _STRATA).searchsorted(values))
 
     def encode(self, examples: Sequence[TextExample]) -> list[Windowed]:
-        return self.framing.texts(examples)
+        return self.input_encoder.texts(examples)
 
-    def lessons(
+    def instances(
         self, examples: Sequence[TextExample], encoded: Sequence[Windowed]
-    ) -> list[list[Lesson]]:
+    ) -> list[list[TrainingInstance]]:
         targets = (_values(examples) - self.spec.target_mean) / self.spec.target_scale
-        return [window_lessons(*pair) for pair in zip(encoded, targets.tolist(), strict=True)]
+        return [window_instances(*pair) for pair in zip(encoded, targets.tolist(), strict=True)]
 
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-        errors = outputs[:, 0] - floats_beside(outputs, [one.target for one in lessons])
-        return weighted_sum(errors.square(), lessons)
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
+        errors = outputs[:, 0] - floats_beside(outputs, [one.target for one in instances])
+        return weighted_sum(errors.square(), instances)
 
-    def belief(self, encoded: Windowed, outputs: Sequence[Floats]) -> float:
-        value = mean(np.concatenate(outputs)[:, 0], encoded.shares)
+    def aggregate(self, encoded: Windowed, outputs: Sequence[Floats]) -> float:
+        value = mean(np.concatenate(outputs)[:, 0], encoded.weights)
         return self.spec.target_mean + self.spec.target_scale * value
 
     def predictions(
-        self, examples: Sequence[TextExample], beliefs: Sequence[float]
+        self, examples: Sequence[TextExample], outputs: Sequence[float]
     ) -> list[Prediction]:
-        return [Prediction(label=float(value), score=float(value)) for value in beliefs]
+        return [Prediction(label=float(value), score=float(value)) for value in outputs]
 
-    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[float]) -> Assessment:
-        gold, said = _values(examples), np.array(beliefs)
-        gold_ranks, said_ranks, errors = Ranks(gold), Ranks(said), np.abs(said - gold)
+    def assess(self, examples: Sequence[TextExample], outputs: Sequence[float]) -> Assessment:
+        gold, said = _values(examples), np.array(outputs)
+        gold_ranks, said_ranks, errors = RankedValues(gold), RankedValues(said), np.abs(said - gold)
 
         def measure(weights: Floats) -> dict[str, float]:
             return {

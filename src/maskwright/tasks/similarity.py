@@ -12,8 +12,8 @@ from maskwright.arrays import Floats
 from maskwright.data.examples import TextExample
 from maskwright.errors import require
 from maskwright.scoring.assessment import Assessment, Mistake
-from maskwright.scoring.metrics import Ranks, mean, pearson
-from maskwright.tasks.base import LabelledTask, Lesson, Recipe
+from maskwright.scoring.metrics import RankedValues, mean, pearson
+from maskwright.tasks.base import LabelledTask, TaskDefaults, TrainingInstance
 from maskwright.tasks.losses import class_losses, floats_beside
 from maskwright.tasks.pooling import token_weights, unit_length
 from maskwright.tasks.prediction import Prediction
@@ -53,7 +53,7 @@ class Similarity(LabelledTask[TextExample, TwoTexts]):
     """A belief is the two texts' vectors, at unit length. A lesson's target is a list of pairs."""
 
     metrics = ("spearman", "pearson", "accuracy")
-    recipe = Recipe(lr=2e-5, epochs=4, weight_decay=0.01)
+    defaults = TaskDefaults(lr=2e-5, epochs=4, weight_decay=0.01)
 
     @classmethod
     def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
@@ -84,13 +84,13 @@ class Similarity(LabelledTask[TextExample, TwoTexts]):
 
     def encode(self, examples: Sequence[TextExample]) -> list[TwoTexts]:
         pooling = self.spec.pooling
-        firsts = self.framing.whole([one.text for one in examples], examples, pooling)
-        seconds = self.framing.whole([one.pair or "" for one in examples], examples, pooling)
+        firsts = self.input_encoder.whole([one.text for one in examples], examples, pooling)
+        seconds = self.input_encoder.whole([one.pair or "" for one in examples], examples, pooling)
         return list(map(TwoTexts, zip(firsts, seconds, strict=True)))
 
-    def lessons(
+    def instances(
         self, examples: Sequence[TextExample], encoded: Sequence[TwoTexts]
-    ) -> list[list[Lesson]]:
+    ) -> list[list[TrainingInstance]]:
         modes, lowest, spread = (
             self.spec.pooling.modes,
             self.spec.target_mean,
@@ -100,14 +100,16 @@ class Similarity(LabelledTask[TextExample, TwoTexts]):
             len(modes) == 1 and modes[0] != "max",
             f"a model that pools by {' and '.join(modes)} cannot be tuned for similarity",
         )
-        lessons = []
+        instances = []
         for one, texts in zip(examples, encoded, strict=True):
             score = None if one.label is None else (one.label - lowest) / spread
-            lessons.append([Lesson(texts.windows, [_Pair(texts, score, (one.text, one.pair))])])
-        return lessons
+            instances.append(
+                [TrainingInstance(texts.windows, [_Pair(texts, score, (one.text, one.pair))])]
+            )
+        return instances
 
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-        pairs: list[_Pair] = [pair for lesson in lessons for pair in lesson.target]
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
+        pairs: list[_Pair] = [pair for instance in instances for pair in instance.target]
         sides = [side for pair in pairs for side in pair.texts.sides]
         vectors = floats_beside(outputs, self._mixing(sides)) @ outputs
         vectors = vectors / vectors.square().sum(1, keepdim=True).sqrt().clamp(min=1e-12)
@@ -118,25 +120,25 @@ class Similarity(LabelledTask[TextExample, TwoTexts]):
         barred = floats_beside(outputs, _IMPOSSIBLE * _also_true([pair.words for pair in pairs]))
         return class_losses(_SHARPNESS * firsts @ seconds.T + barred, range(len(pairs))).sum()
 
-    def belief(self, encoded: TwoTexts, outputs: Sequence[Floats]) -> Floats:
+    def aggregate(self, encoded: TwoTexts, outputs: Sequence[Floats]) -> Floats:
         pooled, count = list(map(self.spec.pooling.pooled, outputs)), len(encoded.sides[0].windows)
         parts = zip((pooled[:count], pooled[count:]), encoded.sides, strict=True)
-        return unit_length(np.array([np.average(part, 0, side.shares) for part, side in parts]))
+        return unit_length(np.array([np.average(part, 0, side.weights) for part, side in parts]))
 
-    def averaged(self, beliefs: Sequence[Floats]) -> Floats:
+    def averaged(self, outputs: Sequence[Floats]) -> Floats:
         """The cosine of these joined vectors is the mean of the models' cosines."""
-        return unit_length(np.concatenate(beliefs, 1))
+        return unit_length(np.concatenate(outputs, 1))
 
     def predictions(
-        self, examples: Sequence[TextExample], beliefs: Sequence[Floats]
+        self, examples: Sequence[TextExample], outputs: Sequence[Floats]
     ) -> list[Prediction]:
-        return [Prediction(label=cosine, score=cosine) for cosine in _cosines(beliefs).tolist()]
+        return [Prediction(label=cosine, score=cosine) for cosine in _cosines(outputs).tolist()]
 
-    def assess(self, examples: Sequence[TextExample], beliefs: Sequence[Floats]) -> Assessment:
+    def assess(self, examples: Sequence[TextExample], outputs: Sequence[Floats]) -> Assessment:
         if examples[0].label is None:
-            return _retrieval(examples, np.array(beliefs))
-        gold, said = np.array([example.label for example in examples]), _cosines(beliefs)
-        gold_ranks, said_ranks, ones = Ranks(gold), Ranks(said), np.ones(len(gold))
+            return _retrieval(examples, np.array(outputs))
+        gold, said = np.array([example.label for example in examples]), _cosines(outputs)
+        gold_ranks, said_ranks, ones = RankedValues(gold), RankedValues(said), np.ones(len(gold))
         gaps = np.abs(gold_ranks(ones) - said_ranks(ones)) / len(gold)
         return Assessment(
             lambda weights: {
@@ -157,8 +159,8 @@ class Similarity(LabelledTask[TextExample, TwoTexts]):
         weights = [
             np.concatenate(
                 [
-                    share * token_weights(mode, len(window.reads))[:, 0]
-                    for window, share in zip(text.windows, text.shares, strict=True)
+                    share * token_weights(mode, len(window.output_positions))[:, 0]
+                    for window, share in zip(text.windows, text.weights, strict=True)
                 ]
             )
             for text in texts
@@ -168,8 +170,8 @@ class Similarity(LabelledTask[TextExample, TwoTexts]):
         return mixing
 
 
-def _cosines(beliefs: Sequence[Floats]) -> Floats:
-    return np.array([(first * second).sum() for first, second in beliefs])
+def _cosines(outputs: Sequence[Floats]) -> Floats:
+    return np.array([(first * second).sum() for first, second in outputs])
 
 
 def _also_true(pairs: Sequence[tuple[str, str | None]]) -> Floats:

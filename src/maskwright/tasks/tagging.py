@@ -18,8 +18,8 @@ from maskwright.notices import log
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.entities import entities_in, marks_entities, strays
 from maskwright.scoring.metrics import Tallies, mean
-from maskwright.tasks.base import LabelledTask, Lesson, require_classes
-from maskwright.tasks.losses import balancing, class_losses, floats_beside, softmax, surprise
+from maskwright.tasks.base import LabelledTask, TrainingInstance, require_classes
+from maskwright.tasks.losses import balancing, class_losses, floats_beside, nll, softmax
 from maskwright.tasks.prediction import Entity, Prediction
 from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Window, most_context
@@ -65,31 +65,35 @@ class Tagging(LabelledTask[TaggedText, TaggedWindows]):
         return "f1" if self.finds_entities else "accuracy"
 
     def encode(self, examples: Sequence[TaggedText]) -> list[TaggedWindows]:
-        tokens = self.framing.tokenizer.encode_with_offsets([example.text for example in examples])
+        tokens = self.input_encoder.tokenizer.encode_with_offsets(
+            [example.text for example in examples]
+        )
         return [self._windows(one, *found) for one, found in zip(examples, tokens, strict=True)]
 
-    def lessons(
+    def instances(
         self, examples: Sequence[TaggedText], encoded: Sequence[TaggedWindows]
-    ) -> list[list[Lesson]]:
+    ) -> list[list[TrainingInstance]]:
         gold = [self._gold(example) for example in examples]
         counts = np.bincount(np.concatenate(gold)).astype(np.float64)
         weights = balancing(counts) if self.loss_settings.class_weights else np.ones(len(counts))
-        lessons = []
+        instances = []
         for tags, text in zip(gold, encoded, strict=True):
-            parts = np.split(tags, np.cumsum([len(one.reads) for one in text.windows], dtype=int))
-            lessons.append(
+            parts = np.split(
+                tags, np.cumsum([len(one.output_positions) for one in text.windows], dtype=int)
+            )
+            instances.append(
                 [
-                    Lesson([window], (part, weights[part]), float(weights[part].sum()))
+                    TrainingInstance([window], (part, weights[part]), float(weights[part].sum()))
                     for window, part in zip(text.windows, parts, strict=False)
                 ]
             )
-        return list(filter(None, lessons))
+        return list(filter(None, instances))
 
-    def loss(self, outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-        tags, weights = map(np.concatenate, zip(*(one.target for one in lessons), strict=True))
+    def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
+        tags, weights = map(np.concatenate, zip(*(one.target for one in instances), strict=True))
         return (class_losses(outputs, tags.tolist()) * floats_beside(outputs, weights)).sum()
 
-    def belief(self, encoded: TaggedWindows, outputs: Sequence[Floats]) -> Floats:
+    def aggregate(self, encoded: TaggedWindows, outputs: Sequence[Floats]) -> Floats:
         """A word that was cut off has a row of zeros."""
         probabilities = np.zeros((encoded.words, len(self.spec.labels)))
         if outputs:
@@ -98,20 +102,20 @@ class Tagging(LabelledTask[TaggedText, TaggedWindows]):
         return probabilities
 
     def predictions(
-        self, examples: Sequence[TaggedText], beliefs: Sequence[Floats]
+        self, examples: Sequence[TaggedText], outputs: Sequence[Floats]
     ) -> list[Prediction]:
         predictions = []
-        for example, belief in zip(examples, beliefs, strict=True):
-            tags, entities = self._tags(belief), []
+        for example, output in zip(examples, outputs, strict=True):
+            tags, entities = self._tags(output), []
             for first, past, label in self._spans(tags):
                 start, end = example.words[first].start, example.words[past - 1].end
-                score = float(belief[first:past].max(1).mean())
+                score = float(output[first:past].max(1).mean())
                 entities.append(Entity(example.text[start:end], label, start, end, score))
             predictions.append(Prediction(entities=entities, tags=tags))
         return predictions
 
-    def assess(self, examples: Sequence[TaggedText], beliefs: Sequence[Floats]) -> Assessment:
-        said = self.predictions(examples, beliefs)
+    def assess(self, examples: Sequence[TaggedText], outputs: Sequence[Floats]) -> Assessment:
+        said = self.predictions(examples, outputs)
         true = [self._true_spans(example) for example in examples]
         found = [{Span(e.start, e.end, e.label) for e in one.entities or ()} for one in said]
         kinds = sorted({span.label for spans in (*true, *found) for span in spans})
@@ -121,8 +125,8 @@ class Tagging(LabelledTask[TaggedText, TaggedWindows]):
         said_tags = [tag for one in said for tag in one.tags or ()]
         agrees = np.array([a == b for a, b in zip(gold_tags, said_tags, strict=True)])
         owners = np.arange(len(examples)).repeat([len(example.words) for example in examples])
-        rows, gold = np.concatenate(beliefs), np.concatenate([self._gold(e) for e in examples])
-        losses, was_read = surprise(rows[np.arange(len(gold)), gold]), rows.any(1)
+        rows, gold = np.concatenate(outputs), np.concatenate([self._gold(e) for e in examples])
+        losses, was_read = nll(rows[np.arange(len(gold)), gold]), rows.any(1)
 
         def measure(weights: Floats) -> dict[str, float]:
             tallies = Tallies.of_rows(counts[0], counts[1], counts[2], weights)
@@ -151,18 +155,18 @@ class Tagging(LabelledTask[TaggedText, TaggedWindows]):
         )
 
     def _windows(self, example: TaggedText, ids: Ints, offsets: Ints) -> TaggedWindows:
-        framing, room = self.framing, self.framing.frame.room
+        input_encoder, room = self.input_encoder, self.input_encoder.frame.max_content_tokens
         ids, offsets = self._with_unknowns(example.text, ids, offsets)
         starts = [word.start for word in example.words]
         reach = np.maximum.accumulate(np.where(offsets[:, 0] < offsets[:, 1], offsets[:, 1], 0))
         firsts = np.minimum(reach.searchsorted(starts, side="right"), len(ids) - 1)
         long, spans = (
-            framing.policy(example, len(ids), room),
-            framing.overlapping(len(ids), room, room),
+            input_encoder.policy(example, len(ids), room),
+            input_encoder.overlapping(len(ids), room, room),
         )
         owners = most_context(spans, len(ids))[firsts]
         windows = [
-            Window(framing.frame.single(ids[span.start : span.stop]), reads - span.start + 1)
+            Window(input_encoder.frame.single(ids[span.start : span.stop]), reads - span.start + 1)
             for number, span in enumerate(spans)
             if len(reads := firsts[owners == number])
         ]
@@ -177,15 +181,15 @@ class Tagging(LabelledTask[TaggedText, TaggedWindows]):
             return ids, offsets
         lost = lost or [(0, len(text))]
         places = offsets[:, 0].searchsorted([start for start, _ in lost])
-        unknown = self.framing.tokenizer.special.unk
+        unknown = self.input_encoder.tokenizer.special.unk
         return np.insert(ids, places, unknown), np.insert(offsets, places, lost, 0)
 
     def _gold(self, example: TaggedText) -> Ints:
         return np.array([self.index_of[tag] for tag in example.label], np.int64)
 
-    def _tags(self, belief: Floats) -> list[str]:
+    def _tags(self, output: Floats) -> list[str]:
         unread = "O" if self.finds_entities else ""
-        return [self.spec.labels[row.argmax()] if row.any() else unread for row in belief]
+        return [self.spec.labels[row.argmax()] if row.any() else unread for row in output]
 
     def _spans(self, tags: Sequence[str]) -> list[Span]:
         if self.finds_entities:

@@ -22,7 +22,9 @@ _SHORTEST_INPUT = 8
 @dataclass(frozen=True)
 class Window:
     input: Input
-    reads: Ints = field(default_factory=lambda: _FIRST)  # the positions whose outputs are wanted
+    output_positions: Ints = field(
+        default_factory=lambda: _FIRST
+    )  # the positions whose outputs are wanted
     hidden: Ints | None = None  # for the masked-LM head: the token to score at each of them
 
     def __len__(self) -> int:
@@ -31,15 +33,15 @@ class Window:
 
 @dataclass(frozen=True)
 class Windowed:
-    """One text or pair. Its windows' results are averaged by `shares`."""
+    """One text or pair. Its windows' results are averaged by `weights`."""
 
     windows: list[Window]
-    shares: Floats
+    weights: Floats
     long: str | None = None  # the policy, where it applied
 
 
 @dataclass(frozen=True)
-class Framing:
+class InputEncoder:
     tokenizer: Tokenizer
     max_length: int
     long: str = "window"
@@ -117,13 +119,13 @@ class Framing:
         return [range(start, min(start + room, tokens)) for start in starts]
 
     def _single(self, example: Example, ids: Ints) -> Windowed:
-        long = self.policy(example, len(ids), self.frame.room)
-        parts = self.parts(ids, self.frame.room)
+        long = self.policy(example, len(ids), self.frame.max_content_tokens)
+        parts = self.parts(ids, self.frame.max_content_tokens)
         windows = [Window(self.frame.single(part)) for part in parts]
-        return Windowed(windows, shares_of(list(map(len, parts))), long)
+        return Windowed(windows, window_weights(list(map(len, parts))), long)
 
     def _pair(self, example: Example, first: Ints, second: Ints) -> Windowed:
-        room = self.frame.pair_room
+        room = self.frame.max_pair_tokens
         long = self.policy(example, len(first) + len(second), room)
         swapped = len(first) > len(second)
         shorter, longer = (second, first) if swapped else (first, second)
@@ -138,13 +140,13 @@ class Framing:
         windows = [
             Window(self.frame.pair(b, a) if swapped else self.frame.pair(a, b)) for a, b in parts
         ]
-        return Windowed(windows, shares_of([len(a) + len(b) for a, b in parts]), long)
+        return Windowed(windows, window_weights([len(a) + len(b) for a, b in parts]), long)
 
 
-def shares_of(lengths: list[int]) -> Floats:
+def window_weights(lengths: list[int]) -> Floats:
     sizes = np.maximum(lengths, 1)
-    shares: Floats = sizes / sizes.sum()
-    return shares
+    weights: Floats = sizes / sizes.sum()
+    return weights
 
 
 def most_context(spans: Sequence[range], tokens: int) -> Ints:
@@ -160,4 +162,6 @@ def most_context(spans: Sequence[range], tokens: int) -> Ints:
 
 def by_window(rows: Floats, windows: Sequence[Window]) -> list[Floats]:
     """From a row for each position that each window reads."""
-    return np.split(rows, np.cumsum([len(window.reads) for window in windows[:-1]], dtype=int))
+    return np.split(
+        rows, np.cumsum([len(window.output_positions) for window in windows[:-1]], dtype=int)
+    )

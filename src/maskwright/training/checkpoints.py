@@ -13,7 +13,7 @@ from torch import Tensor
 from maskwright.arrays import Arrays
 from maskwright.errors import InputError, RunError
 from maskwright.model.heads import Model
-from maskwright.model.io import Bundle, StoredModel, read_tensors, write_tensors
+from maskwright.model.io import ModelArtifact, StoredModel, read_tensors, write_tensors
 from maskwright.notices import log
 from maskwright.storage import (
     DISCARDED,
@@ -25,8 +25,8 @@ from maskwright.storage import (
     staged,
     write_json,
 )
-from maskwright.training.objective import Metrics, TaskState
-from maskwright.training.step import Adapted
+from maskwright.training.objective import Metrics, ObjectiveState
+from maskwright.training.step import StepState
 
 FORMAT_VERSION = 1
 _STATE, _OPTIMIZER, _TASK_ARRAYS = "state.json", "optimizer.safetensors", "task.safetensors"
@@ -58,8 +58,8 @@ class Snapshot:
     """What a run goes on from, beside its weights and its progress."""
 
     optimizer: dict[str, Tensor]
-    adapted: Adapted
-    task: TaskState
+    adapted: StepState
+    task: ObjectiveState
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,8 @@ class Checkpoint:
         arrays: Arrays = stored_arrays.load_file(path) if path.is_file() else {}
         return Snapshot(
             read_tensors(self.folder / _OPTIMIZER),
-            Adapted(**state.get("adapted", {})),
-            TaskState(state["task"], arrays),
+            StepState(**state.get("adapted", {})),
+            ObjectiveState(state["task"], arrays),
         )
 
     def load_into(self, model: Model) -> None:
@@ -124,13 +124,13 @@ class Checkpoints:
             checkpoint.folder.rename(aside)
         return None
 
-    def save(self, bundle: Bundle, snapshot: Snapshot, progress: Progress) -> None:
+    def save(self, artifact: ModelArtifact, snapshot: Snapshot, progress: Progress) -> None:
         target, task = self.at(progress.steps).folder, snapshot.task
-        if not all(weight.isfinite().all() for weight in bundle.model.parameters()):
+        if not all(weight.isfinite().all() for weight in artifact.model.parameters()):
             raise RunError(f"the weights are not finite at step {progress.steps}; lower --lr")
         try:
             with staged(target) as folder:
-                bundle.save(folder)
+                artifact.save(folder)
                 write_tensors(folder / _OPTIMIZER, snapshot.optimizer)
                 if task.arrays:
                     (folder / _TASK_ARRAYS).write_bytes(stored_arrays.save(task.arrays))

@@ -8,7 +8,7 @@ import torch
 
 from maskwright.errors import InputError, first_line, require
 from maskwright.launch import current_launch
-from maskwright.model.kernels.compute import Tuning
+from maskwright.model.kernels.compute import ComputeConfig
 from maskwright.spec.config import EncoderConfig
 from maskwright.training.settings import TrainSettings
 
@@ -56,18 +56,18 @@ def precision_for(settings: TrainSettings) -> str:
     return usual if asked == "auto" else asked
 
 
-def tuning_for(settings: TrainSettings, processes: int = 1) -> Tuning:
+def compute_config_for(settings: TrainSettings, processes: int = 1) -> ComputeConfig:
     on_gpu = torch.device(settings.device).type == "cuda"
-    return Tuning(
+    return ComputeConfig(
         DTYPES[precision_for(settings)],
         compiles=on_gpu if settings.compile is None else settings.compile,
         recomputes=settings.checkpoint_activations,
-        dense_words=processes > 1,
+        dense_embedding_gradient=processes > 1,
     )
 
 
 def described(settings: TrainSettings, processes: int) -> str:
-    compiled = ", compiled" * tuning_for(settings).compiles
+    compiled = ", compiled" * compute_config_for(settings).compiles
     several = f"{processes} x " * (processes > 1)
     return f"{several}{settings.device} in {precision_for(settings)}{compiled}"
 

@@ -38,14 +38,14 @@ _LOST_CONTACT = re.compile(r"gloo/transport|Connection (closed|reset) by peer")
 
 
 @dataclass(frozen=True)
-class Ranks:
+class Distributed:
     rank: int = 0
     size: int = 1
     hosts: ProcessGroup | None = None
     patient: ProcessGroup | None = None
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """The leader alone writes and speaks."""
         return self.rank == 0
 
@@ -67,21 +67,21 @@ class Ranks:
             distributed.all_gather_object(values, value, self.patient)
         return values
 
-    def led(self, work: Callable[[], _Result]) -> _Result:
+    def on_main(self, work: Callable[[], _Result]) -> _Result:
         """The leader does the work while the others wait. All get its result."""
-        results: list[Any] = self.gathered(work() if self.leads else None)
+        results: list[Any] = self.gathered(work() if self.is_main else None)
         result: _Result = results[0]
         return result
 
-    def leader_first(self, work: Callable[[], _Result]) -> _Result:
+    def main_first(self, work: Callable[[], _Result]) -> _Result:
         """All do the work, but the others find on disk what the leader has already made."""
-        results = [work()] if self.leads else []
+        results = [work()] if self.is_main else []
         self.gathered(None)
         results = results or [work()]
         self.gathered(None)
         return results[0]
 
-    def spread(
+    def map_all(
         self, function: Callable[[_Item], _Result], items: Iterable[_Item], /
     ) -> Iterable[_Result]:
         """Each item is computed by one process, and all get every result, in order."""
@@ -98,14 +98,14 @@ class Ranks:
         return result
 
 
-ALONE = Ranks()
+SINGLE_PROCESS = Distributed()
 
 
 @contextmanager
-def joined_ranks() -> Iterator[Ranks]:
+def joined_processes() -> Iterator[Distributed]:
     launch = current_launch()
     if launch.size == 1:
-        yield ALONE
+        yield SINGLE_PROCESS
         return
     level = log.level
     if launch.rank:
@@ -125,7 +125,7 @@ def joined_ranks() -> Iterator[Ranks]:
 
 
 @cache
-def _connected() -> Ranks:
+def _connected() -> Distributed:
     """Once for a process, so that a program can make one run after another."""
     if not distributed.is_initialized():
         distributed.init_process_group("gloo", timeout=_STEP_TIMEOUT)
@@ -134,7 +134,7 @@ def _connected() -> Ranks:
         distributed.new_group(backend="gloo", timeout=timeout)
         for timeout in (_STEP_TIMEOUT, _LEADER_TIMEOUT)
     )
-    return Ranks(distributed.get_rank(), distributed.get_world_size(), hosts, patient)
+    return Distributed(distributed.get_rank(), distributed.get_world_size(), hosts, patient)
 
 
 @cache
@@ -145,7 +145,7 @@ def device_group(device_type: str) -> ProcessGroup:
     return group
 
 
-class Exchange:
+class GradientSync:
     def __init__(self, model: Model) -> None:
         self._model, self._group = model, device_group(model.words.device.type)
         self._parallel = DistributedDataParallel(
@@ -158,14 +158,14 @@ class Exchange:
         self.alone()
         model.zero_grad()
 
-    def along_with(self, loss: Tensor) -> Tensor:
+    def with_sync(self, loss: Tensor) -> Tensor:
         """The same loss, whose backward pass also averages all that has been accumulated."""
         result: Tensor = self._parallel(loss)
         return result
 
     def alone(self) -> None:
         """For a process whose part of the update has no last loss to go along with."""
-        torch.autograd.backward(self.along_with(self._model.words.new_zeros(())))
+        torch.autograd.backward(self.with_sync(self._model.words.new_zeros(())))
 
     def total(self, values: Tensor) -> Tensor:
         distributed.all_reduce(values, group=self._group)

@@ -7,59 +7,59 @@ from dataclasses import dataclass
 from typing import Generic, NoReturn
 
 from maskwright.errors import Interrupted, RunError
-from maskwright.model.io import Bundle
+from maskwright.model.io import ModelArtifact
 from maskwright.notices import log
 from maskwright.spec.config import EncoderConfig
 from maskwright.training.checkpoints import Progress, Snapshot
-from maskwright.training.distributed import ALONE, Ranks
-from maskwright.training.objective import Example, Metrics, Task, TaskState, Update
+from maskwright.training.distributed import SINGLE_PROCESS, Distributed
+from maskwright.training.objective import Batch, Example, Metrics, Objective, ObjectiveState
 from maskwright.training.progress import announce_evaluation, progress_display
 from maskwright.training.run_folder import RunFolder
-from maskwright.training.run_logger import Keeper
+from maskwright.training.run_logger import RunLogger
 from maskwright.training.settings import TrainSettings
 from maskwright.training.signals import stop_requests
-from maskwright.training.step import Outcome, Stepper
+from maskwright.training.step import Outcome, TrainStep
 
 
 @dataclass(frozen=True)
-class Drawn(Generic[Example]):
+class PrefetchedBatch(Generic[Example]):
     """The examples are this process's; every figure is that of the whole batch."""
 
-    update: Update[Example]
+    batch: Batch[Example]
     tokens: int
     flops: float
     epochs: float  # once it is done
-    before: TaskState
+    before: ObjectiveState
 
 
 @dataclass
-class Feed(Generic[Example]):
-    task: Task[Example]
+class BatchPrefetcher(Generic[Example]):
+    objective: Objective[Example]
     settings: TrainSettings
     config: EncoderConfig
-    ranks: Ranks
-    _waiting: Drawn[Example] | None = None
+    distributed: Distributed
+    _waiting: PrefetchedBatch[Example] | None = None
 
-    def peek(self, share: float) -> Drawn[Example]:
+    def peek(self, share: float) -> PrefetchedBatch[Example]:
         """`share` is that of the budget spent."""
         self._waiting = self._waiting or self._draw(share)
         return self._waiting
 
     def advance(self, share: float) -> None:
-        self._waiting = self._draw(share) if share < 1 and not self.task.adapts else None
+        self._waiting = self._draw(share) if share < 1 and not self.objective.adapts else None
 
-    def state(self) -> TaskState:
+    def state(self) -> ObjectiveState:
         """As if nothing had been drawn ahead."""
-        return self._waiting.before if self._waiting else self.task.state()
+        return self._waiting.before if self._waiting else self.objective.state()
 
-    def _draw(self, share: float) -> Drawn[Example]:
-        task, settings, before = self.task, self.settings, self.task.state()
+    def _draw(self, share: float) -> PrefetchedBatch[Example]:
+        objective, settings, before = self.objective, self.settings, self.objective.state()
         last_epoch = settings.epochs or math.inf
-        own = task.next_update(settings.batch_size, share, last_epoch, self.ranks.part)
-        figures = [own.tokens, task.flops(self.config, own.examples), *own.counts.values()]
-        tokens, flops, *counts = self.ranks.total(figures).tolist()
-        update = Update(own.examples, dict(zip(own.counts, counts, strict=True)))
-        return Drawn(update, int(tokens), flops, task.epochs, before)
+        own = objective.next_batch(settings.batch_size, share, last_epoch, self.distributed.part)
+        figures = [own.tokens, objective.flops(self.config, own.examples), *own.counts.values()]
+        tokens, flops, *counts = self.distributed.total(figures).tolist()
+        batch = Batch(own.examples, dict(zip(own.counts, counts, strict=True)))
+        return PrefetchedBatch(batch, int(tokens), flops, objective.epochs, before)
 
 
 _MOST_EVALUATIONS = 20
@@ -73,20 +73,20 @@ class Trainer(Generic[Example]):
 
     def __init__(
         self,
-        bundle: Bundle,
-        task: Task[Example],
+        artifact: ModelArtifact,
+        objective: Objective[Example],
         settings: TrainSettings,
         run: RunFolder,
-        ranks: Ranks = ALONE,
+        distributed: Distributed = SINGLE_PROCESS,
     ) -> None:
         """Goes on from the run's newest whole checkpoint, if it has one."""
-        self.bundle, self.task, self.settings = bundle, task, settings
-        self.run, self.ranks = run, ranks
-        self.stepper = Stepper(bundle.model, task, settings, ranks)
-        self.feed = Feed(task, settings, bundle.model.config, ranks)
+        self.artifact, self.objective, self.settings = artifact, objective, settings
+        self.run, self.distributed = run, distributed
+        self.train_step = TrainStep(artifact.model, objective, settings, distributed)
+        self.prefetcher = BatchPrefetcher(objective, settings, artifact.model.config, distributed)
         self.progress = self._resume()
         self.resumed_from_step = self.progress.steps
-        self._keeper = Keeper(run, bundle, self.progress) if ranks.leads else None
+        self._logger = RunLogger(run, artifact, self.progress) if distributed.is_main else None
         self._saved_step, self._saved_minutes = self.progress.steps, self.progress.minutes
         self._clock = time.perf_counter()
 
@@ -109,8 +109,8 @@ class Trainer(Generic[Example]):
     def evaluate_start(self) -> None:
         if not self.progress.steps:
             self.progress.initial = self._evaluate()
-            if self._keeper:
-                self._keeper.record({}, self.progress.initial)
+            if self._logger:
+                self._logger.record({}, self.progress.initial)
 
     def train(self) -> None:
         """Spends what is left of the budget, and leaves the best weights in the leader's model."""
@@ -121,33 +121,35 @@ class Trainer(Generic[Example]):
                 show(self.progress, self.share, line["loss"])
                 due = self.share >= 1 or self._evaluation_due()
                 held_out = self._evaluate_and_rank() if due else {}
-                if self._keeper:
-                    self._keeper.record(line, held_out)
+                if self._logger:
+                    self._logger.record(line, held_out)
                 if self.finished or self._save_due():
                     self._save()
-            if signal := self.ranks.highest([stopping()]).item():  # a further stage may follow
+            if signal := self.distributed.highest(
+                [stopping()]
+            ).item():  # a further stage may follow
                 self._stop(int(signal))
-        self.ranks.led(self._load_best)
+        self.distributed.on_main(self._load_best)
 
     def _resume(self) -> Progress:
-        step = self.ranks.led(self.run.checkpoints.newest_whole)
+        step = self.distributed.on_main(self.run.checkpoints.newest_whole)
         if step is None:
             return Progress()
         checkpoint = self.run.checkpoints.at(step)
-        checkpoint.load_into(self.bundle.model)
+        checkpoint.load_into(self.artifact.model)
         snapshot = checkpoint.snapshot()
-        self.stepper.optimizer.restore(snapshot.optimizer)
-        self.stepper.adapted = snapshot.adapted
-        self.task.restore(snapshot.task)
+        self.train_step.optimizer.restore(snapshot.optimizer)
+        self.train_step.adapted = snapshot.adapted
+        self.objective.restore(snapshot.task)
         log.info(f"resuming from step {step:,}")
         return checkpoint.progress()
 
     def _step(self, stopping: Callable[[], int]) -> Metrics:
         """Returns the step's line of the log."""
         started, before = time.perf_counter(), self.share
-        progress, stepper = self.progress, self.stepper
-        drawn, ceiling = self.feed.peek(before), stepper.adapted.micro_batch_tokens
-        means = stepper.accumulate(drawn.update, progress.steps, stopping)
+        progress, train_step = self.progress, self.train_step
+        drawn, ceiling = self.prefetcher.peek(before), train_step.adapted.micro_batch_tokens
+        means = train_step.accumulate(drawn.batch, progress.steps, stopping)
         signal, seconds = self._agree(stopping(), ceiling)
         if signal or means is None:
             self._stop(signal)
@@ -159,17 +161,17 @@ class Trainer(Generic[Example]):
         progress.minutes += seconds / 60
         # At the middle of the step, so that neither the first nor the last has a rate of zero.
         rate = self.settings.rate_at((before + min(self.share, 1)) / 2)
-        scale = {"loss_scale": stepper.scale} if stepper.scales_loss else {}
-        figures = stepper.apply(means, rate)
-        self.feed.advance(self.share)
-        outcome = stepper.finish(drawn.update, figures)
+        scale = {"loss_scale": train_step.scale} if train_step.scales_loss else {}
+        figures = train_step.apply(means, rate)
+        self.prefetcher.advance(self.share)
+        outcome = train_step.finish(drawn.batch, figures)
         progress.step_seconds += time.perf_counter() - started
         if not math.isfinite(outcome.norm):
             self._skip(outcome)
             return {"loss": None, "lr": rate, "skipped": True, **scale}
         progress.skipped_in_a_row = 0
         losses = outcome.losses
-        terms = {f"{t}_loss": loss for t, loss in losses.items() if len(drawn.update.counts) > 1}
+        terms = {f"{t}_loss": loss for t, loss in losses.items() if len(drawn.batch.counts) > 1}
         total = sum(losses.values()) if losses else None
         return {"loss": total, **terms, "lr": rate, "gradient_norm": outcome.norm, **scale}
 
@@ -178,9 +180,9 @@ class Trainer(Generic[Example]):
 
         All also take the smallest micro-batch that any has needed.
         """
-        adapted, now = self.stepper.adapted, time.perf_counter()
+        adapted, now = self.train_step.adapted, time.perf_counter()
         own = signal, now - self._clock, -(adapted.micro_batch_tokens or math.inf)
-        received, seconds, negated = self.ranks.highest(own).tolist()
+        received, seconds, negated = self.distributed.highest(own).tolist()
         self._clock = now
         if -negated < (earlier_ceiling or math.inf):
             adapted.micro_batch_tokens = int(-negated)
@@ -197,7 +199,7 @@ class Trainer(Generic[Example]):
         skipped = f"step {self.progress.steps:,} was skipped"
         if outcome.overflowed:
             log.info(
-                f"{skipped}: fp16 overflowed, so the loss scale falls to {self.stepper.scale:g}"
+                f"{skipped}: fp16 overflowed, so the loss scale falls to {self.train_step.scale:g}"
             )
             return
         self.progress.skipped_in_a_row += 1
@@ -215,12 +217,12 @@ class Trainer(Generic[Example]):
         trained = progress.tokens - progress.evaluated_tokens
         return (
             self.share - progress.evaluated_share >= 1 / _MOST_EVALUATIONS - 1e-9
-            and trained >= _TRAINED_FOR_EACH_EVALUATED * self.task.held_out_tokens
+            and trained >= _TRAINED_FOR_EACH_EVALUATED * self.objective.held_out_tokens
         )
 
     def _evaluate(self) -> Metrics:
-        metrics = self.task.evaluate(self.bundle.model.eval(), self.ranks.spread)
-        if not math.isfinite(self.task.score(metrics)):
+        metrics = self.objective.evaluate(self.artifact.model.eval(), self.distributed.map_all)
+        if not math.isfinite(self.objective.score(metrics)):
             raise RunError(
                 f"the held-out score is not finite at step {self.progress.steps:,}; "
                 "start again with a lower --lr"
@@ -229,7 +231,7 @@ class Trainer(Generic[Example]):
         return metrics
 
     def _evaluate_and_rank(self) -> Metrics:
-        progress, score = self.progress, self.task.score
+        progress, score = self.progress, self.objective.score
         progress.latest = self._evaluate()
         progress.evaluated_share, progress.evaluated_tokens = self.share, progress.tokens
         if not progress.best or score(progress.latest) >= score(progress.best):
@@ -247,11 +249,13 @@ class Trainer(Generic[Example]):
     def _save(self) -> None:
         progress = self.progress
         if progress.steps > self._saved_step:
-            if self._keeper:
-                stepper = self.stepper
-                snapshot = Snapshot(stepper.optimizer.state(), stepper.adapted, self.feed.state())
-                self._keeper.save(snapshot, self.settings.keep_checkpoints)
-            self.ranks.gathered(None)  # `torchrun` ends all the processes once one has left
+            if self._logger:
+                train_step = self.train_step
+                snapshot = Snapshot(
+                    train_step.optimizer.state(), train_step.adapted, self.prefetcher.state()
+                )
+                self._logger.save(snapshot, self.settings.keep_checkpoints)
+            self.distributed.gathered(None)  # `torchrun` ends all the processes once one has left
             self._saved_step, self._saved_minutes = progress.steps, progress.minutes
 
     def _load_best(self) -> None:
@@ -263,4 +267,4 @@ class Trainer(Generic[Example]):
             log.warning(f"passed over the best checkpoint, {best.folder}, for the last: {damage}")
             progress.best, progress.best_step = progress.latest, progress.steps
         else:
-            best.load_into(self.bundle.model)
+            best.load_into(self.artifact.model)

@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 WHOLE = slice(None)
 
 
-class Spread(Protocol):
+class MapFunction(Protocol):
     """Works as `map` does, though each item may be computed anywhere."""
 
     def __call__(
@@ -26,7 +26,7 @@ class Spread(Protocol):
 
 
 @dataclass(frozen=True)
-class Update(Generic[Example]):
+class Batch(Generic[Example]):
     examples: list[Example]
     # For each term of the loss, its targets in all the examples: what its sum is divided by.
     counts: Mapping[str, float]
@@ -37,12 +37,12 @@ class Update(Generic[Example]):
 
 
 @dataclass(frozen=True)
-class TaskState:
+class ObjectiveState:
     values: dict[str, Any]  # stored as JSON
     arrays: Arrays = field(default_factory=dict)
 
 
-class Task(Protocol[Example]):
+class Objective(Protocol[Example]):
     @property
     def epochs(self) -> float:
         """How much of the training data the updates so far have used."""
@@ -52,16 +52,16 @@ class Task(Protocol[Example]):
         """What one evaluation reads, so that the loop can keep its cost in proportion."""
 
     @property
-    def word_ids(self) -> Ints | None:
+    def token_ids(self) -> Ints | None:
         """The only rows of the word table that can get a gradient, or None where any can."""
 
     @property
     def adapts(self) -> bool:
         """Whether an update depends on the gradients of the one before it."""
 
-    def next_update(
+    def next_batch(
         self, batch_size: int, progress: float, last_epoch: float, part: slice = WHOLE
-    ) -> Update[Example]:
+    ) -> Batch[Example]:
         """Moves past a whole batch, which ends early at `last_epoch`, and returns a part of it.
 
         `progress` is the share of the budget spent.
@@ -78,11 +78,11 @@ class Task(Protocol[Example]):
     def finish_update(self, pool: Pool) -> None:
         """Follows an update that was applied, and no other."""
 
-    def evaluate(self, model: Model, spread: Spread) -> Metrics: ...
+    def evaluate(self, model: Model, map_all: MapFunction) -> Metrics: ...
 
     def score(self, metrics: Metrics) -> float:
         """Higher is better."""
 
-    def state(self) -> TaskState: ...
+    def state(self) -> ObjectiveState: ...
 
-    def restore(self, state: TaskState) -> None: ...
+    def restore(self, state: ObjectiveState) -> None: ...

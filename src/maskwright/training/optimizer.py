@@ -19,9 +19,9 @@ _HIDDEN = ("encoder.layers.", "heads.mlm.")  # whose matrices neither read token
 
 
 class Optimizer:
-    def __init__(self, model: Model, settings: TrainSettings, word_ids: Ints | None) -> None:
+    def __init__(self, model: Model, settings: TrainSettings, token_ids: Ints | None) -> None:
         self.model, self.settings = model, settings
-        self._used = None if word_ids is None else UsedWords(model.words, word_ids)
+        self._used = None if token_ids is None else UsedEmbeddingRows(model.words, token_ids)
         self._weights = {
             name: self._used.weight if self._used and weight is model.words else weight
             for name, weight in model.named_parameters()
@@ -127,7 +127,7 @@ class AdamW:
         )
 
 
-class UsedWords:
+class UsedEmbeddingRows:
     """Stands in for the table before the optimizer.
 
     A row that never gets a gradient keeps moments of zero, so all that AdamW does to it is decay.

@@ -23,7 +23,7 @@ from maskwright.storage import (
     write_json,
 )
 from maskwright.training.checkpoints import Checkpoints
-from maskwright.training.distributed import Ranks
+from maskwright.training.distributed import Distributed
 
 FORMAT_VERSION = 1
 _ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names
@@ -41,7 +41,7 @@ _SECONDS_TO_APPEAR = 70  # NFS remembers for up to a minute that a name did not 
 
 
 @dataclass(frozen=True)
-class Identity:
+class RunFingerprint:
     command: str
     settings: Mapping[str, Any]
     inputs: Mapping[str, Any]  # digests by the setting that names them, since files may move
@@ -51,7 +51,7 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Begun:
+class SavedSettings:
     """A run's settings, which must outlast a change of speed, device or release."""
 
     settings: Mapping[str, Any]
@@ -93,14 +93,14 @@ class RunFolder:
         figures = read_json(self.result)
         return figures | {"resumed_from_step": figures["steps"], "model": self.model}
 
-    def begun(self, command: str) -> Begun | None:
+    def saved(self, command: str) -> SavedSettings | None:
         """None unless that command has left something here to go on from."""
         self.require_usable()
         if not self.has_results:
             return None
         stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
-        begun = Begun(_BEFORE_THEY_EXISTED | stored["settings"], stored.get("defaults"))
-        return begun if stored["command"] == command else None
+        saved = SavedSettings(_BEFORE_THEY_EXISTED | stored["settings"], stored.get("defaults"))
+        return saved if stored["command"] == command else None
 
     def require_usable(self) -> None:
         """It must be a run of ours, or hold nothing."""
@@ -115,27 +115,27 @@ class RunFolder:
             require(not inside, f"{path}: lies inside --out {self.path}; name another --out")
 
     @contextmanager
-    def claimed(self, identity: Identity, ranks: Ranks) -> Iterator[bool]:
+    def claimed(self, fingerprint: RunFingerprint, distributed: Distributed) -> Iterator[bool]:
         """The leader holds the folder for all. Yields whether its run has already finished."""
-        for rank, other in enumerate(everyone := ranks.gathered(identity)):
+        for rank, other in enumerate(everyone := distributed.gathered(fingerprint)):
             changes = _changes(vars(everyone[0]), other, _OWN_TO_A_PROCESS)
             require(not changes, f"from process 0 to process {rank}: {'; '.join(changes[:3])}")
         with ExitStack() as held:
-            ranks.led(lambda: held.enter_context(self._locked(identity)))
+            distributed.on_main(lambda: held.enter_context(self._locked(fingerprint)))
             require(
-                all(ranks.gathered(_appears(self.path / RUN_FILE))),
+                all(distributed.gathered(_appears(self.path / RUN_FILE))),
                 f"--out {self.path} is not on a file system that all the machines share",
             )
-            yield ranks.led(self.model.exists)
+            yield distributed.on_main(self.model.exists)
 
     @contextmanager
-    def _locked(self, identity: Identity) -> Iterator[None]:
+    def _locked(self, fingerprint: RunFingerprint) -> Iterator[None]:
         """Bad input found meanwhile leaves no trace of a new run."""
         self.require_usable()
         with kept_only_if_used(self.path), locked(self.path):
             new = not (self.path / RUN_FILE).exists()
             try:
-                self._adopt(identity)
+                self._adopt(fingerprint)
                 yield
             except InputError:
                 if new and not self.has_results:
@@ -144,12 +144,14 @@ class RunFolder:
                         (self.path / name).unlink(missing_ok=True)
                 raise
 
-    def _adopt(self, identity: Identity) -> None:
+    def _adopt(self, fingerprint: RunFingerprint) -> None:
         path = self.path / RUN_FILE
         stored = read_versioned(path, FORMAT_VERSION) if path.exists() else None
-        if stored and (changes := _changes(stored, identity, FREE_TO_CHANGE)):
+        if stored and (changes := _changes(stored, fingerprint, FREE_TO_CHANGE)):
             how = (
-                f"--from {self.path}" if identity.command == "pretrain" else f"{self.path} as MODEL"
+                f"--from {self.path}"
+                if fingerprint.command == "pretrain"
+                else f"{self.path} as MODEL"
             )
             further = f", with {how} to train this one further" * self.model.exists()
             require(
@@ -157,9 +159,9 @@ class RunFolder:
                 f"--out {self.path} holds a different run: {'; '.join(changes[:3])}. "
                 f"Name a new --out{further}",
             )
-            if stored.get("preparation") != identity.preparation:
+            if stored.get("preparation") != fingerprint.preparation:
                 self._clear()
-        write_json(path, {"format_version": FORMAT_VERSION, **vars(identity)})
+        write_json(path, {"format_version": FORMAT_VERSION, **vars(fingerprint)})
 
     def _clear(self) -> None:
         shutil.rmtree(self.prepared, ignore_errors=True)
@@ -175,18 +177,18 @@ def _appears(path: Path) -> bool:
     return path.is_file()
 
 
-def _changes(stored: Mapping[str, Any], identity: Identity, free: set[str]) -> list[str]:
-    if stored["command"] != identity.command:
+def _changes(stored: Mapping[str, Any], fingerprint: RunFingerprint, free: set[str]) -> list[str]:
+    if stored["command"] != fingerprint.command:
         return [f"it is one of `{stored['command']}`"]
     inputs = [
         f"the content of {f'the {name}' if name in _ARGUMENTS else flag(name)} is not the same"
-        for name, digest in identity.inputs.items()
+        for name, digest in fingerprint.inputs.items()
         if stored["inputs"].get(name) != digest
     ]
     earlier = _BEFORE_THEY_EXISTED | stored["settings"]
     settings = [
         f"{flag(name)} was {_shown(before)}, now {_shown(value)}"
-        for name, value in identity.settings.items()
+        for name, value in fingerprint.settings.items()
         if name not in free and (before := earlier.get(name, value)) != value
     ]
     return settings + inputs

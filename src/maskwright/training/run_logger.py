@@ -10,7 +10,7 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from maskwright.model.io import Bundle
+from maskwright.model.io import ModelArtifact
 from maskwright.notices import log
 from maskwright.storage import flush
 from maskwright.training.checkpoints import Progress, Snapshot
@@ -19,16 +19,18 @@ from maskwright.training.objective import Metrics
 from maskwright.training.run_folder import RunFolder
 
 
-class Keeper:
-    def __init__(self, run: RunFolder, bundle: Bundle, progress: Progress) -> None:
+class RunLogger:
+    def __init__(self, run: RunFolder, artifact: ModelArtifact, progress: Progress) -> None:
         """Takes back any lines of the log that are later than `progress`."""
-        self.run, self.bundle, self.progress = run, bundle, progress
+        self.run, self.artifact, self.progress = run, artifact, progress
         with run.metrics.open("ab") as lines:
             if lines.tell() < progress.log_bytes:
                 log.warning(f"{run.metrics}: has lost lines from before step {progress.steps:,}")
                 progress.log_bytes = run.metrics.read_bytes().rfind(b"\n") + 1
             lines.truncate(progress.log_bytes)
-        self._board = Board(run.tensorboard, progress.steps + bool(progress.steps))
+        self._tensorboard = TensorBoardWriter(
+            run.tensorboard, progress.steps + bool(progress.steps)
+        )
         self._earlier = self._spent()
 
     def record(self, training: Metrics, held_out: Metrics) -> None:
@@ -43,13 +45,13 @@ class Keeper:
         }
         with self.run.metrics.open("ab") as lines:
             progress.log_bytes += lines.write(json.dumps(line).encode() + b"\n")
-        self._board.add(
+        self._tensorboard.add(
             progress.steps, {"train": training, "held_out": held_out, "speed": self._speed()}
         )
 
     def save(self, snapshot: Snapshot, keep: int) -> None:
         flush(self.run.metrics)  # a power cut must not take lines that the checkpoint counts on
-        self.run.checkpoints.save(self.bundle, snapshot, self.progress)
+        self.run.checkpoints.save(self.artifact, snapshot, self.progress)
         self.run.checkpoints.prune(keep)
 
     def _spent(self) -> tuple[float, float, float]:
@@ -60,7 +62,7 @@ class Keeper:
         tokens, flops, seconds = (
             now - then for now, then in zip(self._earlier, earlier, strict=True)
         )
-        peak = peak_memory_bytes(self.bundle.model.words.device)
+        peak = peak_memory_bytes(self.artifact.model.words.device)
         return {
             "tokens_per_second": tokens / seconds if seconds else None,
             "flops_per_second": flops / seconds if seconds else None,
@@ -68,7 +70,7 @@ class Keeper:
         }
 
 
-class Board:
+class TensorBoardWriter:
     def __init__(self, folder: Path, first_step: int) -> None:
         folder.mkdir(exist_ok=True)
         # TensorBoard reads the files in the order of their names.

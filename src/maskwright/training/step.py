@@ -16,9 +16,9 @@ from maskwright.grouping import by_budget
 from maskwright.model.heads import Model
 from maskwright.model.kernels.dropout import seeded
 from maskwright.seeds import Purpose, derived_seed
-from maskwright.training.devices import tuning_for
-from maskwright.training.distributed import ALONE, Exchange, Ranks
-from maskwright.training.objective import Example, Task, Update
+from maskwright.training.devices import compute_config_for
+from maskwright.training.distributed import SINGLE_PROCESS, Distributed, GradientSync
+from maskwright.training.objective import Batch, Example, Objective
 from maskwright.training.optimizer import Optimizer
 from maskwright.training.settings import TrainSettings
 
@@ -26,7 +26,7 @@ _STEADY_STEPS = 2000  # without an overflow, after which the loss scale doubles
 
 
 @dataclass
-class Adapted:
+class StepState:
     """What a run has found out about its device. It is saved with a checkpoint."""
 
     micro_batch_tokens: int | None = None  # a ceiling, once memory has run out
@@ -41,58 +41,67 @@ class Outcome:
     overflowed: bool  # whether the loss scale is to blame for a norm that is not finite
 
 
-class Stepper(Generic[Example]):
+class TrainStep(Generic[Example]):
     def __init__(
-        self, model: Model, task: Task[Example], settings: TrainSettings, ranks: Ranks = ALONE
+        self,
+        model: Model,
+        objective: Objective[Example],
+        settings: TrainSettings,
+        distributed: Distributed = SINGLE_PROCESS,
     ) -> None:
-        self.model, self.task, self.settings, self.ranks = model, task, settings, ranks
-        tuning = tuning_for(settings, ranks.size)
-        model.tune(tuning)
-        self.scales_loss = tuning.dtype == torch.float16
-        self.adapted = Adapted()
-        self._exchange = Exchange(model) if ranks.size > 1 else None
-        self.optimizer = Optimizer(model, settings, task.word_ids)
+        self.model, self.objective, self.settings, self.distributed = (
+            model,
+            objective,
+            settings,
+            distributed,
+        )
+        compute = compute_config_for(settings, distributed.size)
+        model.set_compute(compute)
+        self.scales_loss = compute.dtype == torch.float16
+        self.adapted = StepState()
+        self._sync = GradientSync(model) if distributed.size > 1 else None
+        self.optimizer = Optimizer(model, settings, objective.token_ids)
         # An exchange that has begun cannot be taken back, so it waits until a size is known to fit.
-        self._has_fitted = self._exchanging = False
+        self._has_fitted = self._syncing = False
 
     @property
     def scale(self) -> float:
         return self.adapted.loss_scale if self.scales_loss else 1.0
 
     def accumulate(
-        self, update: Update[Example], step: int, stopping: Callable[[], object] = lambda: False
+        self, batch: Batch[Example], step: int, stopping: Callable[[], object] = lambda: False
     ) -> Tensor | None:
         """Leaves the update's gradient in the model. Returns this process's share of each term.
 
         Returns None if it was stopped between two micro-batches.
         """
-        self._exchanging = False
+        self._syncing = False
         while True:
             limits = self.settings.micro_batch_tokens, self.adapted.micro_batch_tokens
-            budget = min(filter(None, limits), default=update.tokens)
-            groups = list(by_budget(update.examples, budget))
+            budget = min(filter(None, limits), default=batch.tokens)
+            groups = list(by_budget(batch.examples, budget))
             try:
-                means = self._passes(update, groups, step, stopping)
+                means = self._passes(batch, groups, step, stopping)
                 break
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or self._exchanging:
+                if not is_out_of_memory(error) or self._syncing:
                     raise
             self._shrink(groups)  # out here, where the error no longer holds the activations
-        if self._exchange and not self._exchanging:
-            self._exchange.alone()
+        if self._sync and not self._syncing:
+            self._sync.alone()
         self._has_fitted = True
         return means
 
     def apply(self, means: Tensor, rate: float) -> Tensor:
         """Returns the figures for `finish`."""
         norm = self.optimizer.step(rate, self.scale)
-        return torch.cat([self._exchange.total(means) if self._exchange else means, norm[None]])
+        return torch.cat([self._sync.total(means) if self._sync else means, norm[None]])
 
-    def finish(self, update: Update[Example], figures: Tensor) -> Outcome:
+    def finish(self, batch: Batch[Example], figures: Tensor) -> Outcome:
         *means, norm = figures.tolist()
-        losses = {t: mean for t, mean in zip(update.counts, means, strict=True) if update.counts[t]}
+        losses = {t: mean for t, mean in zip(batch.counts, means, strict=True) if batch.counts[t]}
         if 0 < norm < math.inf:
-            self.task.finish_update(self.ranks.total)
+            self.objective.finish_update(self.distributed.total)
         overflowed = not math.isfinite(norm) and math.isfinite(sum(means)) and self.scale > 1
         if self.scales_loss:
             self._rescale(overflowed)
@@ -100,28 +109,33 @@ class Stepper(Generic[Example]):
 
     def _passes(
         self,
-        update: Update[Example],
+        batch: Batch[Example],
         groups: list[list[Example]],
         step: int,
         stopping: Callable[[], object],
     ) -> Tensor | None:
-        model, scale = self.model.train(), self.scale * self.ranks.size  # the exchange averages
+        model, scale = (
+            self.model.train(),
+            self.scale * self.distributed.size,
+        )  # the exchange averages
         model.zero_grad()
-        self.task.begin_update(update.counts, scale)
-        means = dict.fromkeys(update.counts, model.words.new_zeros(()))
+        self.objective.begin_update(batch.counts, scale)
+        means = dict.fromkeys(batch.counts, model.words.new_zeros(()))
         for number, examples in enumerate(groups):
             if stopping():
                 return None
-            seed = derived_seed(self.settings.seed, Purpose.DROPOUT, step, self.ranks.rank, number)
+            seed = derived_seed(
+                self.settings.seed, Purpose.DROPOUT, step, self.distributed.rank, number
+            )
             with seeded(seed, model.words.device):
-                sums = self.task.losses(model, examples)
+                sums = self.objective.losses(model, examples)
             if not sums:
                 continue
-            shares = {term: total / update.counts[term] for term, total in sums.items()}
+            shares = {term: total / batch.counts[term] for term, total in sums.items()}
             means |= {term: means[term] + share.detach() for term, share in shares.items()}
             loss = torch.stack(list(shares.values())).sum()
-            if self._exchange and self._has_fitted and examples is groups[-1]:
-                loss, self._exchanging = self._exchange.along_with(loss), True
+            if self._sync and self._has_fitted and examples is groups[-1]:
+                loss, self._syncing = self._sync.with_sync(loss), True
             # A loss that is not finite must spoil the gradient, which is what all processes see.
             torch.autograd.backward(loss * (loss.detach() * 0 + scale))
         return torch.stack(list(means.values()))

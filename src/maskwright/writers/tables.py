@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from maskwright.data.dataset import Dataset
-from maskwright.data.formats.records import Record
+from maskwright.data.formats.records import NestedCells
 from maskwright.data.formats.text import UNDECODABLE
 from maskwright.errors import require
 from maskwright.notices import counted, log
@@ -112,7 +112,7 @@ def _write_json(
     before, between, after = ("", "\n", "\n") if lines else ("[\n", ",\n", "\n]\n")
     with path.open("w", encoding="utf-8") as file:
         for example, new in zip(dataset.examples, added, strict=True):
-            own = example.cells.nested if isinstance(example.cells, Record) else example.cells
+            own = example.cells.nested if isinstance(example.cells, NestedCells) else example.cells
             text = json.dumps({**own, **new}, ensure_ascii=False, default=str)
             if "NaN" in text or "Infinity" in text:  # as numbers, neither is JSON
                 text = json.dumps(

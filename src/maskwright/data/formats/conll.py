@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from maskwright.data.formats.delimited import SUFFIXES
 from maskwright.data.formats.text import TextFile
-from maskwright.data.rows import Fault, Row
+from maskwright.data.rows import Row, RowError
 from maskwright.data.settings import DataSettings
 from maskwright.data.table import Table
 
@@ -76,7 +76,9 @@ def _fields(line: str, tabbed: bool) -> list[str]:
     return line.rstrip(_BLANK).split("\t") if tabbed else re.split("[ \t]+", line.strip(_BLANK))
 
 
-def _plain_row(sentence: _Sentence, tabbed: bool, width: int, numbered: bool) -> Row | Fault | None:
+def _plain_row(
+    sentence: _Sentence, tabbed: bool, width: int, numbered: bool
+) -> Row | RowError | None:
     words: list[list[str]] = []
     for number, line in sentence:
         fields = _fields(line, tabbed)
@@ -85,7 +87,9 @@ def _plain_row(sentence: _Sentence, tabbed: bool, width: int, numbered: bool) ->
         if len(fields) == width:
             words.append(fields)
         elif words or not line.startswith("#"):  # elsewhere a line that starts with # is a word
-            return Fault(f"line {number}", f"has {len(fields)} fields where the file has {width}")
+            return RowError(
+                f"line {number}", f"has {len(fields)} fields where the file has {width}"
+            )
     if not words:
         return None
     names = [str(number + 1) for number in range(width)]
@@ -94,14 +98,14 @@ def _plain_row(sentence: _Sentence, tabbed: bool, width: int, numbered: bool) ->
     return _row(sentence[len(sentence) - len(words)][0], names, words)
 
 
-def _universal_row(sentence: _Sentence) -> Row | Fault | None:
+def _universal_row(sentence: _Sentence) -> Row | RowError | None:
     words = []
     for number, line in sentence:
         fields = line.split("\t")
         if line.startswith("#"):
             continue
         if len(fields) < len(_UNIVERSAL) or any(fields[len(_UNIVERSAL) :]):
-            return Fault(f"line {number}", f"has {len(fields)} fields where CoNLL-U has 10")
+            return RowError(f"line {number}", f"has {len(fields)} fields where CoNLL-U has 10")
         if fields[0].isdecimal():  # not a range such as 3-4, nor an empty node such as 5.1
             words.append(fields[: len(_UNIVERSAL)])
     return _row(sentence[0][0], list(_UNIVERSAL), words) if words else None

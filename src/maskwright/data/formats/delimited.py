@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from maskwright.data.formats.text import MAX_CHARACTERS, TextFile
-from maskwright.data.rows import TEXT_NAMES, Fault, Row
+from maskwright.data.rows import TEXT_NAMES, Row, RowError
 
 SUFFIXES = {".csv", ".tsv", ".tab"}
 _SEPARATORS = "\t;|,"  # the first wins a tie, since decimal commas can look like separators
@@ -66,7 +66,7 @@ def find_dialect(
 
 def delimited_rows(
     file: TextFile, note: Callable[[str], None], dialect: Dialect | None = None
-) -> Iterator[Row | Fault]:
+) -> Iterator[Row | RowError]:
     dialect = dialect or find_dialect(file)
     header, width, columns = dialect.header, dialect.width, dialect.columns
     if dialect.titles:
@@ -78,11 +78,13 @@ def delimited_rows(
             yield from (Row(f"line {n}", {columns[0]: ""}) for n in range(expected or line, line))
             expected = line + 1 + sum(cell.count("\n") for cell in cells)
         if isinstance(cells, csv.Error):
-            yield Fault(f"line {line}", f"a quotation mark is not closed or not doubled ({cells})")
+            yield RowError(
+                f"line {line}", f"a quotation mark is not closed or not doubled ({cells})"
+            )
         elif len(cells) < width and not any(header[len(cells) :]) and header:
             yield Row(f"line {line}", dict(zip(columns, cells, strict=False)))
         elif len(cells) < width or any(cell.strip() for cell in cells[width:]):
-            yield Fault(f"line {line}", f"has {len(cells)} fields where the table has {width}")
+            yield RowError(f"line {line}", f"has {len(cells)} fields where the table has {width}")
         elif cells == header:  # as in tables joined with `cat`
             note("passed over a repeat of the header")
         else:

@@ -25,11 +25,11 @@ def is_workbook(path: Path) -> bool:
         return False
 
 
-def read_sheet(table: Table, settings: DataSettings) -> Table:
-    sheets = _sheets(table.path)
-    name = _chosen(table.path, sheets, settings.sheet)
+def read_sheet(table: Table, path: Path, settings: DataSettings) -> Table:
+    sheets = _sheets(path)
+    name = _chosen(path, sheets, settings.sheet)
     rows = sheets[name]
-    require(rows, f"{table.path}: the sheet {name!r} is empty")
+    require(rows, f"{table.name}: the sheet {name!r} is empty")
     width = max(len(cells) for _, cells in rows)
     padded = [cells + [None] * (width - len(cells)) for _, cells in rows]
     used = [at for at in range(width) if any(not is_empty(cells[at]) for cells in padded)]

@@ -6,14 +6,14 @@ from itertools import islice
 from pathlib import Path
 
 from maskwright.data.formats.text import TextFile
-from maskwright.data.rows import Fault, Row
+from maskwright.data.rows import Row, RowError
 from maskwright.errors import InputError, first_line
 
 JSON_LINES_SUFFIXES = {".jsonl", ".ndjson"}
 MAX_JSON_CHARACTERS = 256_000_000  # one JSON value cannot be streamed
 
 
-class Record(dict[str, object]):
+class NestedCells(dict[str, object]):
     """Cells named `outer.inner`, which remember how they were nested."""
 
     def __init__(self, nested: dict[str, object]) -> None:
@@ -37,16 +37,16 @@ def json_form(file: TextFile) -> str | None:
     return "lines" if file.suffix in JSON_LINES_SUFFIXES or one_object_a_line else None
 
 
-def json_lines_rows(file: TextFile) -> Iterator[Row | Fault]:
+def json_lines_rows(file: TextFile) -> Iterator[Row | RowError]:
     for number, line in enumerate(file.lines(), 1):
         if line.strip():
             try:
                 yield row_of(f"line {number}", json.loads(line, strict=False))
             except (ValueError, RecursionError) as error:
-                yield Fault(f"line {number}", f"not valid JSON: {getattr(error, 'msg', error)}")
+                yield RowError(f"line {number}", f"not valid JSON: {getattr(error, 'msg', error)}")
 
 
-def json_rows(content: object) -> Iterator[Row | Fault]:
+def json_rows(content: object) -> Iterator[Row | RowError]:
     """The records of a list, of columns, of an object keyed by id, or of one around one list."""
     for number, record in enumerate(_records(content), 1):
         yield row_of(f"record {number}", record)
@@ -72,7 +72,7 @@ def is_parquet(path: Path) -> bool:
         return file.read(5) == b"PAR1\x15" or path.suffix.lower() == ".parquet"
 
 
-def parquet_rows(path: Path) -> Iterator[Row | Fault]:
+def parquet_rows(path: Path) -> Iterator[Row | RowError]:
     import pyarrow
     import pyarrow.parquet
 
@@ -116,12 +116,12 @@ def _as_columns(values: list[object]) -> list[list[object]]:
     return lists if len(lists) == len(values) and len(set(map(len, lists))) == 1 else []
 
 
-def row_of(place: str, record: object) -> Row | Fault:
+def row_of(place: str, record: object) -> Row | RowError:
     if isinstance(record, str):
         return Row(place, {"text": record})
     if isinstance(record, dict):
-        return Row(place, Record(record))
-    return Fault(place, "is neither an object nor a string")
+        return Row(place, NestedCells(record))
+    return RowError(place, "is neither an object nor a string")
 
 
 def _flattened(record: dict[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:

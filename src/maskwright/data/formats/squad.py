@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from maskwright.data.rows import Fault, Row
+from maskwright.data.rows import Row, RowError
 
 
 def is_squad(content: object) -> bool:
@@ -11,7 +11,7 @@ def is_squad(content: object) -> bool:
     return any(isinstance(article, dict) and "paragraphs" in article for article in articles[:1])
 
 
-def squad_rows(content: object) -> Iterator[Row | Fault]:
+def squad_rows(content: object) -> Iterator[Row | RowError]:
     for number, article in enumerate(_articles(content), 1):
         try:
             rows = [
@@ -20,9 +20,9 @@ def squad_rows(content: object) -> Iterator[Row | Fault]:
                 for question in paragraph["qas"]
             ]
         except KeyError as error:
-            yield Fault(f"article {number}", f"lacks SQuAD's key {error}")
+            yield RowError(f"article {number}", f"lacks SQuAD's key {error}")
         except (TypeError, AttributeError):
-            yield Fault(f"article {number}", "is not nested as SQuAD's paragraphs and qas are")
+            yield RowError(f"article {number}", "is not nested as SQuAD's paragraphs and qas are")
         else:
             yield from rows
 

@@ -40,7 +40,7 @@ _BLOCK_BYTES = 1 << 20
 class NotText(InputError):
     """A file with no text to read. Inside a folder it is passed over, with a notice."""
 
-    def __init__(self, path: Path, reason: str) -> None:
+    def __init__(self, path: Path | str, reason: str) -> None:
         super().__init__(f"{path}: {reason}")
         self.reason = reason
 

@@ -29,7 +29,7 @@ def read_choices(table: Table, settings: DataSettings, labelled: bool) -> Found:
     columns = given_or_remembered(table, settings, "choices") or _option_columns(table)
     require(
         columns,
-        f"{table.path}: has no column of options (found {listed(table.columns)}); "
+        f"{table.name}: has no column of options (found {listed(table.columns)}); "
         "name it, or each option's, with --choices",
     )
     answer = column_for(table, settings, "label", _ANSWERS, "the answers") if labelled else []
@@ -88,7 +88,7 @@ def _numbering(table: Table, answer: str, columns: list[str]) -> Sequence[str] |
     )
     require(
         from_one or "0" in names,
-        f"{table.path}: the numbers in {answer!r} could count from 0 or from 1; "
+        f"{table.name}: the numbers in {answer!r} could count from 0 or from 1; "
         "give the answers as letters",
     )
     return [str(number + from_one) for number in range(max(len(options) for _, options in rows))]

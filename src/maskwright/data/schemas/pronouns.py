@@ -27,7 +27,7 @@ def has_pronouns(table: Table) -> bool:
 
 
 def read_pronouns(table: Table, settings: DataSettings, labelled: bool) -> Found:
-    require(has_pronouns(table), f"{table.path}: pronouns need the fields {', '.join(_FIELDS)}")
+    require(has_pronouns(table), f"{table.name}: pronouns need the fields {', '.join(_FIELDS)}")
     columns = column_for(table, settings, "text", ("text",), "the text")
     label = column_for(table, settings, "label", ("label",), "the labels") if labelled else []
     query, word, index = (_column(table, name) for name in _FIELDS)

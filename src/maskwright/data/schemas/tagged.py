@@ -25,7 +25,7 @@ def has_tags(table: Table) -> bool:
     entities, label = _entity_column(table), table.first_of("label")
     require(
         not (entities and label and not any(map(list_of, table.cells(label)))),
-        f"{table.path}: has both {label!r} and {entities!r}; "
+        f"{table.name}: has both {label!r} and {entities!r}; "
         "add --task classification or --task tagging",
     )
     return bool(lists or entities or table.form.startswith("CoNLL"))

@@ -28,7 +28,7 @@ def task_of(table: Table, columns: list[str], settings: DataSettings) -> str:
         return "multi-label"
     if sum(map(bool, readings)) <= 0.5 * len(names):
         return "multi-label" if _list_separator(names) else "classification"
-    unclear = f"{table.path}: {columns[0]!r} could hold"
+    unclear = f"{table.name}: {columns[0]!r} could hold"
     if lists and not settings.decimal and all(parts[-1] in names for parts in lists):
         raise InputError(
             f"{unclear} decimals or lists; add --task regression or --task multi-label"

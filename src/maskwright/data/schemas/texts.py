@@ -24,13 +24,13 @@ def read_texts(table: Table, settings: DataSettings, labelled: bool) -> Found:
     find = score_column if settings.task == "similarity" else label_columns
     columns = find(table, settings, [*text, *pair]) if labelled else []
     for column in set(columns) & {*text, *pair}:
-        raise InputError(f"{table.path}: {column!r} cannot be both the text and the label")
+        raise InputError(f"{table.name}: {column!r} cannot be both the text and the label")
     if columns:
         _require_sure_header(table, columns[0], settings)
     task = settings.task or (task_of(table, columns, settings) if labelled else "classification")
     require(
         pair or not (task in PAIR_TASKS or settings.remembered.get("text_pair")),
-        f"{table.path}: this task needs pairs of texts; name them with --text and --text-pair",
+        f"{table.name}: this task needs pairs of texts; name them with --text and --text-pair",
     )
     label_of = label_reader(table, columns, task, settings) if columns else lambda row: None
     spill = _spill_columns(table, text, [*pair, *columns])
@@ -71,7 +71,7 @@ def _require_sure_header(table: Table, column: str, settings: DataSettings) -> N
     if table.has_header:
         require(
             column.lower() in LABEL_NAMES or counts[column] < 2,
-            f"{table.path}: the header's {column!r} is also a label in later rows; "
+            f"{table.name}: the header's {column!r} is also a label in later rows; "
             "add --header or --no-header",
         )
     elif counts.pop(first := str(table.rows[0].cells.get(column)).strip(), 0) == 1:

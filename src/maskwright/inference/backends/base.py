@@ -9,14 +9,14 @@ import numpy as np
 from maskwright.arrays import Floats
 from maskwright.errors import require
 from maskwright.grouping import by_budget
-from maskwright.spec.info import Description
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks import AnyTask
 from maskwright.tasks.base import Encoded
 from maskwright.tasks.windows import Window
 
 
 @dataclass(frozen=True)
-class Readout:
+class OutputKind:
     """What is wanted at each position that a window reads."""
 
     name: str
@@ -24,73 +24,75 @@ class Readout:
 
 
 _TOKENS_IN_HAND = 30_000  # sorted together, and so held until the last of them is done
-TASK, STATES = Readout("task"), Readout("states")
-VOCABULARY = Readout("vocabulary")  # logits
+TASK, STATES = OutputKind("task"), OutputKind("states")
+VOCABULARY = OutputKind("vocabulary")  # logits
 
 
-class Engine(Protocol):
+class Backend(Protocol):
     @property
     def batch_tokens(self) -> int: ...
 
-    def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
+    def run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:
         """An array for each window, which does not depend on the other windows."""
 
 
-def open_engine(
-    stored: Description, heads: Sequence[str], device: str = "auto", for_one_text: bool = False
-) -> Engine:
+def open_backend(
+    stored: ModelInfo, heads: Sequence[str], device: str = "auto", for_one_text: bool = False
+) -> Backend:
     if stored.exported:
         lacking = set(heads) - set(stored.usable_heads())
         require(not lacking, f"{stored.location}: was exported without the head that this needs")
-        from maskwright.inference.backends.onnxruntime import ExportedEngine
+        from maskwright.inference.backends.onnxruntime import OnnxBackend
 
         require(device in ("auto", "cpu"), f"--device {device}: an exported model runs on the CPU")
-        return ExportedEngine(stored)
-    from maskwright.inference.backends.pytorch import NativeEngine
+        return OnnxBackend(stored)
+    from maskwright.inference.backends.pytorch import TorchBackend
 
-    engine = NativeEngine(stored, heads, device, mapped=for_one_text)
+    backend = TorchBackend(stored, heads, device, mapped=for_one_text)
     if not for_one_text:
-        engine.arrange()
-    return engine
+        backend.arrange()
+    return backend
 
 
 def run_all(
-    engine: Engine,
-    readout: Readout,
+    backend: Backend,
+    output_kind: OutputKind,
     windows: Sequence[Window],
     keep: Callable[[Window, Floats], Any] = lambda window, output: output,
 ) -> list[Any]:
     """Batches windows of like length. `keep` takes what is needed of an output as it comes."""
     order = iter(sorted(range(len(windows)), key=lambda index: len(windows[index])))
     kept: list[Any] = [None] * len(windows)
-    for group in by_budget(sorted(windows, key=len), engine.batch_tokens):
-        for window, output in zip(group, engine.run(readout, group), strict=True):
+    for group in by_budget(sorted(windows, key=len), backend.batch_tokens):
+        for window, output in zip(group, backend.run(output_kind, group), strict=True):
             require(np.isfinite(output).all(), "the model's outputs are not finite; it is damaged")
             kept[next(order)] = keep(window, output)
     return kept
 
 
-def log_shares(logits: Floats) -> Floats:
+def log_softmax(logits: Floats) -> Floats:
     below = logits - logits.max(-1, keepdims=True)
     result: Floats = below - np.log(np.exp(below).sum(-1, keepdims=True))
     return result
 
 
-def hidden_log_shares(window: Window, logits: Floats) -> Floats:
+def hidden_log_probs(window: Window, logits: Floats) -> Floats:
     """A column: the log-probability of each token that the window hides."""
     assert window.hidden is not None
-    return np.take_along_axis(log_shares(logits), window.hidden[:, None], 1).astype(np.float64)
+    return np.take_along_axis(log_softmax(logits), window.hidden[:, None], 1).astype(np.float64)
 
 
-def readout_of(task: AnyTask) -> Readout:
+def output_kind_of(task: AnyTask) -> OutputKind:
     return {"mlm": VOCABULARY, "vector": STATES}.get(task.spec.heads[0], TASK)
 
 
-def beliefs_by(engine: Engine, task: AnyTask, encoded: Sequence[Encoded]) -> list[Any]:
-    readout = readout_of(task)
-    keep = hidden_log_shares if readout == VOCABULARY else lambda _, rows: rows.astype(np.float64)
-    beliefs = []
+def example_outputs(backend: Backend, task: AnyTask, encoded: Sequence[Encoded]) -> list[Any]:
+    output_kind = output_kind_of(task)
+    keep = (
+        hidden_log_probs if output_kind == VOCABULARY else lambda _, rows: rows.astype(np.float64)
+    )
+    outputs = []
     for part in by_budget(encoded, _TOKENS_IN_HAND, lambda one: sum(map(len, one.windows))):
-        outputs = iter(run_all(engine, readout, [w for one in part for w in one.windows], keep))
-        beliefs += [task.belief(one, [next(outputs) for _ in one.windows]) for one in part]
-    return beliefs
+        rows = iter(run_all(backend, output_kind, [w for one in part for w in one.windows], keep))
+        outputs += [task.aggregate(one, [next(rows) for _ in one.windows]) for one in part]
+    return outputs

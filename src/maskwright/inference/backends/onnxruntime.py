@@ -7,17 +7,17 @@ import numpy as np
 
 from maskwright.arrays import Floats
 from maskwright.errors import InputError, first_line, import_extra, require
-from maskwright.inference.backends.base import STATES, VOCABULARY, Readout
-from maskwright.spec.info import Description
+from maskwright.inference.backends.base import STATES, VOCABULARY, OutputKind
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks.windows import Window, by_window
 
 _SHORT = 64  # tokens; attention over so few costs too little for its padding to matter
 
 
-class ExportedEngine:
+class OnnxBackend:
     batch_tokens = 512
 
-    def __init__(self, stored: Description) -> None:
+    def __init__(self, stored: ModelInfo) -> None:
         runtime, path = import_extra("onnxruntime", "onnx"), stored.weight_files[0]
         options = runtime.SessionOptions()
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it meets
@@ -28,28 +28,32 @@ class ExportedEngine:
             raise InputError(f"{path}: cannot be run: {first_line(error)}") from None
         self._name, self._is_masked = stored.location, "mlm" in stored.usable_heads()
 
-    def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
-        require(not readout.layers, f"--layer: {self._name} is exported, and gives only its last")
+    def run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:
+        require(
+            not output_kind.layers, f"--layer: {self._name} is exported, and gives only its last"
+        )
         results: dict[int, Floats] = {}
         for rows in _of_like_length(windows):
-            outputs = self._run(readout, [windows[row] for row in rows])
+            outputs = self._run(output_kind, [windows[row] for row in rows])
             results.update(zip(rows, outputs, strict=True))
         return [results[row] for row in range(len(windows))]
 
-    def _run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
+    def _run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:
         ids, real, read = np.zeros((3, len(windows), max(map(len, windows))), np.int64)
         for row, window in enumerate(windows):
             ids[row, : len(window)], real[row, : len(window)] = window.input.ids, 1
-            read[row, window.reads] = readout == VOCABULARY
+            read[row, window.output_positions] = output_kind == VOCABULARY
         feed = {"input_ids": ids, "attention_mask": real} | (
             {"read_mask": read} if self._is_masked else {}
         )
-        (output,) = self.session.run(["token_embeddings" if readout == STATES else "logits"], feed)
-        if readout == VOCABULARY:
+        (output,) = self.session.run(
+            ["token_embeddings" if output_kind == STATES else "logits"], feed
+        )
+        if output_kind == VOCABULARY:
             return by_window(output, windows)
         if output.ndim == 2:
             return list(output[:, None])
-        return [rows[window.reads] for rows, window in zip(output, windows, strict=True)]
+        return [rows[window.output_positions] for rows, window in zip(output, windows, strict=True)]
 
 
 def _of_like_length(windows: Sequence[Window]) -> Iterator[list[int]]:

@@ -7,18 +7,18 @@ from torch import Tensor
 
 from maskwright.arrays import Floats
 from maskwright.errors import require
-from maskwright.inference.backends.base import TASK, VOCABULARY, Readout
+from maskwright.inference.backends.base import TASK, VOCABULARY, OutputKind
 from maskwright.model.io import StoredModel
 from maskwright.model.kernels.matmul import arrange_for_inference
 from maskwright.objectives.outputs import outputs_of, packed, rows_read
-from maskwright.spec.info import Description
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks.windows import Window, by_window
 from maskwright.training.devices import choose_device
 
 
-class NativeEngine:
+class TorchBackend:
     def __init__(
-        self, stored: Description, heads: Sequence[str], device: str, mapped: bool = False
+        self, stored: ModelInfo, heads: Sequence[str], device: str, mapped: bool = False
     ) -> None:
         where = choose_device(device)
         self.heads = heads
@@ -33,15 +33,15 @@ class NativeEngine:
             arrange_for_inference(self.model.encoder)
 
     @torch.inference_mode()
-    def run(self, readout: Readout, windows: Sequence[Window]) -> list[Floats]:
-        return by_window(self.outputs(readout, windows).cpu().numpy(), windows)
+    def run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:
+        return by_window(self.outputs(output_kind, windows).cpu().numpy(), windows)
 
-    def outputs(self, readout: Readout, windows: Sequence[Window]) -> Tensor:
+    def outputs(self, output_kind: OutputKind, windows: Sequence[Window]) -> Tensor:
         model, batch = self.model, packed(windows)
-        if readout == TASK:
+        if output_kind == TASK:
             outputs = outputs_of(model, self.heads, windows, batch)
-        elif readout.layers:
-            outputs = model.encoder.mean_of(readout.layers, batch, rows_read(windows, batch))
+        elif output_kind.layers:
+            outputs = model.encoder.mean_of(output_kind.layers, batch, rows_read(windows, batch))
         else:
             outputs = model.encoder(batch, rows_read(windows, batch))
-        return model.token_logits(outputs) if readout == VOCABULARY else outputs
+        return model.token_logits(outputs) if output_kind == VOCABULARY else outputs

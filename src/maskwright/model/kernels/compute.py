@@ -17,11 +17,13 @@ _Result = TypeVar("_Result")
 
 
 @dataclass
-class Tuning:
+class ComputeConfig:
     dtype: torch.dtype = torch.float32  # of matrix products; weights and norms stay in fp32
     compiles: bool = False
     recomputes: bool = False  # whether a layer's activations are made again in the backward pass
-    dense_words: bool = False  # whether the word table's gradient must be dense on a CPU too
+    dense_embedding_gradient: bool = (
+        False  # whether the word table's gradient must be dense on a CPU too
+    )
     _failed: bool = field(default=False, init=False)
 
     def autocast(self, device: torch.device) -> Any:
@@ -59,7 +61,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function, options=dict.fromkeys(unwanted, False))
 
 
-def is_hand_tuned(x: Tensor) -> bool:
+def uses_cpu_kernels(x: Tensor) -> bool:
     """Whether our own CPU kernels apply. A compiler does better from PyTorch's plain operations."""
     return x.is_cpu and x.element_size() > 2 and not torch.compiler.is_compiling()
 

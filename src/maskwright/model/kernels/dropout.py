@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.model.kernels.compute import is_hand_tuned
+from maskwright.model.kernels.compute import uses_cpu_kernels
 
 _LEVELS = 1 << 16
 
@@ -31,7 +31,7 @@ def keep_mask(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    if not rate or not is_hand_tuned(x):
+    if not rate or not uses_cpu_kernels(x):
         return torch.nn.functional.dropout(x, rate) if rate else x
     kept, scale = keep_mask(x.shape, rate)
     return (x * kept).mul_(scale)
@@ -39,7 +39,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 
 def add_dropped(residual: Tensor, x: Tensor, rate: float) -> Tensor:
     """`residual + dropout(x)`, in one pass."""
-    if not rate or not is_hand_tuned(x):
+    if not rate or not uses_cpu_kernels(x):
         return residual + dropout(x, rate)
     kept, scale = keep_mask(x.shape, rate)
     return torch.addcmul(residual, x, kept, value=scale)

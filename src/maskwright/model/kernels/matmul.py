@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from maskwright.model.kernels.compute import is_hand_tuned
+from maskwright.model.kernels.compute import uses_cpu_kernels
 
 _LEAST_ROWS, _LEAST_WIDTH = 32, 256  # below which the call costs what it saves
 _USUAL_ROWS = 1024
@@ -80,7 +80,7 @@ class _Prepacked(nn.Module):
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        is_hand_tuned(x)
+        uses_cpu_kernels(x)
         and x.dtype == torch.float32
         and x.dim() == 2
         and len(x) >= _LEAST_ROWS

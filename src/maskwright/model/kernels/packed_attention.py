@@ -24,22 +24,26 @@ def has_packed_kernel(device: torch.device, dtype: torch.dtype, head_width: int)
 class PackedAttention:
     def __init__(
         self,
-        bounds: Ints,
+        cu_seqlens: Ints,
         heads: int,
         device: torch.device,
         query_rows: Ints | None = None,
-        reach: int | None = None,
+        window_radius: int | None = None,
     ) -> None:
         self.heads = heads
-        self._window = {"window_size_left": reach, "window_size_right": reach} if reach else {}
+        self._window = (
+            {"window_size_left": window_radius, "window_size_right": window_radius}
+            if window_radius
+            else {}
+        )
         self._orders: tuple[Tensor, Tensor] | None = None
-        query_bounds = bounds
+        query_bounds = cu_seqlens
         if query_rows is not None:
             order = np.argsort(query_rows, kind="stable")
-            query_bounds = np.searchsorted(query_rows[order], bounds)
+            query_bounds = np.searchsorted(query_rows[order], cu_seqlens)
             if (np.diff(query_rows) < 0).any():
                 self._orders = to_device(order, device), to_device(np.argsort(order), device)
-        both = query_bounds, bounds
+        both = query_bounds, cu_seqlens
         self._bounds = [to_device(one.astype(np.int32), device) for one in both]
         self._longest = [int(np.diff(one).max()) for one in both]
 

@@ -84,20 +84,20 @@ class _Padding:
 class PaddedAttention:
     def __init__(
         self,
-        bounds: Ints,
+        cu_seqlens: Ints,
         heads: int,
         device: torch.device,
         query_rows: Ints | None = None,
-        reach: int | None = None,
+        window_radius: int | None = None,
     ) -> None:
-        total, lengths = int(bounds[-1]), np.diff(bounds)
+        total, lengths = int(cu_seqlens[-1]), np.diff(cu_seqlens)
         rows = np.arange(total) if query_rows is None else query_rows
-        owners = np.searchsorted(bounds, rows, side="right") - 1
+        owners = np.searchsorted(cu_seqlens, rows, side="right") - 1
         asked = np.bincount(owners, minlength=len(lengths))
 
         limit = _CPU_GROUP_SCORES // heads if device.type == "cpu" else np.inf
         groups = list(_similar_lengths(lengths, asked, limit))
-        keys = [_slots(bounds[group], lengths[group]) for group in groups]
+        keys = [_slots(cu_seqlens[group], lengths[group]) for group in groups]
         self._keys = _Padding(keys, total, heads, device)
         self._queries, queries = self._keys, keys
         if query_rows is not None:
@@ -106,8 +106,8 @@ class PaddedAttention:
             queries = [np.where(slots < 0, -1, by_owner[slots]) for slots in queries]
             self._queries = _Padding(queries, len(rows), heads, device)
         self._biases = [
-            _bias(_beyond(np.where(asking < 0, -1, rows[asking]), slots, reach), device)
-            if reach
+            _bias(_beyond(np.where(asking < 0, -1, rows[asking]), slots, window_radius), device)
+            if window_radius
             else _bias(slots[:, None] < 0, device)
             for asking, slots in zip(queries, keys, strict=True)
         ]
@@ -137,14 +137,14 @@ def _slots(starts: Ints, counts: Ints) -> Ints:
     return np.where(steps < counts[:, None], starts[:, None] + steps, -1)
 
 
-def _beyond(queries: Ints, keys: Ints, reach: int) -> Flags:
+def _beyond(queries: Ints, keys: Ints, window_radius: int) -> Flags:
     """[sequences, queries, keys]. A query that is padding sees a key too, or it would be NaN."""
     asking = np.where(queries < 0, keys[:, :1], queries)[:, :, None]
-    known = np.where(keys < 0, -reach - 1, keys)[:, None]
+    known = np.where(keys < 0, -window_radius - 1, keys)[:, None]
     places = asking - known[:, :, :1]
     if keys.min() >= 0 and (places == places[0]).all():  # as in full inputs: one mask serves all
         asking, known = asking[:1], known[:1]
-    unseen: Flags = (known < asking - reach) | (known > asking + reach)
+    unseen: Flags = (known < asking - window_radius) | (known > asking + window_radius)
     return unseen
 
 
@@ -159,23 +159,28 @@ _SHORTEST_BLOCK = 64
 
 class LocalAttention:
     def __init__(
-        self, bounds: Ints, heads: int, device: torch.device, query_rows: Ints | None, reach: int
+        self,
+        cu_seqlens: Ints,
+        heads: int,
+        device: torch.device,
+        query_rows: Ints | None,
+        window_radius: int,
     ) -> None:
-        block, lengths = max(2 * reach, _SHORTEST_BLOCK), np.diff(bounds)
+        block, lengths = max(2 * window_radius, _SHORTEST_BLOCK), np.diff(cu_seqlens)
         self._copied: Tensor | None = None
         if lengths.max() > 2 * block:  # below that, the copies would cost more than they save
             starts = np.concatenate(
-                [np.arange(start, end, block) for start, end in pairwise(bounds)]
+                [np.arange(start, end, block) for start, end in pairwise(cu_seqlens)]
             )
-            owners = np.searchsorted(bounds, starts, side="right") - 1
-            firsts = np.maximum(starts - reach, bounds[owners])
-            sizes = np.minimum(starts + block + reach, bounds[owners + 1]) - firsts
-            rows = np.arange(bounds[-1]) if query_rows is None else query_rows
-            bounds = bounds_of(sizes)
-            shifts = bounds[:-1] - firsts  # from a row to its copy in each block
-            self._copied = to_device(np.arange(bounds[-1]) - np.repeat(shifts, sizes), device)
+            owners = np.searchsorted(cu_seqlens, starts, side="right") - 1
+            firsts = np.maximum(starts - window_radius, cu_seqlens[owners])
+            sizes = np.minimum(starts + block + window_radius, cu_seqlens[owners + 1]) - firsts
+            rows = np.arange(cu_seqlens[-1]) if query_rows is None else query_rows
+            cu_seqlens = bounds_of(sizes)
+            shifts = cu_seqlens[:-1] - firsts  # from a row to its copy in each block
+            self._copied = to_device(np.arange(cu_seqlens[-1]) - np.repeat(shifts, sizes), device)
             query_rows = rows + shifts[np.searchsorted(starts, rows, side="right") - 1]
-        self._attend = PaddedAttention(bounds, heads, device, query_rows, reach)
+        self._attend = PaddedAttention(cu_seqlens, heads, device, query_rows, window_radius)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
         if self._copied is not None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from maskwright.model.kernels.compute import is_hand_tuned
+from maskwright.model.kernels.compute import uses_cpu_kernels
 from maskwright.model.kernels.dropout import keep_mask, seeded
 from maskwright.spec.config import LONGEST_KEPT
 
@@ -24,7 +24,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate:
 
 
 def _at_once(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
-    if rate and is_hand_tuned(query):  # PyTorch's fused kernel for a CPU has no dropout
+    if rate and uses_cpu_kernels(query):  # PyTorch's fused kernel for a CPU has no dropout
         result: Tensor = _WithDropout.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
         return result
     mask = None if bias is None else bias.to(query.dtype)

@@ -41,6 +41,7 @@ _EMBEDDINGS = {
 _UNSTATED = {"norm_epsilon": 1e-12, "segments": 2}
 # Keys whose other values ask for a computation that this encoder does not do.
 _ASSUMED = {"position_embedding_type": "absolute", "is_decoder": False, "tie_word_embeddings": True}
+_TOKEN_ID_KEYS = {"bos_token_id": "cls", "eos_token_id": "sep"}
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Family:
     pretrained_part: str = ".pooler."  # in the names of a task head's weights that know no labels
     unstated: Mapping[str, Any] = field(default_factory=lambda: _UNSTATED)
     assumed: Mapping[str, Any] = field(default_factory=lambda: _ASSUMED)
+    # Keys of config.json that hold a special token's id, with that token's role.
+    token_id_keys: Mapping[str, str] = field(default_factory=lambda: _TOKEN_ID_KEYS)
     positions_follow_pad: bool = False
     tokenizer_kind: str = "char"  # what a new model gets
     ffn_ratio: float = 4  # to the width, in a new model

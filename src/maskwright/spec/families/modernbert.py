@@ -104,6 +104,13 @@ MODERNBERT = _ModernBert(
         "rope_scaling": None,
         "is_causal": False,
     },
+    # ModernBertConfig's default CLS and SEP ids exceed a small vocabulary, so ours are written.
+    token_id_keys={
+        "bos_token_id": "cls",
+        "eos_token_id": "sep",
+        "cls_token_id": "cls",
+        "sep_token_id": "sep",
+    },
     tokenizer_kind="byte",
     ffn_ratio=1.5,
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from maskwright.scoring.metrics import LOWER_IS_BETTER
+from maskwright.scoring.names import LOWER_IS_BETTER
 from maskwright.studies.analysis.scores import Score
 from maskwright.studies.outline import LOSS_TASK, Cell, Outline, Records
 

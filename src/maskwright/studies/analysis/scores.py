@@ -53,7 +53,7 @@ def _scores_in(table: Table, lower: bool) -> list[tuple[str, Score]]:
     for name in _NEEDED:
         require(
             name in columns,
-            f"{table.path}: has no column {name!r}, only {listed(table.columns)}"
+            f"{table.name}: has no column {name!r}, only {listed(table.columns)}"
             + suggestion(name, set(table.columns) - set(columns.values())),
         )
     written = [cell for cell in table.cells(columns["score"]) if isinstance(cell, str)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from maskwright.notices import duration, joined_names
-from maskwright.scoring.metrics import METRIC_TITLES
+from maskwright.scoring.names import METRIC_TITLES
 
 if TYPE_CHECKING:
     from maskwright.studies.analysis.comparisons import Comparison, Summary
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -49,14 +49,14 @@ def chance(p: float | None) -> str:
     return "-" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def tables_of(findings: Findings) -> Iterator[Table]:
+def tables_of(findings: Findings) -> Iterator[ReportTable]:
     """The verdicts first. Those without rows are left out."""
     return (table for table in _tables(findings) if table.rows)
 
 
-def _tables(findings: Findings) -> Iterator[Table]:
+def _tables(findings: Findings) -> Iterator[ReportTable]:
     compared = findings.comparisons
-    yield Table(
+    yield ReportTable(
         "Verdicts",
         ["score", "arm", "against", "difference (95% interval)", "verdict"],
         [
@@ -72,7 +72,7 @@ def _tables(findings: Findings) -> Iterator[Table]:
     )
     if findings.scaling:
         yield from _scaling(findings.scaling)
-    yield Table(
+    yield ReportTable(
         "Scores",
         ["score", "arm", "seeds", "median", "mean", "deviation", "one seed picks it"],
         [
@@ -84,7 +84,7 @@ def _tables(findings: Findings) -> Iterator[Table]:
             for one in findings.arms
         ],
     )
-    yield Table(
+    yield ReportTable(
         "Tests",
         [
             "score",
@@ -106,7 +106,7 @@ def _tables(findings: Findings) -> Iterator[Table]:
             for one in compared
         ],
     )
-    yield Table(
+    yield ReportTable(
         "Cost of one seed",
         ["arm", "tokens", "FLOPs", "time"],
         [
@@ -119,7 +119,7 @@ def _tables(findings: Findings) -> Iterator[Table]:
             for one in findings.costs
         ],
     )
-    yield Table(
+    yield ReportTable(
         "Search",
         ["arm and task", "point", "seeds", "median on validation", "chosen"],
         [
@@ -134,18 +134,18 @@ def _tables(findings: Findings) -> Iterator[Table]:
         ],
     )
     failures = [[one.label, one.error, f"runs/{one.run}.log"] for one in findings.failed]
-    yield Table("Failed runs", ["run", "cause", "log"], failures)
+    yield ReportTable("Failed runs", ["run", "cause", "log"], failures)
 
 
-def _scaling(fit: ScalingFit) -> Iterator[Table]:
+def _scaling(fit: ScalingFit) -> Iterator[ReportTable]:
     terms = ["floor", *["a / parameters^alpha"] * ("a" in fit.constants)]
     terms += ["b / tokens^beta"] * ("b" in fit.constants)
-    yield Table(
+    yield ReportTable(
         f"Scaling: loss = {' + '.join(terms)}, off by {fit.error:.2g} on its {fit.runs} runs",
         ["constant", "value (95% interval)"],
         [[name, _interval(one)] for name, one in fit.constants.items()],
     )
-    yield Table(
+    yield ReportTable(
         "Runs left out of the fit",
         ["arm", "forecast (95% interval)", "measured", "extrapolated"],
         [
@@ -153,7 +153,7 @@ def _scaling(fit: ScalingFit) -> Iterator[Table]:
             for one in fit.forecasts
         ],
     )
-    yield Table(
+    yield ReportTable(
         "The best size for a budget",
         ["FLOPs", "parameters (95% interval)", "tokens", "loss", "extrapolated"],
         [

@@ -47,7 +47,7 @@ class PlannedRun:
 
 
 @dataclass(frozen=True)
-class _Rehearsed:
+class _Checked:
     model: str  # like the one that it will deliver
     cost: tuple[int, float, float] | tuple[()] = ()
 
@@ -64,12 +64,12 @@ def absent_models(chains: Chains) -> list[str]:
     return [name for name in dict.fromkeys(filter(None, named)) if not _is_at_hand(name)]
 
 
-def rehearse(
+def dry_run_study(
     chains: Chains, done: set[str], device: str, source: Path, costs: bool
 ) -> list[PlannedRun]:
     planned = []
     with tempfile.TemporaryDirectory() as scratch, hushed():
-        stage = _Rehearsal(chains, Path(scratch), device, costs)
+        stage = _DryRun(chains, Path(scratch), device, costs)
         for key, run in chains.runs.items():
             try:
                 cost = stage.of(run).cost if costs or key not in done else ()
@@ -81,17 +81,17 @@ def rehearse(
     return planned
 
 
-class _Rehearsal:
+class _DryRun:
     def __init__(self, chains: Chains, scratch: Path, device: str, costs: bool) -> None:
         self._chains, self._scratch, self._device, self._costs = chains, scratch, device, costs
         self._cells: dict[str, list[Cell]] = defaultdict(list)
         for cell in chains.cells:
             self._cells[cell.run].append(cell)
         self._absent_models = absent_models(chains) if costs else []
-        self._known: dict[str, _Rehearsed] = {}
+        self._known: dict[str, _Checked] = {}
         self._tokenizers: dict[str, Tokenizer] = {}
 
-    def of(self, run: Run) -> _Rehearsed:
+    def of(self, run: Run) -> _Checked:
         """Runs that differ in their seed alone are rehearsed once."""
         parent = self.of(self._chains.runs[run.parent]) if run.parent else None
         given = {**run.options, "seed": 0, "device": self._device}
@@ -100,7 +100,7 @@ class _Rehearsal:
         start = given.get("model") or given.get("from_", "")
         for name in (start, given.get("teacher", "")):
             if name in self._absent_models:
-                return _Rehearsed(name)
+                return _Checked(name)
         cells = self._cells[run.key]
         asked = [[cell.score, cell.submit, cell.wnli] for cell in cells]
         if (key := json.dumps([given, asked], sort_keys=True)) not in self._known:
@@ -108,7 +108,7 @@ class _Rehearsal:
             self._known[key] = self._pretrain(given) if pretrains else self._finetune(given, cells)
         return self._known[key]
 
-    def _pretrain(self, given: dict[str, Any]) -> _Rehearsed:
+    def _pretrain(self, given: dict[str, Any]) -> _Checked:
         if absent := _lacks_data(given):
             given["corpus"] = [self._prose(number) for number in range(len(given["corpus"]))]
             given.pop("valid", None)
@@ -116,22 +116,22 @@ class _Rehearsal:
         if not self._costs:
             require_memory(plan)
         if not self._costs or (absent and plan.train.epochs):
-            return _Rehearsed(self._stand_in(plan))
+            return _Checked(self._stand_in(plan))
         cost = estimate(plan)
-        return _Rehearsed(self._stand_in(plan), (cost.tokens, cost.flops, cost.seconds))
+        return _Checked(self._stand_in(plan), (cost.tokens, cost.flops, cost.seconds))
 
-    def _finetune(self, given: dict[str, Any], cells: Iterable[Cell]) -> _Rehearsed:
+    def _finetune(self, given: dict[str, Any], cells: Iterable[Cell]) -> _Checked:
         if _lacks_data(given):
-            return _Rehearsed(given["model"])
+            return _Checked(given["model"])
         plan = make_finetune_plan(given["model"], given["data"], command_options(given), None)
         for cell in cells:
             require_choice(
-                "score", cell.score or plan.course.metric, plan.course.task.usable_metrics
+                "score", cell.score or plan.dataset.metric, plan.dataset.task.usable_metrics
             )
             _require_submittable(plan, cell, self._scratch / "glue.zip")
         if "test" in given:
-            plan.course.task.require_scorable(examples_for_test(given, plan.course.task.spec))
-        return _Rehearsed(given["model"], tuning_cost(plan) if self._costs else ())
+            plan.dataset.task.require_scorable(examples_for_test(given, plan.dataset.task.spec))
+        return _Checked(given["model"], tuning_cost(plan) if self._costs else ())
 
     def _prose(self, number: int) -> str:
         path = self._scratch / f"prose-{number}.jsonl"
@@ -155,7 +155,7 @@ class _Rehearsal:
 
 
 def _require_submittable(plan: FinetunePlan, cell: Cell, archive: Path) -> None:
-    spec, wnli = plan.course.task.spec, Path(cell.wnli) if cell.wnli else None
+    spec, wnli = plan.dataset.task.spec, Path(cell.wnli) if cell.wnli else None
     paths = list(map(Path, cell.submit))
     for path in paths if all(one.exists() for one in filter(None, [*paths, wnli])) else ():
         dataset = read_unlabelled(split_or_whole(path, "test", "dev"), data_settings({}, spec))
@@ -190,11 +190,11 @@ _PROBE_WORDS = 2000
 
 def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
     """Tokens, FLOPs and seconds, if no stage stops early."""
-    config, masking, lessons = plan.config, plan.masking, plan.course.lessons
-    windows = plan.course.windows
-    an_epoch, steps_an_epoch = sum(map(len, windows)), len(lessons) / plan.train.batch_size
+    config, masking, instances = plan.config, plan.masking, plan.dataset.instances
+    windows = plan.dataset.windows
+    an_epoch, steps_an_epoch = sum(map(len, windows)), len(instances) / plan.train.batch_size
     length = an_epoch / len(windows)
-    clean = sum(plan.course.flops(config, window) for window in windows) / an_epoch
+    clean = sum(plan.dataset.flops(config, window) for window in windows) / an_epoch
     stages = [(plan.train, [clean])]  # each with its passes over the text
     if masking:
         passes = [config.training_flops(length, masking.settings.rate_at(0.5))]
@@ -208,7 +208,7 @@ def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
     probe = replace(config, vocab_size=min(config.vocab_size, config.pad_id + _PROBE_WORDS))
     tokens = flops = updates = 0.0
     if plan.teacher:
-        flops = sum(plan.course.flops(plan.teacher.stored.config, one) for one in windows) / 3
+        flops = sum(plan.dataset.flops(plan.teacher.stored.config, one) for one in windows) / 3
     for stage, passes in stages:
         epochs = stage.epochs or (stage.steps or 0) / steps_an_epoch
         tokens += epochs * an_epoch * len(passes)

@@ -175,7 +175,7 @@ def listed_paths(value: str | list[str]) -> list[str]:
 def _stage(layers: list[Settings], name: str) -> dict[str, Any] | None:
     options: dict[str, Any] | None = None
     for own in (one.stages[name] for one in layers if name in one.stages):
-        options = None if own is False else plan.laid_over(own, options or {})
+        options = None if own is False else plan.merge_options(own, options or {})
     return options
 
 
@@ -193,5 +193,5 @@ def _task(layers: list[Settings], name: str) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for one in layers:
         for own in (one.finetune, one.tasks.get(name) or {}):
-            options = finetune_plan.laid_over(own, options)
+            options = finetune_plan.merge_options(own, options)
     return options

@@ -15,7 +15,7 @@ import torch
 import maskwright
 from maskwright.errors import Interrupted
 from maskwright.notices import duration, log
-from maskwright.scoring.metrics import METRIC_TITLES
+from maskwright.scoring.names import METRIC_TITLES
 from maskwright.studies.analysis.results import ensembles
 from maskwright.studies.outline import Outline, Record
 from maskwright.studies.runner.folder import StudyFolder

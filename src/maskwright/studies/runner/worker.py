@@ -32,15 +32,15 @@ from maskwright.notices import hushed, log
 from maskwright.options.finetuning import EvaluateOptions
 from maskwright.options.parsing import declared
 from maskwright.pretraining.plan import make_plan
-from maskwright.pretraining.run import carry_out
+from maskwright.pretraining.run import run_plan
 from maskwright.pretraining.speed import measured_pace
-from maskwright.scoring.metrics import METRIC_TITLES
-from maskwright.spec.info import Description
+from maskwright.scoring.names import METRIC_TITLES
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import LOCK, digest_of, read_json, write_json
 from maskwright.studies.outline import Record
 from maskwright.studies.runner.folder import StudyFolder
 from maskwright.tasks.spec import TaskSpec
-from maskwright.training.distributed import ALONE
+from maskwright.training.distributed import SINGLE_PROCESS
 from maskwright.training.run_folder import RunFolder
 from maskwright.training.settings import TrainSettings
 
@@ -78,9 +78,9 @@ def _shared_pace(path: Path, size: str, train: TrainSettings) -> float:
 def pretrained(study: StudyFolder, run: RunFolder, given: Mapping[str, Any]) -> Record:
     with keeping_freed_memory():
         pace = partial(_shared_pace, study.speed)
-        plan = make_plan(given["corpus"], command_options(given), None, run.begun("pretrain"), pace)
-        result = carry_out(plan, run, ALONE, study.prepared)
-    sources, model = plan.sources, Description(run.model)
+        plan = make_plan(given["corpus"], command_options(given), None, run.saved("pretrain"), pace)
+        result = run_plan(plan, run, SINGLE_PROCESS, study.prepared)
+    sources, model = plan.sources, ModelInfo(run.model)
     own: list[Any] = [
         [one.digest for one in sources.training],
         sources.weights,
@@ -125,7 +125,7 @@ def with_costs(record: Record, run: RunFolder) -> Record:
             flops + spent.flops,
             seconds + 60 * spent.minutes,
         )
-    size = Description(run.model).config.layer_parameters
+    size = ModelInfo(run.model).config.layer_parameters
     return replace(
         record, parameters=size, tokens=tokens, flops=flops, seconds=seconds, curve=curve
     )

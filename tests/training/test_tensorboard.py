@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.utils.flop_counter import FlopCounterMode
 
 import maskwright
-from maskwright.training.step import Stepper
+from maskwright.training.step import TrainStep
 
 
 def test_tensorboard_reads_each_step_once_after_a_resume(prepared, tmp_path):
@@ -31,12 +31,12 @@ def test_tensorboard_reads_each_step_once_after_a_resume(prepared, tmp_path):
 
 
 def test_the_flops_are_those_that_pytorch_counts(prepared, tmp_path, monkeypatch):
-    def counted(*given, accumulate=Stepper.accumulate):
+    def counted(*given, accumulate=TrainStep.accumulate):
         with counter:
             return accumulate(*given)
 
     counter = FlopCounterMode(display=False)
-    monkeypatch.setattr(Stepper, "accumulate", counted)
+    monkeypatch.setattr(TrainStep, "accumulate", counted)
     tokens = maskwright.pretrain(prepared, tmp_path, steps=1, dropout=0.1, **SMALL).tokens
     board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     (flops,), (speed,) = (board.Scalars(f"speed/{unit}_per_second") for unit in ("flops", "tokens"))

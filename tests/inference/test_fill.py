@@ -6,12 +6,12 @@ from support import of_tokens, random_model
 from transformers import AutoModelForMaskedLM, AutoTokenizer, pipeline
 
 import maskwright
-from maskwright.model.io import Bundle
+from maskwright.model.io import ModelArtifact
 
 
 @pytest.fixture
 def model(tokenizer, tmp_path):
-    Bundle(random_model(tokenizer), tokenizer, 64).save(tmp_path)
+    ModelArtifact(random_model(tokenizer), tokenizer, 64).save(tmp_path)
     return tmp_path
 
 
@@ -20,7 +20,7 @@ def scores_of(candidates):
 
 
 @torch.no_grad()
-def log_shares(model, ids):
+def log_softmax(model, ids):
     return (
         AutoModelForMaskedLM.from_pretrained(model)(torch.tensor([ids])).logits[0].log_softmax(-1)
     )
@@ -56,7 +56,7 @@ def test_a_mask_at_the_end_of_any_length_is_filled(model, length, capsys):
 
 
 def test_positions_that_were_never_trained_are_not_used(tokenizer, tmp_path, capsys):
-    Bundle(random_model(tokenizer), tokenizer, 16).save(tmp_path)
+    ModelArtifact(random_model(tokenizer), tokenizer, 16).save(tmp_path)
     long, short = (maskwright.fill(tmp_path, " the" * n + " <mask>") for n in (40, 13))
     assert scores_of(long[0]) == scores_of(short[0]) and "16 tokens" in capsys.readouterr().err
 
@@ -68,7 +68,7 @@ def test_jointly_the_surest_mask_is_filled_and_the_other_asked_again(model):
     ids = AutoTokenizer.from_pretrained(model)(text)["input_ids"]
     masks = [at for at, one in enumerate(ids) if one == theirs.tokenizer.mask_token_id]
     ids[masks[surest]] = apart[surest][0]["token"]
-    expected = log_shares(model, ids)[masks[1 - surest]].exp().topk(3)
+    expected = log_softmax(model, ids)[masks[1 - surest]].exp().topk(3)
 
     ours = maskwright.fill(model, text, top_k=3)
     assert [one.id for one in ours[1 - surest]] == expected.indices.tolist()
@@ -85,7 +85,7 @@ def test_every_piece_of_a_target_is_scored(model, tokenizer, cli):
         before, pieces = tokenizer.encode("it is  a"), tokenizer.encode(one["token"])
         masks, special = [tokenizer.special.mask] * len(pieces), tokenizer.special
         ids = [special.cls, *before, *masks, *tokenizer.encode("."), special.sep]
-        rows = log_shares(model, ids)[len(before) + 1 :]
+        rows = log_softmax(model, ids)[len(before) + 1 :]
         assert one["log_score"] == pytest.approx(
             rows[range(len(pieces)), pieces].sum().item(), abs=1e-4
         )
@@ -93,7 +93,7 @@ def test_every_piece_of_a_target_is_scored(model, tokenizer, cli):
 
 
 def test_a_wordpiece_model_takes_either_marker(wordpiece, tmp_path):
-    Bundle(random_model(wordpiece, "bert"), wordpiece, 64).save(tmp_path)
+    ModelArtifact(random_model(wordpiece, "bert"), wordpiece, 64).save(tmp_path)
     ours, own = (maskwright.fill(tmp_path, f"it is {mask}.") for mask in ("<mask>", "[MASK]"))
     assert ours == own
     with pytest.raises(maskwright.InputError, match="'東' cannot be spelt"):
@@ -125,7 +125,7 @@ def test_the_pseudo_log_likelihood_masks_each_token_in_turn(model, tokenizer, tm
     ):
         ids = [tokenizer.special.cls, *tokenizer.encode(text), tokenizer.special.sep]
         each = [
-            log_shares(model, [*ids[:at], tokenizer.special.mask, *ids[at + 1 :]])[
+            log_softmax(model, [*ids[:at], tokenizer.special.mask, *ids[at + 1 :]])[
                 at, ids[at]
             ].item()
             for at in range(1, len(ids) - 1)

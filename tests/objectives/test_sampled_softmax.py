@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import SMALL, metrics_of, random_model
 
 import maskwright
-from maskwright.objectives.sampled_softmax import WordSample, WordSampler
+from maskwright.objectives.sampled_softmax import VocabularySample, VocabularySampler
 
 TARGETS = np.array([0, 5, 5, 300, 699])
 
@@ -23,14 +23,14 @@ def whole_loss(model):
 @given(st.lists(st.integers(0, 10**9), min_size=2, max_size=50), st.data())
 def test_chances_sum_to_the_size_and_follow_the_counts(counts, data):
     size = data.draw(st.integers(1, len(counts) - 1))
-    chances = WordSampler(np.array(counts), size).chances
+    chances = VocabularySampler(np.array(counts), size).chances
     assert chances.sum() == pytest.approx(size) and 0 < chances.min() <= chances.max() <= 1
     assert (np.diff(chances[np.argsort(counts)]) >= 0).all()
 
 
 def test_a_sample_of_everything_gives_the_whole_loss_and_gradient(tokenizer):
     model, everything = random_model(tokenizer), np.arange(tokenizer.size)
-    losses = WordSample(everything, 0.0 * everything).summed_loss(model, states(), TARGETS)
+    losses = VocabularySample(everything, 0.0 * everything).summed_loss(model, states(), TARGETS)
     losses = losses, whole_loss(model)
     torch.testing.assert_close(*losses)
     weights = model.words, *model.heads.parameters()
@@ -41,13 +41,13 @@ def test_a_sample_of_everything_gives_the_whole_loss_and_gradient(tokenizer):
 @torch.no_grad()
 def test_the_sum_over_a_sample_is_the_whole_sum_on_average(tokenizer):
     model, rng = random_model(tokenizer), np.random.default_rng(0)
-    sampler = WordSampler(10_000 // np.arange(1, tokenizer.size + 1), 100)
+    sampler = VocabularySampler(10_000 // np.arange(1, tokenizer.size + 1), 100)
     expected = -model.token_logits(states()).log_softmax(1)[range(len(TARGETS)), TARGETS]
     for row in (0, 3):  # a target that is always drawn, and one that seldom is
         one = states()[row : row + 1], TARGETS[row : row + 1]
         losses = torch.stack([sampler.draw(rng).summed_loss(model, *one) for _ in range(400)])
         assert losses.exp().mean().item() == pytest.approx(expected[row].exp().item(), 0.03)
-    nothing = WordSample(np.zeros(0, int), np.zeros(0))
+    nothing = VocabularySample(np.zeros(0, int), np.zeros(0))
     assert nothing.summed_loss(model, states(), TARGETS) == 0
 
 

@@ -87,7 +87,7 @@ def test_a_large_corpus_is_judged_by_its_files(corpus):
     whole = sum(len(text.encode()) for text in open_corpora(corpus, sources.read)[0]) / 4
     assert sources.tokens() == whole
     assert sources.tokens(1000) == corpus.stat().st_size / 4 == pytest.approx(whole, rel=0.1)
-    assert sources.training[0].tally.read < 10
+    assert sources.training[0].stats.read < 10
 
 
 def test_the_command_says_why(cli, small, tmp_path):

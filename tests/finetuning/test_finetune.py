@@ -21,11 +21,11 @@ from toys import QUICK, save_random, toy_rows, write_rows
 import maskwright
 from maskwright.finetuning.plan import default_rate, make_finetune_plan
 from maskwright.masking.typhoon import Typhoon
-from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.io import ModelArtifact, StoredModel
 from maskwright.objectives.supervised import Supervised
 from maskwright.spec.config import EncoderConfig
 from maskwright.tasks import TASKS
-from maskwright.tasks.base import Recipe
+from maskwright.tasks.base import TaskDefaults
 from maskwright.tasks.spec import TaskSpec
 from maskwright.training.loop import Trainer
 
@@ -156,7 +156,7 @@ def assert_close(first, second):
 def test_updating_the_used_words_alone_equals_updating_all(untrained, data, tmp_path, monkeypatch):
     options = {"steps": 4, "lr": 3e-3, "clip": 0.05}
     maskwright.finetune(untrained, data, tmp_path / "used", **options)
-    monkeypatch.setattr(Supervised, "word_ids", None)
+    monkeypatch.setattr(Supervised, "token_ids", None)
     maskwright.finetune(untrained, data, tmp_path / "all", **options)
     assert_close(tmp_path / "used", tmp_path / "all")
 
@@ -243,12 +243,12 @@ def test_typhoons_scores_equal_those_from_transformers_gradient(
 ):
     spec, first = TaskSpec("classification", ("CLASS", "FUNCTION", "OBJECT")), tmp_path / "first"
     first.mkdir()
-    Bundle(
+    ModelArtifact(
         random_model(tokenizer, heads=["sentence", "mlm"], outputs=3), tokenizer, 64, task=spec
     ).save(first)
-    updates, strategies, take, finish = [], [], Supervised.next_update, Typhoon.finish_update
+    updates, strategies, take, finish = [], [], Supervised.next_batch, Typhoon.finish_update
     monkeypatch.setattr(
-        Supervised, "next_update", lambda *given: updates.append(take(*given)) or updates[-1]
+        Supervised, "next_batch", lambda *given: updates.append(take(*given)) or updates[-1]
     )
     monkeypatch.setattr(
         Typhoon, "finish_update", lambda *given: strategies.append(given[0]) or finish(*given)
@@ -260,8 +260,8 @@ def test_typhoons_scores_equal_those_from_transformers_gradient(
     kind = "MaskedLM" if reading == "a" else "SequenceClassification"
     theirs = getattr(transformers, f"RobertaFor{kind}").from_pretrained(first)
     table = theirs.get_input_embeddings().weight.detach()
-    for drill in update.examples:
-        masked = drill.masked[0].masked
+    for item in update.examples:
+        masked = item.masked[0].masked
         original, positions = masked.original_ids, masked.positions if reading == "a" else []
         vectors = table[masked.input_ids if reading == "a" else original].requires_grad_()
         logits = theirs(inputs_embeds=vectors[None]).logits[0]
@@ -270,7 +270,7 @@ def test_typhoons_scores_equal_those_from_transformers_gradient(
                 -logits.log_softmax(-1)[positions, original[positions]].sum() / update.counts["mlm"]
             )
         else:
-            loss = -logits.log_softmax(-1)[drill.lesson.target] / 16
+            loss = -logits.log_softmax(-1)[item.instance.target] / 16
         along = (torch.autograd.grad(loss, vectors)[0] * table[original]).sum(1)
         for at in range(1, len(original) - 1):
             (hidden if at in positions else visible).setdefault(original[at], []).append(along[at])
@@ -311,7 +311,7 @@ def test_the_papers_recipes_fit_their_tasks(recipe, task, rate, untrained, tmp_p
     ("layers", "width", "rate"), [(24, 1024, 1e-5), (12, 768, 2e-5), (6, 768, 4e-5), (2, 128, 5e-4)]
 )
 def test_the_rate_follows_the_models_size(layers, width, rate):
-    assert default_rate(Recipe(), EncoderConfig(9, layers, width, 2, 9, 9), 16) == rate
+    assert default_rate(TaskDefaults(), EncoderConfig(9, layers, width, 2, 9, 9), 16) == rate
 
 
 @pytest.mark.parametrize(

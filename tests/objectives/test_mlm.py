@@ -15,12 +15,12 @@ from maskwright.corpus.preparing import prepared_once
 from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText
 from maskwright.masking import STRATEGIES, mask_settings
-from maskwright.model.io import Bundle
+from maskwright.model.io import ModelArtifact
 from maskwright.objectives.masked_inputs import fixed_masks
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.objectives.mlm_eval import masked_sums
 from maskwright.training.settings import TrainSettings
-from maskwright.training.step import Stepper
+from maskwright.training.step import TrainStep
 
 
 @pytest.fixture
@@ -44,8 +44,8 @@ def corpus_of(tokenizer, tmp_path):
     return make
 
 
-def stepper(model, task, **settings):
-    return Stepper(model, task, TrainSettings(8, 1e-3, steps=1, **settings))
+def train_step(model, task, **settings):
+    return TrainStep(model, task, TrainSettings(8, 1e-3, steps=1, **settings))
 
 
 def take_step(steps, update, step, rate=1e-3):
@@ -66,8 +66,8 @@ def test_any_split_of_a_batch_gives_the_same_loss_and_gradients(task, tokenizer,
     results = []
     for tokens in (1, 100, 10_000):
         one, model = task(name), random_model(tokenizer, heads=["mlm", "nsp"])
-        update = one.next_update(batch_size, 0, math.inf)
-        losses = stepper(model, one, micro_batch_tokens=tokens).accumulate(update, 0)
+        update = one.next_batch(batch_size, 0, math.inf)
+        losses = train_step(model, one, micro_batch_tokens=tokens).accumulate(update, 0)
         results.append((losses, [w.grad for w in model.parameters() if w.grad is not None]))
     assert results[0][0].count_nonzero() == 1 + ("pair" in name)
     for result in results[:2]:
@@ -76,16 +76,16 @@ def test_any_split_of_a_batch_gives_the_same_loss_and_gradients(task, tokenizer,
 
 def test_updates_equal_those_of_transformers_with_adamw(task, tokenizer, tmp_path):
     one, ours = task(), random_model(tokenizer)
-    Bundle(ours, tokenizer, 48).save(tmp_path)
+    ModelArtifact(ours, tokenizer, 48).save(tmp_path)
     theirs = AutoModelForMaskedLM.from_pretrained(tmp_path)
     groups = [
         {"params": [w], "weight_decay": 0 if "bias" in name or "norm" in name.lower() else 0.5}
         for name, w in theirs.named_parameters()
     ]
     optimizer = torch.optim.AdamW(groups, 1e-2, (0.9, 0.98), 1e-6)
-    steps = stepper(ours, one, weight_decay=0.5, clip=0.5, micro_batch_tokens=100)
+    steps = train_step(ours, one, weight_decay=0.5, clip=0.5, micro_batch_tokens=100)
     for step in range(6):
-        update = one.next_update(8, 0, math.inf)
+        update = one.next_batch(8, 0, math.inf)
         outcome = take_step(steps, update, step, 1e-2)
         expected = theirs(**reference_inputs(update.examples)).loss
         expected.backward()
@@ -100,13 +100,13 @@ def test_updates_equal_those_of_transformers_with_adamw(task, tokenizer, tmp_pat
 @pytest.mark.parametrize("name", ["doc-sentences", "sentence-pair"])
 def test_batches_of_short_inputs_are_matched_by_tokens(task, name):
     one = task(name)
-    update = one.next_update(16, 0, math.inf)
+    update = one.next_batch(16, 0, math.inf)
     assert len(update.examples) > 16
     assert update.tokens <= 16 * 48 < update.tokens + len(one.mixture.peek().input)
 
 
 def masks_by_epoch(task, epochs):
-    updates = (task.next_update(10_000, 0, epoch + 1) for epoch in range(epochs))
+    updates = (task.next_batch(10_000, 0, epoch + 1) for epoch in range(epochs))
     return [{one.masked.input_ids.tobytes() for one in update.examples} for update in updates]
 
 
@@ -120,8 +120,8 @@ def test_static_masks_recur_after_ten_epochs_and_dynamic_ones_do_not(task, corpu
 
 def test_masks_do_not_depend_on_the_batch_size(task):
     small = task()
-    parts = [one for _ in range(4) for one in small.next_update(2, 0, math.inf).examples]
-    whole = task().next_update(8, 0, math.inf).examples
+    parts = [one for _ in range(4) for one in small.next_batch(2, 0, math.inf).examples]
+    whole = task().next_batch(8, 0, math.inf).examples
     assert [e.masked.input_ids.tolist() for e in parts] == [
         e.masked.input_ids.tolist() for e in whole
     ]
@@ -130,16 +130,16 @@ def test_masks_do_not_depend_on_the_batch_size(task):
 def test_the_rate_can_fall_over_the_run(task):
     one = task(mask_rate=0.5, mask_rate_end=0.1)
     for progress, rate in ((0, 0.5), (0.5, 0.3), (1, 0.1)):
-        update = one.next_update(200, progress, math.inf)
+        update = one.next_batch(200, progress, math.inf)
         eligible = sum(example.input.consumed for example in update.examples)
         assert update.counts["mlm"] / eligible == pytest.approx(rate, abs=0.01)
 
 
 def test_an_update_with_no_target_leaves_the_weights_alone(task, corpus_of, tokenizer):
     one, model = task(folder=corpus_of(["a"])), random_model(tokenizer)
-    steps, seen = stepper(model, one), set()
+    steps, seen = train_step(model, one), set()
     for step in range(40):
-        update, before = one.next_update(1, 0, math.inf), model.words.detach().clone()
+        update, before = one.next_batch(1, 0, math.inf), model.words.detach().clone()
         assert math.isfinite(take_step(steps, update, step).norm)
         assert torch.equal(before, model.words) == (update.counts["mlm"] == 0)
         seen.add(update.counts["mlm"])
@@ -149,8 +149,8 @@ def test_an_update_with_no_target_leaves_the_weights_alone(task, corpus_of, toke
 @pytest.mark.parametrize("name", ["full-sentences", "segment-pair"])
 def test_typhoons_scores_equal_those_of_a_one_hot_input(task, tokenizer, name, tmp_path):
     one, ours = task(name, masking="typhoon"), random_model(tokenizer, heads=["mlm", "nsp"])
-    Bundle(ours, tokenizer, 48).save(tmp_path)
-    update, steps = one.next_update(8, 0, math.inf), stepper(ours, one, micro_batch_tokens=100)
+    ModelArtifact(ours, tokenizer, 48).save(tmp_path)
+    update, steps = one.next_batch(8, 0, math.inf), train_step(ours, one, micro_batch_tokens=100)
     take_step(steps, update, 0)
 
     theirs, inputs = (
@@ -175,7 +175,7 @@ def test_a_skipped_update_leaves_no_trace_in_typhoon(task, tokenizer):
     scores = []
     for spoiled in (True, False):
         one, model = task(masking="typhoon"), random_model(tokenizer)
-        steps, update = stepper(model, one), one.next_update(8, 0, math.inf)
+        steps, update = train_step(model, one), one.next_batch(8, 0, math.inf)
         if spoiled:
             with model.encoder.register_forward_hook(lambda *given: given[-1] * math.nan):
                 assert math.isnan(take_step(steps, update, 0).norm)
@@ -186,9 +186,9 @@ def test_a_skipped_update_leaves_no_trace_in_typhoon(task, tokenizer):
 
 def test_typhoons_realised_rate_stays_on_budget_as_it_learns(task, tokenizer):
     one = task(masking="typhoon")
-    steps, targets, eligible = stepper(random_model(tokenizer), one), 0, 0
+    steps, targets, eligible = train_step(random_model(tokenizer), one), 0, 0
     for step in range(40):
-        update = one.next_update(32, 0, math.inf)
+        update = one.next_batch(32, 0, math.inf)
         take_step(steps, update, step)
         targets += update.counts["mlm"]
         eligible += sum(example.input.consumed for example in update.examples)
@@ -199,7 +199,7 @@ def test_typhoons_realised_rate_stays_on_budget_as_it_learns(task, tokenizer):
 
 def test_held_out_loss_equals_transformers_at_any_batch_size(prepared, tokenizer, tmp_path):
     ours, passages = random_model(tokenizer), list(PreparedCorpus(prepared))[:40]
-    Bundle(ours, tokenizer, 48).save(tmp_path)
+    ModelArtifact(ours, tokenizer, 48).save(tmp_path)
     inputs = reference_inputs(
         list(fixed_masks(in_order(passages, Frame.of(tokenizer, 48)), tokenizer))
     )

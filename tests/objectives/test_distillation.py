@@ -19,7 +19,7 @@ from toys import QUICK, save_random, toy_rows, write_rows
 
 import maskwright
 from maskwright.model.batch import PackedBatch
-from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.io import ModelArtifact, StoredModel
 from maskwright.objectives.distillation import MaskedTeacher
 from maskwright.objectives.masked_inputs import MaskedBatch
 from maskwright.tasks import TASKS
@@ -30,7 +30,7 @@ STILL = {"steps": 1, "lr": 1e-12}
 @pytest.fixture
 def teacher(tokenizer, tmp_path):
     (folder := tmp_path / "teacher").mkdir()
-    Bundle(random_model(tokenizer, layers=4), tokenizer, 32).save(folder)
+    ModelArtifact(random_model(tokenizer, layers=4), tokenizer, 32).save(folder)
     return folder
 
 
@@ -89,13 +89,13 @@ def test_a_masked_student_moves_to_its_teacher_and_resumes(teacher, prepared, tm
     maskwright.pretrain(prepared, cut_back(tmp_path / "b", 15), **options, **taught)
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
-    def log_shares(folder):
+    def log_softmax(folder):
         model = StoredModel(folder).load()
         states = model.encoder(PackedBatch.of([np.arange(300, 330)]))
         return model.token_logits(states).log_softmax(1)
 
     near, far = (
-        functional.kl_div(log_shares(tmp_path / name), log_shares(teacher).exp(), reduction="sum")
+        functional.kl_div(log_softmax(tmp_path / name), log_softmax(teacher).exp(), reduction="sum")
         for name in ("a", "alone")
     )
     assert near < far / 2
@@ -132,9 +132,9 @@ def test_a_student_learns_the_task_from_its_teacher_alone(task, tuned, tmp_path)
         model, spec = stored.load(["sentence"]), stored.task
         for weight in model.heads["sentence"].out.parameters():
             weight.data = weight.data.flip(0)
-        Bundle(model, stored.tokenizer, 64, task=replace(spec, labels=spec.labels[::-1])).save(
-            teacher
-        )
+        ModelArtifact(
+            model, stored.tokenizer, 64, task=replace(spec, labels=spec.labels[::-1])
+        ).save(teacher)
     options = QUICK | {"task": task, "valid": valid, "teacher": teacher, "teacher_weight": 1.0}
     result = maskwright.finetune(tuned(task).model, data, tmp_path / "run", **options)
     assert getattr(result, result.metric) > 0.9

@@ -81,13 +81,13 @@ def test_parquet(tmp_path):
     pyarrow.parquet.write_table(pyarrow.table({"n": [1, 2, 3, 4], "note": [*TEXTS, None]}), path)
     corpus = RawCorpus([path])
     assert list(corpus) == TEXTS
-    assert corpus.tally.summary() == "read 4 documents: kept 3, skipped 1 (1 empty)"
+    assert corpus.stats.summary() == "read 4 documents: kept 3, skipped 1 (1 empty)"
 
 
 def test_a_guessed_encoding_is_announced(tmp_path):
     corpus = RawCorpus([saved(tmp_path, "a.txt", TEXTS[0].encode("cp1252"))])
     assert list(corpus) == TEXTS[:1]
-    assert any("windows-1252 (a guess" in line for line in corpus.tally.note_lines())
+    assert any("windows-1252 (a guess" in line for line in corpus.stats.note_lines())
 
 
 def test_a_bad_byte_among_utf8_names_its_line_or_is_skipped(tmp_path):
@@ -96,7 +96,7 @@ def test_a_bad_byte_among_utf8_names_its_line_or_is_skipped(tmp_path):
         read(path)
     corpus = RawCorpus([path], ReadSettings(skip_bad=True))
     assert list(corpus) == ["café “a”", "naïve", "last"]
-    assert (corpus.tally.read, corpus.tally.kept, corpus.tally.skipped) == (4, 3, {"malformed": 1})
+    assert (corpus.stats.read, corpus.stats.kept, corpus.stats.skipped) == (4, 3, {"malformed": 1})
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_folder_is_walked_and_what_is_passed_over_is_said(tmp_path):
     saved(tmp_path, "run/metrics.jsonl", "{}")
     corpus = RawCorpus([tmp_path])
     assert list(corpus) == ["First.", "Title\nBody."]
-    assert sum("passed over" in line for line in corpus.tally.note_lines()) == 2
+    assert sum("passed over" in line for line in corpus.stats.note_lines()) == 2
 
 
 cells = st.text(st.characters(exclude_categories=["Cs", "Cc", "Cf"]) | st.sampled_from('\n",;'))

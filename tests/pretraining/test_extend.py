@@ -5,7 +5,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import maskwright
 from maskwright.locations import locate
-from maskwright.model.io import Bundle, StoredModel
+from maskwright.model.io import ModelArtifact, StoredModel
 from maskwright.tokenizer.extend import needed_words, with_words
 from maskwright.tokenizer.load import load_tokenizer
 
@@ -16,7 +16,7 @@ DOMAIN = [f"Here a kinase binds {n} more phosphatase units, and a kinase leaves.
 def test_new_rows_are_means_and_old_ones_stay(request, which, family, tmp_path):
     before = request.getfixturevalue(which)
     old = random_model(before, family)
-    Bundle(old, before, 64).save(tmp_path)
+    ModelArtifact(old, before, 64).save(tmp_path)
     corpus, out = write_jsonl(tmp_path / "a.jsonl", DOMAIN), tmp_path / "out"
     result = maskwright.extend_tokenizer(tmp_path, corpus, out, add=2)
     assert (set(result.words), result.vocab_size) == ({"kinase", "phosphatase"}, 702)

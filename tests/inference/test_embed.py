@@ -11,7 +11,7 @@ from toys import save_random, write_rows
 
 import maskwright
 from maskwright.model.encoder import Layer
-from maskwright.model.io import Bundle
+from maskwright.model.io import ModelArtifact
 from maskwright.tasks.pooling import MODES, Pooling
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -21,7 +21,7 @@ TEXTS = ["A Class", "", "the value of an object is", "naïve 🙂 東京", prose
 @pytest.fixture
 def model(tokenizer, tmp_path):
     (folder := tmp_path / "model").mkdir()
-    Bundle(random_model(tokenizer, layers=3), tokenizer, 64).save(folder)
+    ModelArtifact(random_model(tokenizer, layers=3), tokenizer, 64).save(folder)
     return folder
 
 
