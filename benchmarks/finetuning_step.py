@@ -17,9 +17,9 @@ from table import Row, duels
 from turns import in_turns, matmul_peak, quiet_transformers, time_our_steps
 
 import maskwright
-from maskwright.data.dataset import read_dataset
 from maskwright.data.settings import DataSettings
 from maskwright.seeds import Purpose, generator
+from maskwright.tasks.reading import read_dataset
 
 MODEL, BATCH, WARM_STEPS = "FacebookAI/roberta-base", 16, 3
 TIMED_STEPS = {"MRPC": 10, "CoLA": 20}

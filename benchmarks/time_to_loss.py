@@ -21,12 +21,15 @@ import torch
 import transformers
 
 import maskwright
-from maskwright.model.io import StoredModel
-from maskwright.pretraining.plan import make_plan
+from maskwright.model.io import load_model
+from maskwright.options.parsing import parse
+from maskwright.options.pretraining import PretrainOptions
+from maskwright.pretraining.plan import make_plan, merge_options
 from maskwright.pretraining.run import _task
 from maskwright.reports import charts
 from maskwright.spec.config import SIZES
 from maskwright.spec.families import FAMILIES
+from maskwright.spec.info import ModelInfo
 from maskwright.training.run_folder import RunFolder
 from maskwright.training.settings import TrainSettings
 
@@ -64,7 +67,10 @@ class Contest:
         maskwright.train_tokenizer(arguments.corpus, folder / "tokenizer", vocab_size=VOCABULARY)
         maskwright.prepare(arguments.corpus, folder / "tokenizer", self.corpus)
         self.options = {"size": arguments.size, "max_length": LENGTH}
-        plan = make_plan(self.corpus, self.options | {"steps": 1}, arguments.config)
+        options = parse(
+            PretrainOptions, self.options | {"steps": 1}, arguments.config, merge_options
+        )
+        plan = make_plan(self.corpus, options)
         task = _task(plan, folder)
         self.held_out, self.device = task.held_out, torch.device(plan.train.device)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "tokenizer")
@@ -87,7 +93,7 @@ class Contest:
         mask_rate, extra = PEERS[family]
         model, size = self._their_model(family, extra), self.given.batch_size
         optimizer = torch.optim.AdamW(model.parameters(), rate, (0.9, 0.98), 1e-6, fused=True)
-        schedule = TrainSettings(size, rate, minutes=self.given.minutes, decay=0.6)
+        schedule = TrainSettings(batch_size=size, lr=rate, minutes=self.given.minutes, decay=0.6)
         share, steps, curve, on_gpu = 0.0, 0, [], self.device.type == "cuda"
         for batch in self._their_batches(mask_rate):
             started, steps = time.perf_counter(), steps + 1
@@ -136,7 +142,7 @@ class Contest:
 
     def _held_out_loss(self, model):
         model.save_pretrained(self.folder / "peer")
-        loaded = StoredModel(self.folder / "peer").load().to(self.device)
+        loaded = load_model(ModelInfo(self.folder / "peer")).to(self.device)
         return self.held_out.evaluate(loaded, map)["valid_loss"]
 
 

@@ -11,6 +11,7 @@ from toys import QUICK, save_untrained, toy_rows, write_rows
 import maskwright
 from maskwright.cli import main
 from maskwright.notices import counted
+from maskwright.spelling import spelling_flags
 from maskwright.tokenizer.train import TokenizerSettings, learn_tokenizer
 
 hypothesis.settings.register_profile(
@@ -139,3 +140,10 @@ def cli(capsys):
         return Finished(ending.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def flags_in_messages():
+    """Messages name flags, as they do on the command line."""
+    with spelling_flags():
+        yield

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import typing
 
 import typer
 
@@ -17,10 +16,6 @@ def parameters(function):
     """Those that can be given by position, in order, and every name with its default."""
     found = {"positional": [], "required": [], "defaults": {}, "keywords": []}
     for name, one in inspect.signature(function).parameters.items():
-        if one.kind is one.VAR_KEYWORD:
-            (options,) = typing.get_args(one.annotation)
-            found["keywords"] += options.__annotations__
-            continue
         found["keywords"].append(name)
         if one.kind is one.POSITIONAL_OR_KEYWORD:
             found["positional"].append(name)

@@ -17,8 +17,16 @@ import torch
 from safetensors.torch import load_file
 
 from maskwright.corpus.passages import Passage
+from maskwright.finetuning.splits import read_splits, task_to_learn
 from maskwright.model.heads import Model
+from maskwright.options.finetuning import FinetuneOptions
+from maskwright.options.parsing import parse
+from maskwright.options.pretraining import PretrainOptions
+from maskwright.pretraining.plan import make_plan, merge_options
+from maskwright.pretraining.speed import measured_pace
 from maskwright.spec.families import FAMILIES
+from maskwright.spec.info import ModelInfo
+from maskwright.storage import write_files
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("MASKWRIGHT_DATA", ROOT.parent / "shared" / "data"))
@@ -189,3 +197,18 @@ def run_python(code):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def pretraining_plan(corpus, options, config=None, pace=measured_pace):
+    return make_plan(corpus, parse(PretrainOptions, options, config, merge_options), pace=pace)
+
+
+def fit_arguments(model, data, config=None, **options):
+    """What `finetune` gives to `fit`."""
+    settings, info = parse(FinetuneOptions, options, config), ModelInfo(model)
+    splits = read_splits(data, settings)
+    return info, task_to_learn(info, splits.spec, settings), splits.train, splits.valid, settings
+
+
+def save_pooling(folder, pooling, max_length):
+    write_files(folder, pooling.files(32, max_length))

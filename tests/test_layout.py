@@ -1,20 +1,21 @@
 import ast
 import inspect
 import re
+import runpy
+from graphlib import CycleError, TopologicalSorter
 
 import pytest
 from support import ROOT, SMALL, as_code, run_python
 
 import maskwright
-from maskwright.options.finetuning import FinetuneOptions, PredictOptions
-from maskwright.options.inference import FillOptions, SearchOptions, ServeOptions
-from maskwright.options.parsing import declared
-from maskwright.options.pretraining import PretrainOptions
-from maskwright.options.studies import CompareOptions, StudyOptions
+from maskwright.options import finetuning, inference, pretraining, studies
+from maskwright.options.base import declared
+from maskwright.spec.families import FAMILIES
+from maskwright.tasks import TASKS
 
 SOURCE = ROOT / "src" / "maskwright"
 LAYERS = [
-    "cli serving",
+    "cli serving estimators.py",
     "studies",
     "finetuning pretraining exporting",
     "inference",
@@ -57,6 +58,47 @@ def test_imports_point_down():
     assert upward == []
 
 
+def module_graph():
+    """Every import counts, also one inside a function or for type checking alone."""
+    paths = {
+        ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in SOURCE.rglob("*.py")
+    }
+    nearest = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports_of(path)}
+        for module, path in paths.items()
+    }
+    return {module: names & paths.keys() - {module} for module, names in nearest.items()}
+
+
+def test_no_modules_import_each_other():
+    graph = module_graph()
+    TopologicalSorter(graph).prepare()
+    graph["maskwright.spec.info"].add("maskwright.model.io")
+    with pytest.raises(CycleError):
+        TopologicalSorter(graph).prepare()
+
+
+def test_the_keywords_that_editors_see_are_the_options():
+    written = runpy.run_path(ROOT / "scripts/keywords")["source"]()
+    assert written == (SOURCE / "options/keywords.py").read_text(), "run scripts/keywords"
+
+
+@pytest.mark.parametrize("names", [TASKS, FAMILIES], ids=["tasks", "families"])
+def test_no_code_asks_for_a_task_or_a_family_by_name(names):
+    knowing = {
+        path.relative_to(SOURCE).as_posix()
+        for path in SOURCE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Compare)
+        for inner in ast.walk(node)
+        if isinstance(inner, ast.Constant) and inner.value in tuple(names)
+    }
+    assert not knowing
+
+
 def loaded_after(code):
     return set(run_python(f"{code}\nimport sys; print(*sys.modules)").split())
 
@@ -96,20 +138,21 @@ def test_every_public_name_is_documented(name):
         before, _, after = stated.partition("*, ")
         for part, kind in ((before, "POSITIONAL_OR_KEYWORD"), (after, "KEYWORD_ONLY")):
             names = re.findall(r"(?:^|, )(\w+)", part)
-            assert names == [one.name for one in parameters if one.kind.name == kind]
+            own = [one.name for one in parameters if one.kind.name == kind]
+            assert names == [name for name in own if f"\n  {name}: " not in public.__doc__]
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        PretrainOptions,
-        FinetuneOptions,
-        PredictOptions,
-        FillOptions,
-        SearchOptions,
-        ServeOptions,
-        StudyOptions,
-        CompareOptions,
+        pretraining.PretrainOptions,
+        finetuning.FinetuneOptions,
+        inference.PredictOptions,
+        inference.FillOptions,
+        inference.SearchOptions,
+        inference.ServeOptions,
+        studies.StudyOptions,
+        studies.CompareOptions,
     ],
 )
 def test_the_manual_names_every_flag(options):

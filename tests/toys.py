@@ -8,7 +8,8 @@ from support import random_model
 
 from maskwright.model.init import init_usual
 from maskwright.model.io import ModelArtifact
-from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks import TASKS
+from maskwright.tasks.base import TaskSpec
 
 KEYS = ["class", "function", "object"]
 FILLER = ["the", "a", "of", "is", "in", "to", "and", "be", "for", "with"]
@@ -121,7 +122,7 @@ def save_untrained(folder, tokenizer):
 
 def save_random(folder, tokenizer, task, labels=(), family="roberta", **details):
     """A model with that task's head, whose outputs move with every token."""
-    spec = TaskSpec(task, tuple(labels), **details)
+    spec = TaskSpec(TASKS[task], tuple(labels), **details)
     model = random_model(tokenizer, family, spec.heads, outputs=spec.outputs)
     folder.mkdir(parents=True, exist_ok=True)
     ModelArtifact(model, tokenizer, 64, task=spec).save(folder)

@@ -6,9 +6,14 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
+from maskwright.spelling import spelt
+
 
 class MaskwrightError(Exception):
     """An error whose message is all that the user needs."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(spelt(part) if isinstance(part, str) else part for part in parts))
 
 
 class InputError(MaskwrightError, ValueError):
@@ -34,6 +39,16 @@ def flag(setting: str) -> str:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def refuse_set(problem: str, **settings: object) -> None:
+    """Raises for the first of these that is set, with its flag followed by `problem`."""
+    for name, value in settings.items():
+        require(value is None or value is False, f"{flag(name)} {problem}")
+
+
+def require_seed(seed: int) -> None:
+    require(seed >= 0, f"--seed must be 0 or more, not {seed}")
 
 
 def require_positive(**settings: float | None) -> None:
@@ -66,7 +81,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch has no one class for it over all devices."""
+    """Recognises the error by its text, since PyTorch has no one class for it over all devices."""
     said = re.search(r"out of memory|can't allocate memory|bad_alloc|_ALLOC_FAILED", str(error))
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))
 

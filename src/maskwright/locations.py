@@ -1,13 +1,14 @@
-"""Finding the files of a MODEL: a hub name, a model folder, a run folder or a checkpoint."""
+"""Finding the files of a model: on the hub, in a folder, a run or a checkpoint, or in memory."""
 
 import os
 import re
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from maskwright.errors import InputError, require
-from maskwright.storage import PathLike
+from maskwright.storage import File, MemoryFile, PathLike
 
 if TYPE_CHECKING:
     from maskwright.hub import HubModel
@@ -16,13 +17,28 @@ RUN_FILE = "settings.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?")
 
 
+class ModelHolder(ABC):
+    """An object that can stand in place of a model's name, as a loaded model or a result can."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def __model_location__(self) -> "ModelLocation": ...
+
+
+ModelLike: TypeAlias = PathLike | ModelHolder
+
+
 @dataclass(frozen=True)
-class ModelLocation:
+class ModelLocation(ModelHolder):
     name: str
-    source: "Path | HubModel"
+    source: "Path | HubModel | dict[str, bytes]" = field(repr=False)  # in memory, by file name
 
     def __str__(self) -> str:
         return self.name
+
+    def __model_location__(self) -> "ModelLocation":
+        return self
 
     @property
     def folder(self) -> Path | None:
@@ -30,23 +46,38 @@ class ModelLocation:
 
     @property
     def repository(self) -> str | None:
-        return None if isinstance(self.source, Path) else self.source.repository
+        return None if isinstance(self.source, Path | dict) else self.source.repository
 
-    def find(self, filename: str) -> Path | None:
-        """The file on this disk, downloaded if need be, or None where the model has none."""
+    def is_same(self, other: "ModelLocation") -> bool:
+        if self.folder and other.folder:
+            return self.folder.samefile(other.folder)
+        return self.source == other.source
+
+    def find(self, filename: str) -> File | None:
+        """Returns the file, downloaded if need be, or None where the model has none."""
+        if isinstance(self.source, dict):
+            content = self.source.get(filename)
+            return None if content is None else MemoryFile(filename, content)
         if not isinstance(self.source, Path):
             return self.source.find(filename)
         path = self.source / filename
         return path if path.is_file() else None
 
-    def get(self, filename: str) -> Path:
+    def get(self, filename: str) -> File:
         path = self.find(filename)
         if path is None:
             raise InputError(f"{self}: has no {filename}, so it is not a complete model")
         return path
 
 
-def locate(model: PathLike) -> ModelLocation:
+def locate(model: ModelLike) -> ModelLocation:
+    if isinstance(model, ModelHolder):
+        return model.__model_location__()
+    require(
+        isinstance(model, str | os.PathLike),
+        "a model must be a hub name, a folder, a loaded model or a result, "
+        f"not {type(model).__name__}",
+    )
     name = os.fspath(model)
     path = Path(name).expanduser()
     if path.is_dir():

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from maskwright.spelling import spelt
+
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -13,7 +15,13 @@ class _StandardError(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
+def _spell_options(record: logging.LogRecord) -> bool:
+    record.msg = spelt(record.msg) if isinstance(record.msg, str) else record.msg
+    return True
+
+
 log = logging.getLogger("maskwright")
+log.addFilter(_spell_options)
 log.addHandler(_StandardError())
 log.propagate = False
 if log.level == logging.NOTSET:

@@ -2,14 +2,15 @@
 
 import errno
 import hashlib
+import io
 import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from maskwright.errors import InputError, RunError, first_line, require
 
@@ -19,20 +20,40 @@ DISCARDED = ".discarded"
 LOCK = ".lock"
 
 
-def read_json_value(path: Path) -> Any:
+@dataclass(frozen=True)
+class MemoryFile:
+    """A file of a model that is held in memory. It is read as a `Path` is."""
+
+    name: str
+    content: bytes = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def read_bytes(self) -> bytes:
+        return self.content
+
+    def open(self, mode: Literal["rb"]) -> io.BytesIO:
+        return io.BytesIO(self.content)
+
+
+File: TypeAlias = Path | MemoryFile
+
+
+def read_json_value(path: File) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read as JSON: {first_line(error)}") from None
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: File) -> dict[str, Any]:
     if not isinstance(content := read_json_value(path), dict):
         raise InputError(f"{path}: expected a JSON object")
     return content
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+def read_versioned(path: File, newest: int) -> dict[str, Any]:
     content = read_json(path)
     version = content.get("format_version")
     if not isinstance(version, int):
@@ -45,7 +66,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def to_json(result: object, sparse: bool = False) -> str:
-    """`sparse` leaves out a dataclass's fields that are None."""
+    """Serialises a result. `sparse` leaves out a dataclass's fields that are None."""
 
     def plain(value: object) -> object:
         if is_dataclass(value):
@@ -59,7 +80,17 @@ def to_json(result: object, sparse: bool = False) -> str:
 
 def write_json(path: Path, content: Mapping[str, Any] | list[Any]) -> None:
     with replacing(path) as partial:
-        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        partial.write_bytes(json_bytes(content))
+
+
+def json_bytes(content: Mapping[str, Any] | list[Any]) -> bytes:
+    return json.dumps(content, indent=2).encode() + b"\n"
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 @contextmanager
@@ -75,8 +106,8 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def digest_of(files: Iterable[Path], context: str = "") -> str:
-    """Changes with the files' content, and not with their names."""
+def digest_of(files: Iterable[File], context: str = "") -> str:
+    """Hashes the files' content, and not their names."""
     digest = hashlib.sha256(context.encode())
     for path in files:
         try:
@@ -112,11 +143,18 @@ def _require_reachable(folder: Path, failure: str) -> None:
 
 
 def discard(folder: Path) -> None:
-    """By a rename first, so that a kill never leaves half of it under its name."""
+    """Deletes a folder. It is renamed first, so that a kill never leaves half of it."""
     aside = folder.with_name(f".{folder.name}{DISCARDED}")
     shutil.rmtree(aside, ignore_errors=True)
     if folder.exists():
         shutil.rmtree(folder.rename(aside))
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        discard(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -132,8 +170,11 @@ def kept_only_if_used(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yields a folder to fill, whose content appears at the vacant `target` once complete."""
+def staged(target: Path, replaced: Iterable[str] = ()) -> Iterator[Path]:
+    """Yields a folder to fill, whose content appears at `target` once complete.
+
+    `target` must be vacant, but for the `replaced` names, which are deleted only then.
+    """
     # A folder that exists may be a mount or the working directory, which no rename replaces.
     in_place = target.is_dir()
     staging = target / PARTIAL if in_place else target.with_name(f".{target.name}{PARTIAL}")
@@ -145,6 +186,8 @@ def staged(target: Path) -> Iterator[Path]:
         entries = sorted(staging.iterdir(), key=lambda entry: entry.suffix == ".json")
         for entry in entries:
             flush(entry)
+        for name in replaced:
+            remove(target / name)
         if in_place:
             _move_all(entries, target)
         else:

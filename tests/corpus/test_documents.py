@@ -15,6 +15,8 @@ from support import CORPORA, needs_data
 from maskwright import InputError
 from maskwright.corpus.documents import RawCorpus, ReadSettings
 
+pytestmark = pytest.mark.usefixtures("flags_in_messages")
+
 TEXTS = [
     "The café opened at nine, and “everyone” came.",
     'She said "no"; he left, slowly, at the end of the day.',

@@ -10,13 +10,14 @@ from support import DATA, needs_data
 from toys import write_rows
 
 from maskwright import InputError
-from maskwright.data.dataset import read_dataset, split_of
+from maskwright.data.dataset import split_of
 from maskwright.data.examples import Span
 from maskwright.data.schemas import pronouns
 from maskwright.data.schemas.words import words_of
 from maskwright.data.settings import DataSettings
 from maskwright.scoring.entities import entities_in
 from maskwright.tasks import TASKS
+from maskwright.tasks.reading import read_dataset
 
 
 def read(path, content=None, labelled=True, **settings):
@@ -268,4 +269,4 @@ def test_other_spellings_of_entity_tags(tags):
 def test_a_stray_tag_among_entity_tags_is_named(tmp_path):
     examples = read(tmp_path / "a.conll", "a\tB-X\nb\tI-X\nc\tB-Y\nd\tO\n\ne\t0\n")
     with pytest.raises(InputError, match="line 6: the tag '0' lacks"):
-        TASKS["tagging"].spec_for("tagging", examples)
+        TASKS["tagging"].spec_for(examples)

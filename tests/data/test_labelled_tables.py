@@ -12,9 +12,12 @@ import pytest
 from toys import toy_rows, write_rows
 
 from maskwright import InputError
-from maskwright.data.dataset import read_dataset, read_unlabelled, split_of
+from maskwright.data.dataset import split_of
 from maskwright.data.labels import class_names, matched, positive_label
 from maskwright.data.settings import DataSettings
+from maskwright.tasks.reading import read_dataset, read_unlabelled
+
+pytestmark = pytest.mark.usefixtures("flags_in_messages")
 
 ROWS = [
     ['She said "no", twice; then left.', "angry"],
@@ -309,7 +312,7 @@ def test_a_databases_decimals_are_numbers(tmp_path):
 
 
 def test_a_late_unanswerable_question_counts_for_the_whole_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("maskwright.data.dataset.PART_ROWS", 2)
+    monkeypatch.setattr("maskwright.tasks.reading.PART_ROWS", 2)
     rows = toy_rows("question-answering", 5)[1:]
     assert [bool(row["answers"]) for row in rows] == [True, True, True, False]
     path = write_rows(tmp_path / "a.jsonl", rows)

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from maskwright import InputError
 from maskwright.data.splits import held_out_rows
 
+pytestmark = pytest.mark.usefixtures("flags_in_messages")
+
 
 def test_each_class_gives_its_share_and_a_lone_example_trains():
     strata = ["a"] * 300 + ["b"] * 40 + ["c"] * 3 + ["d"]

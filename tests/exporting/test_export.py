@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from sentence_transformers import SentenceTransformer
-from support import as_code, prose, random_model, run_python, write_jsonl
+from support import as_code, prose, random_model, run_python, save_pooling, write_jsonl
 from toys import save_random, toy_rows, write_rows
 
 import maskwright
@@ -64,7 +64,7 @@ def test_plain_onnx_runtime_equals_transformers_on_padded_pairs(
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_the_graph_pools_as_sentence_transformers_does(side, tokenizer, tmp_path):
     model = save_random(tmp_path / "model", tokenizer, "similarity")
-    Pooling(MODES, normalize=True).save(model, 32, 64)
+    save_pooling(model, Pooling(MODES, normalize=True), 64)
     outputs, _ = plain_run(maskwright.export(model, tmp_path / "onnx").model, TEXTS, side=side)
     expected = SentenceTransformer(str(model), device="cpu").encode(TEXTS)
     np.testing.assert_allclose(outputs["sentence_embedding"], expected, atol=1e-5)

@@ -7,7 +7,8 @@ from toys import save_random
 
 import maskwright
 from maskwright.exporting.parity import LEAST
-from maskwright.model.io import ModelArtifact, StoredModel
+from maskwright.model.io import ModelArtifact, load_model
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks import TASKS
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -20,8 +21,8 @@ def embedder(tokenizer, tmp_path):
 
 
 def changed(folder, change):
-    stored = StoredModel(folder)
-    model = stored.load(stored.task.heads)
+    stored = ModelInfo(folder)
+    model = load_model(stored, stored.task.heads)
     with torch.no_grad():
         change(model.encoder.layers)
     ModelArtifact(model, stored.tokenizer, 64, task=stored.task).save(folder)

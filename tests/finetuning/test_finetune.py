@@ -1,5 +1,6 @@
 import json
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from support import (
     ROOT,
     as_flags,
     contents,
+    fit_arguments,
     metrics_of,
     random_model,
     run_process,
@@ -19,14 +21,14 @@ from support import (
 from toys import QUICK, save_random, toy_rows, write_rows
 
 import maskwright
-from maskwright.finetuning.plan import default_rate, make_finetune_plan
+from maskwright.finetuning.plan import default_rate, plan_fit
 from maskwright.masking.typhoon import Typhoon
-from maskwright.model.io import ModelArtifact, StoredModel
+from maskwright.model.io import ModelArtifact
 from maskwright.objectives.supervised import Supervised
 from maskwright.spec.config import EncoderConfig
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks import TASKS
-from maskwright.tasks.base import TaskDefaults
-from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.base import TaskDefaults, TaskSpec
 from maskwright.training.loop import Trainer
 
 
@@ -46,7 +48,7 @@ def test_every_task_is_found_and_learned_and_its_model_gives_the_reported_score(
     again = maskwright.evaluate(result.model, result.model.with_name("validation.jsonl"))
     for name, ends in result.intervals.items():
         assert getattr(again, name) == pytest.approx(getattr(result, name), rel=1e-3, abs=1e-6)
-        assert ends[0] <= ends[1]
+        assert ends[0] - 1e-9 <= getattr(result, name) <= ends[1] + 1e-9
 
 
 def test_several_seeds_give_the_median_run_and_a_table_to_compare(untrained, data, tmp_path, cli):
@@ -128,7 +130,7 @@ def test_a_killed_run_goes_on_to_the_same_weights(
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         patch.setattr(Trainer, "_step", lambda *given: (next(left), step(*given))[1])
         maskwright.finetune(untrained, data, tmp_path / "run", **options)
-    with pytest.raises(maskwright.InputError, match="--seed was 0, now 1"):
+    with pytest.raises(maskwright.InputError, match="seed was 0, now 1"):
         maskwright.finetune(untrained, data, tmp_path / "run", **options, seed=1)
     maskwright.finetune(untrained, data, tmp_path / "run", **options)
     assert same_tensors(weights(tmp_path / "run"), weights(tmp_path / "whole"))
@@ -184,7 +186,7 @@ def test_a_head_is_kept_only_for_the_same_labels(labels, kept, tokenizer, data, 
         )
         assert same == (kept or name.startswith("roberta.")), name
     assert ("so a new one starts" in capsys.readouterr().err) != kept
-    assert StoredModel(result.model).task.labels[0] == ("OBJECT" if kept else "CLASS")
+    assert ModelInfo(result.model).task.labels[0] == ("OBJECT" if kept else "CLASS")
 
 
 @pytest.mark.parametrize("options", [{}, {"masking": "dynamic", "mask_epochs": 0.3}])
@@ -212,12 +214,8 @@ def test_a_tuned_threshold_is_stored_and_used(untrained, tmp_path):
 
 def test_groups_stay_on_one_side(untrained, tmp_path):
     rows = [row | {"patient": f"p{i % 20}"} for i, row in enumerate(toy_rows("classification"))]
-    splits = make_finetune_plan(
-        untrained, write_rows(tmp_path / "a.csv", rows), {"group": "patient"}, None
-    ).splits
-    sides = [
-        {one.cells["patient"] for one in side} for side in (splits.training, splits.valid.examples)
-    ]
+    arguments = fit_arguments(untrained, write_rows(tmp_path / "a.csv", rows), group="patient")
+    sides = [{one.cells["patient"] for one in side.examples} for side in arguments[2:4]]
     assert sides[1] and not sides[0] & sides[1]
 
 
@@ -241,7 +239,10 @@ def test_masking_before_the_task_learns_its_text(masking, untrained, data, tmp_p
 def test_typhoons_scores_equal_those_from_transformers_gradient(
     reading, tokenizer, data, tmp_path, monkeypatch
 ):
-    spec, first = TaskSpec("classification", ("CLASS", "FUNCTION", "OBJECT")), tmp_path / "first"
+    spec, first = (
+        TaskSpec(TASKS["classification"], ("CLASS", "FUNCTION", "OBJECT")),
+        tmp_path / "first",
+    )
     first.mkdir()
     ModelArtifact(
         random_model(tokenizer, heads=["sentence", "mlm"], outputs=3), tokenizer, 64, task=spec
@@ -303,8 +304,11 @@ def test_settings_come_from_a_file_and_flags_win(untrained, data, tmp_path):
 )
 def test_the_papers_recipes_fit_their_tasks(recipe, task, rate, untrained, tmp_path):
     data, config = write_rows(tmp_path / "a.jsonl", toy_rows(task)), ROOT / "recipes/finetuning"
-    plan = make_finetune_plan(untrained, data, {"max_length": 64}, config / f"{recipe}.toml")
-    assert plan.train.lr == rate
+    plan = plan_fit(*fit_arguments(untrained, data, config / f"{recipe}.toml", max_length=64))
+    stated = tomllib.loads((config / f"{recipe}.toml").read_text()) | {"max-length": 64}
+    settings = plan.fingerprint().settings
+    assert (plan.task.name, settings["lr"]) == (task, rate)
+    assert {key: settings[key.replace("-", "_")] for key in stated} == stated
 
 
 @pytest.mark.parametrize(

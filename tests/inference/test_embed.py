@@ -6,7 +6,7 @@ import torch
 import transformers
 from sentence_transformers import SentenceTransformer
 from sklearn.metrics.pairwise import cosine_similarity
-from support import of_tokens, prose, random_model
+from support import of_tokens, prose, random_model, save_pooling
 from toys import save_random, write_rows
 
 import maskwright
@@ -49,7 +49,7 @@ def test_minilm_equals_sentence_transformers_before_and_after_export(tmp_path):
 
 @pytest.mark.parametrize("modes", [*([mode] for mode in MODES), ["first", "max", "mean"]])
 def test_sentence_transformers_files_are_honoured(model, modes, tmp_path):
-    Pooling(modes, normalize="max" in modes, lowercase=True).save(model, 32, 20)
+    save_pooling(model, Pooling(modes, normalize="max" in modes, lowercase=True), 20)
     theirs = SentenceTransformer(str(model), device="cpu")
     np.testing.assert_allclose(
         maskwright.load(model).embed(TEXTS, long="truncate"), theirs.encode(TEXTS), atol=2e-5
@@ -57,7 +57,7 @@ def test_sentence_transformers_files_are_honoured(model, modes, tmp_path):
 
 
 def test_the_files_that_sentence_transformers_writes_today_are_read(model, tmp_path):
-    Pooling(["weighted"], normalize=True).save(model, 32, 20)
+    save_pooling(model, Pooling(["weighted"], normalize=True), 20)
     theirs = SentenceTransformer(str(model), device="cpu")
     theirs.save(str(tmp_path / "again"), create_model_card=False)
     ours = maskwright.load(tmp_path / "again").embed(TEXTS, long="truncate")
@@ -65,7 +65,7 @@ def test_the_files_that_sentence_transformers_writes_today_are_read(model, tmp_p
 
 
 def test_a_stage_that_is_not_computed_is_refused(model):
-    Pooling().save(model, 32, 20)
+    save_pooling(model, Pooling(), 20)
     stages = json.loads((model / "modules.json").read_text())
     dense = {"path": "2_Dense", "type": "sentence_transformers.models.Dense"}
     (model / "modules.json").write_text(json.dumps([*stages, dense]))

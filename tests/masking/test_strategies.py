@@ -12,6 +12,7 @@ from maskwright.corpus.order import in_order
 from maskwright.corpus.passages import tokenize
 from maskwright.masking import STRATEGIES, mask_settings
 from maskwright.masking.span import span_lengths
+from maskwright.options.training import MaskOptions
 
 SPAN_CHANCES = [0.2 * 0.8**step / (1 - 0.8**10) for step in range(10)]
 
@@ -22,7 +23,7 @@ def inputs(tokenizer):
 
 
 def strategy(name, tokenizer, **settings):
-    resolved = mask_settings({"masking": name, **settings}, 0.15)
+    resolved = mask_settings(MaskOptions(**{"masking": name, **settings}), 0.15)
     return STRATEGIES[name](resolved, tokenizer, np.ones(tokenizer.size, np.int64))
 
 
@@ -112,5 +113,5 @@ def test_spans_start_at_words_meet_the_budget_and_share_a_fate(tokenizer):
 
 
 def test_the_mask_share_alone_can_be_raised_to_one():
-    settings = mask_settings({"mask_share": 1.0}, 0.15)
+    settings = mask_settings(MaskOptions(**{"mask_share": 1.0}), 0.15)
     assert (settings.mask_share, settings.random_share) == (1, 0)

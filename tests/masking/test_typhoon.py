@@ -3,6 +3,7 @@ import pytest
 
 from maskwright.masking import mask_settings
 from maskwright.masking.typhoon import Typhoon
+from maskwright.options.training import MaskOptions
 
 A, B, C, D = 10, 11, 12, 13
 
@@ -11,7 +12,7 @@ A, B, C, D = 10, 11, 12, 13
 def typhoon(tokenizer):
     counts = np.zeros(tokenizer.size, np.int64)
     counts[[A, B, C, tokenizer.special.sep]] = 5, 3, 2, 40
-    return Typhoon(mask_settings({"masking": "typhoon"}, 0.15), tokenizer, counts)
+    return Typhoon(mask_settings(MaskOptions(**{"masking": "typhoon"}), 0.15), tokenizer, counts)
 
 
 def update(typhoon, ids, masked, gradients):

@@ -11,7 +11,8 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForPreTrainin
 from maskwright import InputError
 from maskwright.model.batch import PackedBatch
 from maskwright.model.heads import NextSentenceHead
-from maskwright.model.io import ModelArtifact, StoredModel
+from maskwright.model.io import ModelArtifact, load_model
+from maskwright.spec.info import ModelInfo
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def test_sharded_and_pickled_weights_load(folder, tokenizer, form):
     else:
         theirs.config.save_pretrained(folder / "copy")
         torch.save(theirs.state_dict(), folder / "copy" / "pytorch_model.bin")
-    assert_same_weights(StoredModel(folder / "copy").load(), random_model(tokenizer))
+    assert_same_weights(load_model(ModelInfo(folder / "copy")), random_model(tokenizer))
 
 
 def test_code_in_a_pickle_is_never_run(folder):
@@ -49,7 +50,7 @@ def test_code_in_a_pickle_is_never_run(folder):
     (folder / "model.safetensors").unlink()
     (folder / "pytorch_model.bin").write_bytes(pickle.dumps({"weight": Touch()}, protocol=2))
     with pytest.raises(InputError, match=r"pytorch_model\.bin: .*never run"):
-        StoredModel(folder).load()
+        load_model(ModelInfo(folder))
     assert not (folder / "touched").exists()
 
 
@@ -67,7 +68,7 @@ def test_code_in_a_pickle_is_never_run(folder):
 def test_a_config_that_cannot_be_honoured_is_refused(folder, changes, cause):
     edit_config(folder, **changes)
     with pytest.raises(InputError, match=cause):
-        StoredModel(folder).load()
+        load_model(ModelInfo(folder))
 
 
 def test_a_missing_tensor_is_named(folder):
@@ -75,14 +76,14 @@ def test_a_missing_tensor_is_named(folder):
     del tensors["roberta.encoder.layer.1.output.dense.bias"]
     save_file(tensors, folder / "model.safetensors")
     with pytest.raises(InputError, match=r"lack roberta\.encoder\.layer\.1\.output\.dense\.bias"):
-        StoredModel(folder).load(new_head_seed=0)
+        load_model(ModelInfo(folder), new_head_seed=0)
 
 
 def test_a_bare_encoder_has_no_head_unless_one_is_started(folder, tokenizer):
     AutoModel.from_pretrained(folder).save_pretrained(folder / "bare")
     with pytest.raises(InputError, match="no trained masked-language-model head"):
-        StoredModel(folder / "bare").load()
-    started = StoredModel(folder / "bare").load(new_head_seed=0)
+        load_model(ModelInfo(folder / "bare"))
+    started = load_model(ModelInfo(folder / "bare"), new_head_seed=0)
     assert_same_weights(started.encoder, random_model(tokenizer).encoder)
 
 
@@ -93,7 +94,7 @@ def test_a_tokenizer_with_another_id_order_is_refused_at_equal_size(folder):
     vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
     path.write_text(json.dumps(description))
     with pytest.raises(InputError, match="not the one that its weights were trained with"):
-        _ = StoredModel(folder).tokenizer
+        _ = ModelInfo(folder).tokenizer
 
 
 def test_berts_next_sentence_head_and_segments_equal_transformers(wordpiece, tmp_path):
@@ -115,4 +116,4 @@ def test_a_head_that_transformers_lacks_is_kept_beside_the_weights(tokenizer, tm
     assert not any(
         AutoModelForMaskedLM.from_pretrained(tmp_path, output_loading_info=True)[1].values()
     )
-    assert_same_weights(StoredModel(tmp_path).load(["mlm", "nsp"]), ours)
+    assert_same_weights(load_model(ModelInfo(tmp_path), ["mlm", "nsp"]), ours)

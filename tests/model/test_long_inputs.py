@@ -12,10 +12,11 @@ from transformers import AutoModelForMaskedLM
 import maskwright
 from maskwright.arrays import bounds_of
 from maskwright.model.batch import PackedBatch
-from maskwright.model.io import ModelArtifact, StoredModel
+from maskwright.model.io import ModelArtifact, load_model
 from maskwright.model.kernels import padded_attention
 from maskwright.model.kernels import sdpa as attention_kernels
 from maskwright.model.kernels.padded_attention import LocalAttention
+from maskwright.spec.info import ModelInfo
 
 CPU = torch.device("cpu")
 
@@ -108,7 +109,7 @@ def test_a_model_grows_as_it_is_adapted(family, tokenizer, tmp_path, cli):
     flags = as_flags(max_length=200, steps=1, batch_size=2, lr=1e-9, out=out)
     assert "grows from 64 to 200" in cli("pretrain", corpus, "--from", short, *flags).err
 
-    before, grown = StoredModel(short).load(), StoredModel(out).load()
+    before, grown = load_model(ModelInfo(short)), load_model(ModelInfo(out))
     theirs, report = AutoModelForMaskedLM.from_pretrained(out / "model", output_loading_info=True)
     assert not any(report.values())
     ids = np.random.default_rng(0).integers(5, 700, 200)

@@ -5,16 +5,24 @@ import onnxruntime
 import pytest
 import torch
 import transformers
-from support import SMALL, assert_same_run, cut_back, prose, random_model, their_inputs
+from support import (
+    SMALL,
+    assert_same_run,
+    cut_back,
+    pretraining_plan,
+    prose,
+    random_model,
+    their_inputs,
+)
 from toys import QUICK, toy_rows, write_rows
 
 import maskwright
 from maskwright.errors import InputError
 from maskwright.model.batch import PackedBatch
-from maskwright.model.io import ModelArtifact, StoredModel
-from maskwright.pretraining.plan import make_plan
+from maskwright.model.io import ModelArtifact, load_model
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks import TASKS
-from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.base import TaskSpec
 from maskwright.training.devices import default_micro_batch_tokens
 
 TEXTS = ["a", prose()[0], " ".join(prose())[:900].strip(), "the value of an object"]
@@ -56,7 +64,7 @@ def test_the_newer_keys_are_read_and_every_layers_states_equal_transformers(toke
     theirs = saved_by_transformers(tmp_path, tokenizer, layer_types=kinds, rope_parameters=thetas)
     ids = np.random.default_rng(0).integers(5, 700, 300)
     expected = theirs(**their_inputs([ids], 1), output_hidden_states=True).hidden_states
-    encoder = StoredModel(tmp_path).load().encoder
+    encoder = load_model(ModelInfo(tmp_path)).encoder
     for layer, states in enumerate(expected):
         ours = encoder.mean_of([layer], PackedBatch.of([ids]), None)
         torch.testing.assert_close(ours, states[0], atol=1e-4, rtol=0)
@@ -79,7 +87,7 @@ def test_a_variant_that_computes_otherwise_is_refused(change, tokenizer, tmp_pat
     config = tmp_path / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(InputError, match=r"config.json: .*(not supported|must have)"):
-        StoredModel(tmp_path)
+        ModelInfo(tmp_path)
 
 
 @pytest.mark.parametrize(("pooling", "every"), [("cls", 3), ("cls", 2), ("mean", 2)])
@@ -126,14 +134,16 @@ def test_every_task_is_tuned_exported_and_used(task, modern, tmp_path):
 
 
 def test_a_task_head_starts_from_the_masked_heads_hidden_layer(modern):
-    model = StoredModel(modern).load(["mlm", "sentence"], new_head_seed=0, fresh=["sentence"])
+    model = load_model(ModelInfo(modern), ["mlm", "sentence"], new_head_seed=0, fresh=["sentence"])
     assert torch.equal(model.heads["sentence"].dense.weight, model.heads["mlm"].dense.weight)
 
 
 def test_two_heads_that_share_a_name_in_transformers_are_both_kept(tokenizer, tmp_path):
     model = random_model(tokenizer, "modernbert", ["sentence", "mlm"], 2)
-    ModelArtifact(model, tokenizer, 64, task=TaskSpec("classification", ("a", "b"))).save(tmp_path)
-    again = StoredModel(tmp_path).load(["sentence", "mlm"])
+    ModelArtifact(model, tokenizer, 64, task=TaskSpec(TASKS["classification"], ("a", "b"))).save(
+        tmp_path
+    )
+    again = load_model(ModelInfo(tmp_path), ["sentence", "mlm"])
     torch.testing.assert_close(again.state_dict(), model.state_dict(), atol=0, rtol=0)
 
 
@@ -150,11 +160,11 @@ def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path):
 @pytest.mark.slow
 def test_defaults_stay_small_beside_the_public_model(corpus):
     name = "answerdotai/ModernBERT-base"
-    assert make_plan(corpus, {"from_": name}, None).inputs.max_length == 512
-    assert make_plan(corpus, {"teacher": name, "size": "small"}, None).config.rotary
+    assert pretraining_plan(corpus, {"from_": name}, None).inputs.max_length == 512
+    assert pretraining_plan(corpus, {"teacher": name, "size": "small"}, None).config.rotary
     with pytest.raises(InputError, match="50,283 unused positions"):
-        make_plan(corpus, {"tokenizer": name, "family": "roberta"}, None)
-    config, cpu = StoredModel(name).config, torch.device("cpu")
+        pretraining_plan(corpus, {"tokenizer": name, "family": "roberta"}, None)
+    config, cpu = ModelInfo(name).config, torch.device("cpu")
     assert default_micro_batch_tokens(config, 8192, 0, cpu) == 1024
 
 

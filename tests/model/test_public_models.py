@@ -8,7 +8,8 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import maskwright
 from maskwright.model.batch import PackedBatch
-from maskwright.model.io import StoredModel
+from maskwright.model.io import load_model
+from maskwright.spec.info import ModelInfo
 from maskwright.tokenizer.markers import encode_with_masks
 
 pytestmark = pytest.mark.hub
@@ -31,7 +32,7 @@ def udhr():
 
 @torch.no_grad()
 def assert_same_logits(stored, theirs, sequences):
-    ours, inputs = stored.load(), their_inputs(sequences, stored.tokenizer.special.pad)
+    ours, inputs = load_model(stored), their_inputs(sequences, stored.tokenizer.special.pad)
     expected = theirs(**inputs).logits[inputs["attention_mask"].bool()]
     logits = ours.token_logits(ours.encoder(PackedBatch.of(list(map(np.array, sequences)))))
     assert (logits - expected).abs().max() < 1e-3
@@ -39,7 +40,7 @@ def assert_same_logits(stored, theirs, sequences):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_ids_logits_and_top_five_equal_transformers(name):
-    stored, theirs = StoredModel(name), AutoModelForMaskedLM.from_pretrained(name)
+    stored, theirs = ModelInfo(name), AutoModelForMaskedLM.from_pretrained(name)
     their_tokenizer, special = AutoTokenizer.from_pretrained(name), stored.tokenizer.special
     texts = [*TEXTS, *prose()[:50], *(line for lines in udhr() for line in lines)]
     framed = [[special.cls, *ids, special.sep] for ids in stored.tokenizer.encode_all(texts)]
@@ -71,7 +72,7 @@ def test_an_adapted_model_loads_back_in_transformers(name, tmp_path):
         AutoTokenizer.from_pretrained(name),
     )
     assert dict(saved(TEXTS, TEXTS[::-1])).items() <= dict(original(TEXTS, TEXTS[::-1])).items()
-    assert_same_logits(StoredModel(out), theirs, saved(TEXTS).input_ids)
+    assert_same_logits(ModelInfo(out), theirs, saved(TEXTS).input_ids)
     shutil.rmtree(out)  # gigabytes, for the largest vocabulary
 
 
@@ -85,14 +86,14 @@ def test_modernbert_equals_transformers_at_2000_tokens():
     )
     rows, theirs = np.arange(0, 2000, 7), AutoModelForMaskedLM.from_pretrained(name)
     expected = theirs.decoder(theirs.head(theirs.model(**inputs).last_hidden_state[0, rows]))
-    ours = StoredModel(name).load()
+    ours = load_model(ModelInfo(name))
     logits = ours.token_logits(ours.encoder(PackedBatch.of(inputs.input_ids.numpy()), rows))
     assert (logits - expected).abs().max() < 1e-3
 
 
 @pytest.mark.hub("FacebookAI/xlm-roberta-base")
 def test_sentencepiece_reads_special_tokens_as_text_and_a_mask_as_one_word():
-    tokenizer = StoredModel("FacebookAI/xlm-roberta-base").tokenizer
+    tokenizer = ModelInfo("FacebookAI/xlm-roberta-base").tokenizer
     assert not tokenizer.is_special[tokenizer.encode("a <s> b </s><pad> <mask>")].any()
     expected = tokenizer.encode("it is red.")
     expected[2] = tokenizer.special.mask
@@ -101,4 +102,4 @@ def test_sentencepiece_reads_special_tokens_as_text_and_a_mask_as_one_word():
 
 @pytest.mark.hub("FacebookAI/roberta-base")
 def test_robertas_514_positions_hold_512_tokens():
-    assert StoredModel("FacebookAI/roberta-base").config.max_positions == 512
+    assert ModelInfo("FacebookAI/roberta-base").config.max_positions == 512

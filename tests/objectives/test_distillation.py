@@ -19,9 +19,10 @@ from toys import QUICK, save_random, toy_rows, write_rows
 
 import maskwright
 from maskwright.model.batch import PackedBatch
-from maskwright.model.io import ModelArtifact, StoredModel
+from maskwright.model.io import ModelArtifact, load_model
 from maskwright.objectives.distillation import MaskedTeacher
 from maskwright.objectives.masked_inputs import MaskedBatch
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks import TASKS
 
 STILL = {"steps": 1, "lr": 1e-12}
@@ -38,7 +39,7 @@ def test_the_masked_loss_is_hintons_beside_transformers(teacher, tokenizer):
     student = random_model(tokenizer, "modernbert")
     ids, rows = np.arange(10, 30), np.array([2, 7, 8])
     batch = MaskedBatch(PackedBatch.of([ids]), ids + 50, rows)
-    taught = MaskedTeacher(StoredModel(teacher).load(), 0.3, tokenizer.size)
+    taught = MaskedTeacher(load_model(ModelInfo(teacher)), 0.3, tokenizer.size)
     states = student.encoder(batch.packed, rows)
     theirs = transformers.AutoModelForMaskedLM.from_pretrained(teacher)
     wanted = theirs(**their_inputs([ids], 1)).logits[0, rows].softmax(1).detach()
@@ -65,11 +66,11 @@ def test_a_student_starts_from_the_teachers_layers_where_widths_agree(
     shape, layers, copied, teacher, prepared, tmp_path, cli
 ):
     flags = as_flags(**shape, **STILL, teacher=teacher, max_length=32, out=tmp_path / "run")
-    student = StoredModel(cli("pretrain", prepared, *flags, "--json").json["model"]).load()
+    student = load_model(ModelInfo(cli("pretrain", prepared, *flags, "--json").json["model"]))
     assert student.config.layers == layers
     ours, theirs = (
         model.encoder.layers[layers - 1].ffn_in.weight
-        for model in (student, StoredModel(teacher).load())
+        for model in (student, load_model(ModelInfo(teacher)))
     )
     assert (ours.shape == theirs.shape and torch.allclose(ours, theirs)) == copied
 
@@ -77,7 +78,7 @@ def test_a_student_starts_from_the_teachers_layers_where_widths_agree(
 def test_a_new_students_inputs_are_no_longer_than_its_teachers(teacher, prepared, tmp_path):
     options = STILL | {"teacher": teacher, "size": "tiny"}
     student = maskwright.pretrain(prepared, tmp_path / "run", **options).model
-    assert StoredModel(student).trained_length == StoredModel(teacher).trained_length < 128
+    assert ModelInfo(student).trained_length == ModelInfo(teacher).trained_length < 128
 
 
 def test_a_masked_student_moves_to_its_teacher_and_resumes(teacher, prepared, tmp_path):
@@ -90,7 +91,7 @@ def test_a_masked_student_moves_to_its_teacher_and_resumes(teacher, prepared, tm
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
     def log_softmax(folder):
-        model = StoredModel(folder).load()
+        model = load_model(ModelInfo(folder))
         states = model.encoder(PackedBatch.of([np.arange(300, 330)]))
         return model.token_logits(states).log_softmax(1)
 
@@ -109,7 +110,7 @@ def test_a_student_that_is_its_teacher_has_nothing_to_learn_from_it(task, tuned,
     data, options = model.parents[1] / "data.jsonl", STILL | {"dropout": 0, "task": task}
     (alias := tmp_path / "alias").symlink_to(model)
     maskwright.finetune(model, data, tmp_path / "half", teacher=alias, **options)
-    assert StoredModel(tmp_path / "half").config.layers == 1
+    assert ModelInfo(tmp_path / "half").config.layers == 1
     assert metrics_of(tmp_path / "half")[0]["teacher_loss"] > 1e-6
     if task != "regression":  # whose head always starts anew
         maskwright.finetune(model, data, tmp_path / "all", teacher=model, keep_layers=2, **options)
@@ -128,8 +129,8 @@ def test_a_student_learns_the_task_from_its_teacher_alone(task, tuned, tmp_path)
     valid = write_rows(tmp_path / "valid.jsonl", toy_rows(task, 30, seed=1))
     if task == "classification":
         teacher = shutil.copytree(teacher, tmp_path / "teacher")
-        stored = StoredModel(teacher)
-        model, spec = stored.load(["sentence"]), stored.task
+        stored = ModelInfo(teacher)
+        model, spec = load_model(stored, ["sentence"]), stored.task
         for weight in model.heads["sentence"].out.parameters():
             weight.data = weight.data.flip(0)
         ModelArtifact(
@@ -143,7 +144,7 @@ def test_a_student_learns_the_task_from_its_teacher_alone(task, tuned, tmp_path)
 
 def test_numbers_are_the_teachers_class_indices(tuned, tmp_path, cli):
     model = tuned("classification").model
-    names = StoredModel(model).task.labels
+    names = ModelInfo(model).task.labels
     rows = [row | {"label": names.index(row["label"])} for row in toy_rows("classification")]
     flags = as_flags(teacher=model, teacher_weight=1, keep_layers=2, lr=3e-3, epochs=4)
     data = write_rows(tmp_path / "data.jsonl", rows[::-1])
@@ -178,7 +179,7 @@ def test_a_teacher_that_cannot_teach_this_is_refused(
     tuned, untrained, teacher, prepared, wordpiece, tmp_path, cli
 ):
     data = write_rows(tmp_path / "data.jsonl", toy_rows("classification"))
-    labels = StoredModel(tuned("classification").model).task.labels
+    labels = ModelInfo(tuned("classification").model).task.labels
     tune = "finetune", untrained, data, "--steps", 1, "--out", tmp_path / "run"
     others = {
         "fine-tune it first": teacher,

@@ -19,6 +19,7 @@ from maskwright.model.io import ModelArtifact
 from maskwright.objectives.masked_inputs import fixed_masks
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.objectives.mlm_eval import masked_sums
+from maskwright.options.training import MaskOptions
 from maskwright.training.settings import TrainSettings
 from maskwright.training.step import TrainStep
 
@@ -27,7 +28,10 @@ from maskwright.training.step import TrainStep
 def task(prepared, tokenizer):
     def make(name="full-sentences", folder=prepared, **masking):
         text = TrainingText("text", PreparedCorpus(folder))
-        settings, inputs = mask_settings(masking, 0.15), InputSettings(48, name, "pair" in name)
+        settings, inputs = (
+            mask_settings(MaskOptions(**masking), 0.15),
+            InputSettings(48, name, "pair" in name),
+        )
         strategy = STRATEGIES[settings.masking](settings, tokenizer, text.token_counts(700))
         stream = Stream(text, 0, Frame.of(tokenizer, 48), inputs, 0, strategy.copies)
         return MaskedLm(Mixture([stream]), strategy, inputs, None, 0)
@@ -45,7 +49,7 @@ def corpus_of(tokenizer, tmp_path):
 
 
 def train_step(model, task, **settings):
-    return TrainStep(model, task, TrainSettings(8, 1e-3, steps=1, **settings))
+    return TrainStep(model, task, TrainSettings(batch_size=8, lr=1e-3, steps=1, **settings))
 
 
 def take_step(steps, update, step, rate=1e-3):

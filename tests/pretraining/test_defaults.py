@@ -4,7 +4,7 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SMALL, assert_same_run, cut_back
+from support import SMALL, assert_same_run, cut_back, pretraining_plan
 
 import maskwright
 from maskwright.corpus.documents import ReadSettings
@@ -12,7 +12,6 @@ from maskwright.corpus.sources import Sources, open_corpora
 from maskwright.errors import InputError
 from maskwright.pretraining import defaults as choices
 from maskwright.pretraining import defaults as recipes
-from maskwright.pretraining.plan import make_plan
 from maskwright.spec.config import SIZES
 
 LAPTOP, GPU = 1e11, 1e14
@@ -27,7 +26,7 @@ def planned(corpus, text, pace=None, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Sources, "tokens", lambda *_: text)
         speed = (lambda *_: pace) if pace else unmeasured
-        return make_plan(corpus, {"device": "cpu", **options}, None, None, speed)
+        return pretraining_plan(corpus, {"device": "cpu", **options}, None, speed)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +77,7 @@ def test_a_larger_budget_never_gets_less(corpus, text, minutes, factor, size):
 def test_what_is_given_is_neither_measured_nor_explained(corpus, monkeypatch):
     monkeypatch.setattr(Sources, "tokens", lambda *_: pytest.fail("the text was read"))
     options = {"vocab_size": 500, "lr": 1e-3, "dropout": 0.2, "optimizer": "adamw", **SMALL}
-    plan = make_plan(corpus, options, None, None, unmeasured)
+    plan = pretraining_plan(corpus, options, None, unmeasured)
     assert options.items() <= plan.settings().items() and plan.reasons == []
 
 

@@ -5,7 +5,8 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import maskwright
 from maskwright.locations import locate
-from maskwright.model.io import ModelArtifact, StoredModel
+from maskwright.model.io import ModelArtifact
+from maskwright.spec.info import ModelInfo
 from maskwright.tokenizer.extend import needed_words, with_words
 from maskwright.tokenizer.load import load_tokenizer
 
@@ -29,7 +30,7 @@ def test_new_rows_are_means_and_old_ones_stay(request, which, family, tmp_path):
     for grown, table in ((decoder.weight, old.words), (decoder.bias, old.heads["mlm"].bias)):
         means = [table[before.encode(f" {word}")].mean(0) for word in result.words]
         torch.testing.assert_close(grown.data, torch.cat([table, torch.stack(means)]).data)
-    ids = StoredModel(out).tokenizer.encode(DOMAIN[0])
+    ids = ModelInfo(out).tokenizer.encode(DOMAIN[0])
     assert AutoTokenizer.from_pretrained(out)(DOMAIN[0]).input_ids[1:-1] == ids
     assert {700, 701} <= set(ids)
 
@@ -66,6 +67,6 @@ def test_distilroberta_needs_fewer_tokens_for_medical_abstracts(cli, tmp_path):
         "tokenizer", "extend", name, MEDICAL, "--out", tmp_path, "--add", 500, "--json"
     ).json
     assert result["tokens_per_word_after"] < 0.95 * result["tokens_per_word_before"]
-    ids = StoredModel(tmp_path).tokenizer.encode(text)
+    ids = ModelInfo(tmp_path).tokenizer.encode(text)
     assert AutoTokenizer.from_pretrained(tmp_path)(text).input_ids[1:-1] == ids
     assert max(ids) >= 50_265

@@ -7,6 +7,7 @@ from support import (
     SMALL,
     contents,
     metrics_of,
+    pretraining_plan,
     prose,
     same_tensors,
     slow,
@@ -19,7 +20,6 @@ from maskwright import InputError
 from maskwright.corpus.formats import FORMATS
 from maskwright.corpus.passages import PASSAGE_CHARACTERS
 from maskwright.masking import STRATEGIES
-from maskwright.pretraining.plan import make_plan
 
 CHOICES = [{"format": name} for name in FORMATS] + [{"masking": name} for name in STRATEGIES][1:]
 
@@ -134,7 +134,7 @@ def test_one_long_document_is_trained_on_up_to_its_end(
     book = " ".join(prose())
     assert len(book) > 2 * PASSAGE_CHARACTERS
     corpus = write_jsonl(tmp_path / "a.jsonl", [book] * copies)
-    sources = make_plan(
+    sources = pretraining_plan(
         corpus, {"tokenizer": tokenizer_folder, "keep_duplicates": True}, None
     ).sources
     split = sources.split(tokenizer, tmp_path / "prepared")
@@ -150,7 +150,9 @@ def test_a_held_out_file_inside_the_corpus_folder_is_not_trained_on(tokenizer, t
     (tmp_path / "data").mkdir()
     for name, texts in (("train", prose()[:5]), ("more", prose()[5:9]), ("valid", prose()[9:20])):
         (tmp_path / f"data/{name}.txt").write_text("\n\n".join(texts))
-    sources = make_plan(tmp_path / "data", {"valid": tmp_path / "data/valid.txt"}, None).sources
+    sources = pretraining_plan(
+        tmp_path / "data", {"valid": tmp_path / "data/valid.txt"}, None
+    ).sources
     (text,) = sources.split(tokenizer, tmp_path / "prepared").training
     seen = "".join(tokenizer.decode(passage.tokens.tolist()) for passage in text)
     assert [paragraph in seen for paragraph in prose()[:20]] == [True] * 9 + [False] * 11
@@ -183,7 +185,7 @@ def test_a_run_near_the_baseline_is_warned_about(prepared, tmp_path, capsys):
 
 
 def settings(corpus, config=None, **options):
-    return make_plan(corpus, options, config).settings()
+    return pretraining_plan(corpus, options, config).settings()
 
 
 @pytest.mark.parametrize(

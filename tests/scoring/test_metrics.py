@@ -12,8 +12,8 @@ from maskwright.scoring.answers import answer_scores
 from maskwright.scoring.assessment import bootstrap
 from maskwright.scoring.entities import entities_in
 from maskwright.tasks import TASKS
+from maskwright.tasks.base import TaskSpec
 from maskwright.tasks.question_answering import AnswerSpans
-from maskwright.tasks.spec import TaskSpec
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROW = {"place": "", "cells": {}}
@@ -21,7 +21,9 @@ ROW = {"place": "", "cells": {}}
 
 def assessed(name, labels, gold, outputs, **details):
     examples = [TextExample(**ROW, text="", label=label) for label in gold]
-    return TASKS[name](TaskSpec(name, labels, **details), None).assess(examples, list(outputs))
+    return TASKS[name](TaskSpec(TASKS[name], labels, **details), None).assess(
+        examples, list(outputs)
+    )
 
 
 def resampled(rng, count):
@@ -132,7 +134,7 @@ def test_tagging_equals_seqeval(seed):
         TaggedText(**ROW, text=text, words=words, label=tuple(tags))
         for (text, words), tags in zip(texts, true, strict=True)
     ]
-    task = TASKS["tagging"](TaskSpec("tagging", TAGS), None)
+    task = TASKS["tagging"](TaskSpec(TASKS["tagging"], TAGS), None)
     scores = task.assess(examples, [np.eye(len(TAGS))[row] for row in said]).measure(np.ones(30))
     del scores["loss"]
     assert scores == pytest.approx(
@@ -184,7 +186,7 @@ def test_the_no_answer_threshold_is_the_best_of_all_cuts():
     ]
 
     def assess(threshold):
-        spec = TaskSpec("question-answering", threshold=threshold, answerable=True)
+        spec = TaskSpec(TASKS["question-answering"], threshold=threshold, answerable=True)
         return TASKS[spec.task](spec, None).assess(examples, outputs)
 
     best = max(np.where(doubts > cut, ~answered, right & answered).mean() for cut in (0, *doubts))

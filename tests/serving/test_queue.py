@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from threading import Event
 
 import pytest
@@ -12,6 +11,7 @@ from support import of_tokens
 from toys import save_random
 
 import maskwright
+from maskwright.inference.predictor import Predictor
 from maskwright.serving.app import make_app
 from maskwright.serving.settings import ServerSettings
 
@@ -44,9 +44,9 @@ def crowd(tokenizer, tmp_path):
     """Fills the queue with texts of those lengths. Gives the batches, and everyone's answers."""
 
     def run(*lengths):
-        loaded = maskwright.load(save_random(tmp_path, tokenizer, "classification", "ab"))
+        loaded = Predictor(save_random(tmp_path, tokenizer, "classification", "ab"))
         held = Held(loaded.backend)
-        app = make_app(replace(loaded, backend=held), ServerSettings(max_queue=len(lengths)), {})
+        app = make_app(loaded.through(held), ServerSettings(max_queue=len(lengths)))
         with TestClient(app) as client, ThreadPoolExecutor(len(lengths)) as threads:
 
             def ask(tokens):

@@ -11,14 +11,16 @@ from support import padded, their_gradient, their_inputs
 from torch.nn import functional
 from toys import save_random, toy_rows, write_rows
 
-from maskwright.data.dataset import read_dataset
 from maskwright.data.settings import DataSettings
 from maskwright.inference.inputs import task_for
 from maskwright.model import heads as task_heads
-from maskwright.model.io import ModelArtifact, StoredModel
+from maskwright.model.io import ModelArtifact, load_model
 from maskwright.objectives.outputs import outputs_of, packed
+from maskwright.options.finetuning import FitOptions
 from maskwright.spec.families import FAMILIES
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks import TASKS
+from maskwright.tasks.reading import read_dataset
 
 CLASSES = {
     "classification": transformers.AutoModelForSequenceClassification,
@@ -36,10 +38,13 @@ class Case:
     def __init__(self, folder, tokenizer, name, family="roberta", answerable=False, **given):
         data = write_rows(folder / "data.jsonl", toy_rows(name, 7))
         self.examples = read_dataset(data, DataSettings(task=name)).examples
-        spec = TASKS[name].spec_for(name, self.examples)
+        spec = TASKS[name].spec_for(self.examples)
         details = {"positive": spec.positive, "answerable": answerable}
-        stored = StoredModel(save_random(folder, tokenizer, name, spec.labels, family, **details))
-        self.task, self.model = task_for(stored, stored.task, given), stored.load(stored.task.heads)
+        stored = ModelInfo(save_random(folder, tokenizer, name, spec.labels, family, **details))
+        self.task, self.model = (
+            task_for(stored, stored.task, FitOptions(**given)),
+            load_model(stored, stored.task.heads),
+        )
         parts = self.task.instances(self.examples, self.task.encode(self.examples))
         self.instances = [instance for part in parts for instance in part]
         self.windows = [window for instance in self.instances for window in instance.windows]
@@ -185,8 +190,8 @@ def test_answerability_adds_its_own_loss_to_the_spans(tokenizer, tmp_path):
 )
 def test_heads_drop_where_transformers_does(name, family, tokenizer, tmp_path, monkeypatch):
     case = Case(tmp_path, tokenizer, name, family)
-    stored = StoredModel(tmp_path)
-    model = stored.load(stored.task.heads, replace(stored.config, dropout=0.1)).train()
+    stored = ModelInfo(tmp_path)
+    model = load_model(stored, stored.task.heads, replace(stored.config, dropout=0.1)).train()
     ModelArtifact(model, tokenizer, 64, task=stored.task).save(tmp_path)
     ours, theirs = [], []
     monkeypatch.setattr(task_heads, "dropout", lambda x, rate: ours.append(rate) or x)

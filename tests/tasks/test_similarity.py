@@ -4,14 +4,16 @@ import torch
 from scipy import stats
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import losses
-from support import prose
+from support import prose, save_pooling
 from toys import QUICK, save_random, toy_rows, write_rows
 
 import maskwright
 from maskwright.data.examples import TextExample
 from maskwright.inference.inputs import task_for
-from maskwright.model.io import StoredModel
+from maskwright.model.io import load_model
 from maskwright.objectives.outputs import outputs_of, packed
+from maskwright.options.finetuning import FitOptions
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks.base import joined
 from maskwright.tasks.pooling import Pooling
 
@@ -21,8 +23,8 @@ FIRSTS, SECONDS = (
 
 
 def our_loss(folder, pairs, scores):
-    stored = StoredModel(folder)
-    task, model = task_for(stored, stored.task, {}), stored.load(stored.task.heads)
+    stored = ModelInfo(folder)
+    task, model = task_for(stored, stored.task, FitOptions()), load_model(stored, stored.task.heads)
     examples = [
         TextExample(place="", cells={}, text=first, pair=second, label=score)
         for (first, second), score in zip(pairs, scores, strict=True)
@@ -36,7 +38,7 @@ def our_loss(folder, pairs, scores):
 @pytest.mark.parametrize("matching", [False, True])
 def test_loss_and_gradients_equal_sentence_transformers(matching, mode, tokenizer, tmp_path):
     save_random(tmp_path, tokenizer, "similarity", matching=matching)
-    Pooling([mode]).save(tmp_path, 32, 64)
+    save_pooling(tmp_path, Pooling([mode]), 64)
     scores = [None] * 5 if matching else [0.0, 0.3, 1.0, 0.5, 0.9]
     ours, model = our_loss(tmp_path, zip(FIRSTS, SECONDS, strict=True), scores)
 

@@ -11,15 +11,19 @@ import maskwright
 from maskwright.data.examples import Choice, Question, Span, TaggedText, TextExample
 from maskwright.data.schemas.words import joined, words_of
 from maskwright.tasks import TASKS
-from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.base import TaskSpec
 from maskwright.tasks.windows import InputEncoder
+
+pytestmark = pytest.mark.usefixtures("flags_in_messages")
 
 ROW = {"place": "row 1", "cells": {}}
 TAGS = ("O", "B-X", "I-X")
 
 
 def task_of(name, tokenizer, length=32, labels=(), **input_encoder):
-    return TASKS[name](TaskSpec(name, labels), InputEncoder(tokenizer, length, **input_encoder))
+    return TASKS[name](
+        TaskSpec(TASKS[name], labels), InputEncoder(tokenizer, length, **input_encoder)
+    )
 
 
 @given(st.integers(0, 90), st.integers(0, 90))

@@ -116,11 +116,11 @@ import json, os, sys
 import torch
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 import maskwright
-from maskwright.tasks import outputs
-from maskwright.tasks.supervised import Supervised
-from maskwright.training.exchange import Exchange
+from maskwright.objectives import outputs
+from maskwright.objectives.supervised import Supervised
+from maskwright.training.distributed import GradientSync
 
-exchanges, start, losses = [], Exchange.__init__, Supervised.losses
+exchanges, start, losses = [], GradientSync.__init__, Supervised.losses
 outputs._TOKENS_AT_ONCE["cpu"] = 100
 
 def counting(self, model):
@@ -135,7 +135,7 @@ def within_memory(self, model, examples):
         raise torch.OutOfMemoryError("out of memory")
     return losses(self, model, examples)
 
-Exchange.__init__, Supervised.losses = counting, within_memory
+GradientSync.__init__, Supervised.losses = counting, within_memory
 for options in json.loads(sys.argv[1]):
     result = maskwright.finetune(**options)
     if os.environ["RANK"] == "1":

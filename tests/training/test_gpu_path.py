@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import SMALL, cut_back, metrics_of, random_model
+from support import SMALL, cut_back, fit_arguments, metrics_of, random_model
 from torch.nn.functional import scaled_dot_product_attention
 from toys import MAKERS, toy_rows, write_rows
 
 import maskwright
 from maskwright import InputError, RunError
-from maskwright.finetuning.plan import make_finetune_plan
-from maskwright.finetuning.run import _load, _text_masking
+from maskwright.finetuning.fit import _initial_model
+from maskwright.finetuning.plan import plan_fit
 from maskwright.model import attention
 from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
@@ -26,7 +26,7 @@ from maskwright.model.kernels import compute as tuning
 from maskwright.model.kernels.compute import ComputeConfig
 from maskwright.model.kernels.packed_attention import PackedAttention
 from maskwright.objectives.mlm import MaskedLm
-from maskwright.objectives.supervised import Supervised
+from maskwright.objectives.supervised import Supervised, TextMasking
 from maskwright.training import devices, step
 from maskwright.training.settings import TrainSettings
 from maskwright.training.step import StepState, TrainStep
@@ -209,15 +209,19 @@ def never_waiting(device):
 def test_an_update_never_waits_for_the_device(untrained, device, task, tmp_path, monkeypatch):
     own = {"masking": "typhoon", "mask_when": "beside"} if task == "typhoon" else {"task": task}
     data = write_rows(tmp_path / "data.jsonl", toy_rows(own.get("task", "classification")))
-    plan = make_finetune_plan(untrained, data, own | {"device": "cpu", "clip": 1}, None)
-    masking = plan.masking and _text_masking(plan, plan.masking)
-    model = _load(plan, [*plan.dataset.task.spec.heads, *["mlm"] * bool(masking)], False).to(device)
+    plan = plan_fit(*fit_arguments(untrained, data, **own, device="cpu", clip=1))
+    (stage,), tokenizer, counts = plan.stages, plan.model.tokenizer, plan.encoded.token_counts()
+    strategy = stage.masking and stage.masking.strategy(stage.masking.settings, tokenizer, counts)
+    masking, model = (
+        strategy and TextMasking(strategy, 0),
+        _initial_model(plan, stage).model.to(device),
+    )
     monkeypatch.setattr(attention, "has_packed_kernel", lambda *given: True)
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     monkeypatch.setattr(step, "compute_config_for", lambda *given: ComputeConfig(dtype))
-    supervised = Supervised(plan.dataset, 0, masking)
+    supervised = Supervised(plan.encoded, 0, masking)
     train_step, update = (
-        TrainStep(model, supervised, plan.train),
+        TrainStep(model, supervised, stage.train),
         supervised.next_batch(8, 0, math.inf),
     )
     with never_waiting(device):
@@ -272,7 +276,7 @@ def test_the_micro_batch_shrinks_to_fit_and_a_resumed_run_keeps_it(
     maskwright.pretrain(prepared, cut_back(tmp_path / "tight", 6), **options)
     assert "memory ran out" not in capsys.readouterr().err
     room = 10
-    with pytest.raises(RunError, match=r"one input at a time.*--checkpoint-activations"):
+    with pytest.raises(RunError, match=r"one input at a time.*checkpoint_activations=True"):
         maskwright.pretrain(prepared, tmp_path / "none", **options)
 
 
@@ -288,12 +292,14 @@ def test_the_micro_batch_shrinks_to_fit_and_a_resumed_run_keeps_it(
 )
 def test_what_each_device_gets_by_itself(device, generation, precision, compiles, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (generation, 0))
-    chosen = devices.compute_config_for(TrainSettings(8, 1e-3, steps=1, device=device))
+    chosen = devices.compute_config_for(
+        TrainSettings(batch_size=8, lr=1e-3, steps=1, device=device)
+    )
     assert (chosen.dtype, chosen.compiles) == (devices.DTYPES[precision], compiles)
     if device != "cpu" and precision != "bf16":
         with pytest.raises(InputError, match="bf16"):
             devices.compute_config_for(
-                TrainSettings(8, 1e-3, steps=1, device=device, precision="bf16")
+                TrainSettings(batch_size=8, lr=1e-3, steps=1, device=device, precision="bf16")
             )
 
 

@@ -6,7 +6,8 @@ import torch
 from support import SMALL, assert_same_run, cut_back
 
 import maskwright
-from maskwright.model.io import StoredModel
+from maskwright.model.io import load_model
+from maskwright.spec.info import ModelInfo
 from maskwright.training import muon
 
 SHAPES = [(16, 16), (40, 16), (16, 16), (16, 40), (16, 16)]
@@ -78,7 +79,7 @@ def test_the_tables_take_their_own_rate(prepared, tmp_path):
     runs = tmp_path / "first", tmp_path / "second"
     maskwright.pretrain(prepared, runs[0], family="roberta", steps=10, **SMALL)
     maskwright.pretrain(prepared, runs[1], from_=runs[0], steps=1, lr=1e-3, embedding_lr=1e-5)
-    before, after = (StoredModel(run).load().state_dict() for run in runs)
+    before, after = (load_model(ModelInfo(run)).state_dict() for run in runs)
     words, positions, query = (
         (after[name] - before[name]).abs().max().item()
         for part in ("embeddings.words", "embeddings.positions", "layers.0.query")

@@ -9,13 +9,13 @@ from maskwright.training.settings import TrainSettings
 
 
 def test_warm_up_and_linear_decay_equal_transformers():
-    settings = TrainSettings(1, 2.0, steps=500, warmup=0.06)
+    settings = TrainSettings(batch_size=1, lr=2.0, steps=500, warmup=0.06)
     expected = [2 * linear(t, num_warmup_steps=30, num_training_steps=500) for t in range(501)]
     assert [settings.rate_at(t / 500) for t in range(501)] == pytest.approx(expected)
 
 
 def test_the_rate_holds_until_the_decay_begins():
-    settings = TrainSettings(1, 1.0, steps=1, warmup=0.1, decay=0.6)
+    settings = TrainSettings(batch_size=1, lr=1.0, steps=1, warmup=0.1, decay=0.6)
     rates = [settings.rate_at(share) for share in (0.05, 0.1, 0.4, 0.7, 1)]
     assert rates == pytest.approx([0.5, 1, 1, 0.5, 0])
 

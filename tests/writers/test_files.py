@@ -8,8 +8,8 @@ from support import DATA, needs_data
 from toys import save_random, toy_rows, write_rows
 
 import maskwright
-from maskwright.data.dataset import read_dataset
 from maskwright.data.settings import DataSettings
+from maskwright.tasks.reading import read_dataset
 from maskwright.writers.submissions import wnli_rows
 
 TEXTS = ["=1+1", "@SUM(A1)", "-2 + cmd|x", " +a", "", "née\n\u2028 \x0b _x0041_", "#N/A", "-1.5"]

@@ -14,12 +14,14 @@ import typer
 from maskwright.cli.commands import app
 from maskwright.errors import InputError, Interrupted, MaskwrightError, is_out_of_memory
 from maskwright.launch import current_launch
+from maskwright.spelling import spelling_flags
 
 _SECONDS_FOR_THE_FIRST = 5
 
 
+@spelling_flags()
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Every expected failure is one line: exit 2 for bad input or usage, 1 while running."""
+    """Runs a command. An expected failure is one line: exit 2 for bad input, 1 while running."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     atexit.register(gc.freeze)  # or the exit would search all of torch for garbage
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -6,18 +6,20 @@ import typer
 
 import maskwright
 from maskwright.cli import results, scores, studying, using
-from maskwright.cli.arguments import Config, Corpus, Json, Model, Out, Seed, Tokenizer
+from maskwright.cli.arguments import Config, Corpus, Json, Model, Out, Overwrite, Seed, Tokenizer
 from maskwright.cli.flags import with_flags
 from maskwright.cli.overview import Overview
 from maskwright.errors import InputError
-from maskwright.options.finetuning import EvaluateOptions, FinetuneOptions
+from maskwright.options.finetuning import FinetuneOptions
+from maskwright.options.inference import EvaluateOptions
+from maskwright.options.parsing import as_paths
 from maskwright.options.pretraining import (
     MasksOptions,
     PrepareOptions,
     PretrainOptions,
-    ReadOptions,
     TrainTokenizerOptions,
 )
+from maskwright.options.reading import ReadOptions
 
 app = typer.Typer(
     cls=Overview, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -66,17 +68,20 @@ def pretrain(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the settings and the cost; train nothing.")
     ] = False,
+    overwrite: Overwrite = False,
     json: Json = False,
     **flags: Any,
 ) -> None:
     """Train a masked language model on raw text, from scratch or from another model."""
     if dry_run:
-        cost = maskwright.pretrain(corpus, out, config=config, dry_run=True, **flags)
+        cost = maskwright.pretrain(as_paths(corpus), out, config=config, dry_run=True, **flags)
         results.show(cost, json, results.estimate)
     elif out is None:
         raise InputError("--out is missing: name a folder for the run")
     else:
-        trained = maskwright.pretrain(corpus, out, config=config, **flags)
+        trained = maskwright.pretrain(
+            as_paths(corpus), out, config=config, overwrite=overwrite, **flags
+        )
         results.show(trained, json, results.pretrained)
 
 
@@ -90,11 +95,14 @@ def finetune(
     seeds: Annotated[
         int | None, typer.Option(metavar="N", help="Train so many times, and give the median.")
     ] = None,
+    overwrite: Overwrite = False,
     json: Json = False,
     **flags: Any,
 ) -> None:
     """Train a model on labelled data. The format, the columns and the task are found."""
-    tuned = maskwright.finetune(model, data, out, config=config, seeds=seeds, **flags)
+    tuned = maskwright.finetune(
+        model, data, out, config=config, seeds=seeds, overwrite=overwrite, **flags
+    )
     results.show(tuned, json, scores.finetuned, sparse=True)
 
 
@@ -110,7 +118,7 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score a fine-tuned model on labelled data, or a masked language model on a corpus."""
-    scored = maskwright.evaluate(model, data, **flags)
+    scored = maskwright.evaluate(model, as_paths(data), **flags)
     results.show(scored, json, scores.evaluation, sparse=True)
 
 
@@ -120,7 +128,9 @@ def prepare(
     corpus: Corpus, tokenizer: Tokenizer, out: Out, json: Json = False, **flags: Any
 ) -> None:
     """Store a corpus as tokens, to use in several runs."""
-    results.show(maskwright.prepare(corpus, tokenizer, out, **flags), json, results.prepared)
+    results.show(
+        maskwright.prepare(as_paths(corpus), tokenizer, out, **flags), json, results.prepared
+    )
 
 
 @app.command()
@@ -136,7 +146,7 @@ def masks(
     """Show what a model would see and predict, under any format and masking."""
     from maskwright.cli.masked_text import print_masked
 
-    examples = maskwright.masks(corpus, tokenizer, count=count, seed=seed, **flags)
+    examples = maskwright.masks(as_paths(corpus), tokenizer, count=count, seed=seed, **flags)
     if json:
         results.print_json(examples)
     else:
@@ -149,7 +159,7 @@ def train_tokenizer(
     corpus: Corpus, out: Out, seed: Seed = 0, json: Json = False, **flags: Any
 ) -> None:
     """Learn a vocabulary: by default byte-level with 50,265 entries, or char with 30,522."""
-    trained = maskwright.train_tokenizer(corpus, out, seed=seed, **flags)
+    trained = maskwright.train_tokenizer(as_paths(corpus), out, seed=seed, **flags)
     results.show(trained, json, results.trained_tokenizer)
 
 
@@ -164,5 +174,5 @@ def extend_tokenizer(
     **flags: Any,
 ) -> None:
     """Add the words that a corpus needs to a pretrained model."""
-    extended = maskwright.extend_tokenizer(model, corpus, out, add=add, **flags)
+    extended = maskwright.extend_tokenizer(model, as_paths(corpus), out, add=add, **flags)
     results.show(extended, json, results.extended)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import maskwright
@@ -58,7 +58,7 @@ def pretrained(result: maskwright.Pretrained) -> Iterator[str]:
             "trained": f"{counted(result.steps, 'step')}, {result.tokens:,} tokens, "
             f"{result.epochs:,.2f} epochs, {result.tokens_per_second:,.0f} tokens/s",
             "model": result.model,
-            "report": result.model.with_name("report.html"),
+            "report": result.model and result.model.with_name("report.html"),
         }
     )
 
@@ -87,7 +87,7 @@ def estimate(result: maskwright.Estimate) -> Iterator[str]:
     )
 
 
-def candidates(result: list[list[maskwright.Candidate]]) -> Iterator[str]:
+def candidates(result: Sequence[Sequence[maskwright.Candidate]]) -> Iterator[str]:
     for number, best in enumerate(result, 1):
         if len(result) > 1:
             yield f"mask {number}"

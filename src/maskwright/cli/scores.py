@@ -44,7 +44,7 @@ def finetuned(result: maskwright.Finetuned) -> Iterator[str]:
             "delivered": f"epoch {result.best_epoch:.3g} of {result.epochs:.3g}, the best by "
             f"{METRIC_TITLES[result.metric]}, after {duration(60 * result.minutes)}",
             "model": result.model,
-            "report": result.model.with_name("report.html"),
+            "report": result.model and result.model.with_name("report.html"),
         }
     )
 
@@ -52,10 +52,10 @@ def finetuned(result: maskwright.Finetuned) -> Iterator[str]:
 def prediction(one: maskwright.Prediction) -> str:
     if one.entities is not None:
         line = "; ".join(f"{entity.text} ({entity.label})" for entity in one.entities)
-    elif isinstance(one.label, float):
+    elif isinstance(one.label, float) and not one.scores:
         line = f"{one.label:.6g}"
     else:
-        label = "; ".join(one.label) if isinstance(one.label, list) else one.label
+        label = "; ".join(map(str, one.label)) if isinstance(one.label, list) else one.label
         parts = [str(part) or "(none)" for part in (label, one.answer) if part is not None]
         line = f"{one.score:7.2%}  {': '.join(parts)}"
     return printable(line or "(none)") + _long(one.long)

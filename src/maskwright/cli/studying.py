@@ -12,6 +12,7 @@ from maskwright.cli.flags import with_flags
 from maskwright.cli.scores import printable
 from maskwright.errors import RunError, require
 from maskwright.notices import counted, duration
+from maskwright.options.parsing import as_paths
 from maskwright.options.studies import CompareOptions, StudyOptions, VerdictOptions
 from maskwright.studies.analysis.tables import tables_of
 
@@ -54,7 +55,7 @@ def compare(
     **flags: Any,
 ) -> None:
     """Say which differences are real, among results that were made elsewhere."""
-    results.show(maskwright.compare(files, out, **flags), json, _findings)
+    results.show(maskwright.compare(as_paths(files), out, **flags), json, _findings)
 
 
 @app.command()

@@ -9,14 +9,16 @@ from maskwright.cli import results, scores
 from maskwright.cli.arguments import Data, Json, Model, Out
 from maskwright.cli.flags import with_flags
 from maskwright.notices import counted
-from maskwright.options.finetuning import PredictOptions, TableOptions
 from maskwright.options.inference import (
     EmbedOptions,
-    FillCommandOptions,
+    FillOptions,
+    PredictOptions,
     ScoreOptions,
     SearchOptions,
     ServeOptions,
 )
+from maskwright.options.parsing import as_path
+from maskwright.options.reading import TableOptions
 
 app = typer.Typer()
 
@@ -36,7 +38,7 @@ def predict(
     **flags: Any,
 ) -> None:
     """Label each row of a file with a fine-tuned model."""
-    said = maskwright.iter_predictions(models, data, out, **flags)
+    said = maskwright.iter_predictions(models, as_path(data), out, **flags)
     if json or out is None:
         results.show_each(said, json, scores.prediction)
     else:
@@ -44,7 +46,7 @@ def predict(
 
 
 @app.command()
-@with_flags(FillCommandOptions)
+@with_flags(FillOptions)
 def fill(
     model: Model,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="Text with one or more <mask>.")],
@@ -59,7 +61,7 @@ def fill(
 @with_flags(ScoreOptions)
 def score(model: Model, data: Data, json: Json = False, **flags: Any) -> None:
     """Give each text its pseudo-log-likelihood under a masked language model."""
-    results.show_each(maskwright.score(model, data, **flags), json, scores.likelihood)
+    results.show_each(maskwright.score(model, as_path(data), **flags), json, scores.likelihood)
 
 
 @app.command()
@@ -72,7 +74,7 @@ def embed(
     **flags: Any,
 ) -> None:
     """Turn each text of a file into a vector."""
-    found = maskwright.embed(model, data, out, **flags)
+    found = maskwright.embed(model, as_path(data), out, **flags)
     rows, width = found.vectors.shape
     if json:
         results.print_json({"vectors": rows, "dimensions": width, "long": found.long, "out": out})
@@ -90,7 +92,7 @@ def search(
     **flags: Any,
 ) -> None:
     """Find the texts of a file that are nearest in meaning to a query."""
-    results.show_each(maskwright.search(model, data, query, **flags), json, scores.hit)
+    results.show_each(maskwright.search(model, as_path(data), query, **flags), json, scores.hit)
 
 
 @app.command()

@@ -1,13 +1,15 @@
 """A corpus of files and folders as a stream of documents, with an account of what was read."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 
 from maskwright.corpus import plain
+from maskwright.data import frames
 from maskwright.data.files import ABOUT_THE_DATA, files_under
 from maskwright.data.formats import delimited, records
 from maskwright.data.formats.text import (
@@ -20,15 +22,12 @@ from maskwright.data.formats.text import (
 from maskwright.data.rows import Row, RowError, cell_text, text_columns
 from maskwright.errors import InputError, require, require_choice
 from maskwright.notices import counted, log
+from maskwright.options.reading import ReadOptions
 from maskwright.storage import digest_of
 
 
-@dataclass(frozen=True)
-class ReadSettings:
-    text: Sequence[str] = ()
-    documents: str = "auto"
-    encoding: str | None = None
-    skip_bad: bool = False
+class ReadSettings(ReadOptions):
+    """The options for reading a corpus, checked."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", tuple(self.text))
@@ -93,7 +92,10 @@ class RawCorpus:
     @cached_property
     def digest(self) -> str:
         """Changes with the files' content and with how they are read, but not when they move."""
-        return digest_of(self.files, repr(astuple(self.settings)))
+        read = self.settings
+        return digest_of(
+            self.files, repr((read.text, read.documents, read.encoding, read.skip_bad))
+        )
 
     def __iter__(self) -> Iterator[str]:
         self.stats = stats = ReadStats()
@@ -160,6 +162,34 @@ class RawCorpus:
             note("read as plain text, to which --text does not apply")
         alone = len(self.files) == 1
         return plain.plain_rows(file, head, self.settings.documents, alone, note), False
+
+
+class MemoryCorpus(RawCorpus):
+    """A program's own texts or rows, of which each is a document."""
+
+    def __init__(self, data: object, name: str, settings: ReadSettings) -> None:
+        self.paths, self.files, self.settings, self.stats = [], [], settings, ReadStats()
+        self._data, self._name = list(data) if isinstance(data, Iterator) else data, name
+        frames.items_of(self._data, name)  # refuses what is not understood
+
+    def __str__(self) -> str:
+        return self._name
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for text in self:
+            digest.update(hashlib.sha256(text.encode()).digest())
+        return digest.hexdigest()
+
+    def __iter__(self) -> Iterator[str]:
+        self.stats = ReadStats()
+        yield from self._documents(Path(self._name))
+        require(self.stats.kept, f"{self}: holds no text")
+
+    def _rows(self, path: Path) -> tuple[Iterator[Row | RowError], bool]:
+        items = frames.items_of(self._data, self._name)
+        return (frames.row(place, "" if value is None else value) for place, value in items), True
 
 
 def _text_of(row: Row, columns: list[str]) -> str | RowError:

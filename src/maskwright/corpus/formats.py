@@ -7,6 +7,7 @@ from maskwright.corpus import packing, pairs
 from maskwright.corpus.inputs import Format
 from maskwright.corpus.passages import Passage
 from maskwright.errors import InputError, require, require_choice, require_share
+from maskwright.options.pretraining import InputOptions
 
 FORMATS = {
     "full-sentences": Format(packing.full_sentences),
@@ -20,7 +21,7 @@ SHORTEST_LENGTH = 8
 @dataclass(frozen=True)
 class InputSettings:
     max_length: int
-    format: str = "full-sentences"
+    format: str = InputOptions.format
     nsp: bool = False
     short_share: float = 0.0
 

@@ -1,25 +1,28 @@
 """What CORPUS arguments name: raw text or prepared corpora, to train on or to hold out."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from maskwright.arrays import Ints
-from maskwright.corpus.documents import RawCorpus, ReadSettings
+from maskwright.corpus.documents import MemoryCorpus, RawCorpus, ReadSettings
 from maskwright.corpus.inputs import Passages
 from maskwright.corpus.passages import Passage, tokenize
 from maskwright.corpus.preparing import prepared_once
 from maskwright.corpus.shards import PreparedCorpus, is_prepared
 from maskwright.corpus.split import TrainingText, hold_out
-from maskwright.errors import require
-from maskwright.locations import locate
+from maskwright.data import frames
+from maskwright.errors import InputError, require
+from maskwright.locations import ModelLike, locate
 from maskwright.notices import counted, log
-from maskwright.options.parsing import Paths, as_path, as_paths
-from maskwright.storage import PathLike
+from maskwright.options.base import Data
+from maskwright.options.parsing import as_path, as_paths
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
 
@@ -27,24 +30,39 @@ Corpus: TypeAlias = RawCorpus | PreparedCorpus
 _BYTES_A_TOKEN = 4  # of raw text, where the tokenizer may not exist yet
 
 
-def tokenizer_of(model: PathLike) -> Tokenizer:
-    """That of a model, a tokenizer folder or a prepared corpus."""
-    if is_prepared(as_path(model)):
+def tokenizer_of(model: ModelLike) -> Tokenizer:
+    """Loads the tokenizer of a model, a tokenizer folder or a prepared corpus."""
+    if isinstance(model, str | os.PathLike) and is_prepared(as_path(model)):
         return PreparedCorpus(as_path(model)).tokenizer()
     return load_tokenizer(locate(model))
 
 
-def raw_corpus(corpus: Paths, read: ReadSettings) -> RawCorpus:
-    paths = as_paths(corpus)
-    for path in paths:
-        require(not is_prepared(path), f"{path}: is already prepared; give the raw text")
-    return RawCorpus(paths, read)
+def paths_in(data: object) -> list[Path]:
+    """Returns the paths that it names, or none where it holds the texts or rows themselves."""
+    if isinstance(data, str | os.PathLike):
+        return [as_path(data)]
+    if not isinstance(data, list | tuple | set):
+        return []
+    head = list(islice(data, 100))
+    return as_paths(list(data)) if 2 * sum(map(frames.is_path, head)) >= len(head) else []
 
 
-def open_corpora(corpus: Paths, read: ReadSettings, apart: bool = False) -> list[Corpus]:
-    """Unless they are to be kept `apart`, the raw files and folders are read as one corpus."""
-    paths = as_paths(corpus)
-    require(paths, "no corpus was given")
+def raw_corpus(corpus: Data, read: ReadSettings) -> RawCorpus:
+    first, *others = open_corpora(corpus, read)
+    if isinstance(prepared := [first, *others][-1], PreparedCorpus):
+        raise InputError(f"{prepared}: is already prepared; give the raw text")
+    assert isinstance(first, RawCorpus)
+    return first
+
+
+def open_corpora(
+    corpus: Data, read: ReadSettings, apart: bool = False, name: str = "corpus"
+) -> list[Corpus]:
+    """Opens raw files and folders as one corpus, unless they are to be kept `apart`."""
+    corpus = list(corpus) if isinstance(corpus, Iterator) else corpus
+    require(not isinstance(corpus, list | tuple) or corpus, "no corpus was given")
+    if not (paths := paths_in(corpus)):
+        return [MemoryCorpus(corpus, name, read)]
     if apart:
         return [PreparedCorpus(p) if is_prepared(p) else RawCorpus([p], read) for p in paths]
     raw = [path for path in paths if not is_prepared(path)]
@@ -53,7 +71,7 @@ def open_corpora(corpus: Paths, read: ReadSettings, apart: bool = False) -> list
 
 
 def passages_of(corpora: Sequence[Corpus], tokenizer: Tokenizer) -> Iterator[Passage]:
-    """Streams them without writing anything."""
+    """Streams the corpora's passages without writing anything."""
     for corpus in corpora:
         if isinstance(corpus, PreparedCorpus):
             corpus.require_tokenizer(tokenizer)
@@ -75,26 +93,26 @@ class Sources:
 
     def __init__(
         self,
-        corpus: Paths,
+        corpus: Data,
         read: ReadSettings,
-        valid: Sequence[PathLike] = (),
+        valid: Data | None = None,
         weights: Sequence[float] = (),
         keep_duplicates: bool = False,
     ) -> None:
         self.read, self.weights, self.keep_duplicates = read, list(weights), keep_duplicates
-        self.paths, self.valid_paths = as_paths(corpus), as_paths(valid)
+        self.paths, self.valid_paths = paths_in(corpus), paths_in(valid)
+        count = len(self.paths) or 1
         require(all(weight > 0 for weight in weights), "--weights must all be above 0")
         require(
-            len(weights) in (0, len(self.paths)),
-            f"--weights needs one number for each of the {len(self.paths)} corpora, "
-            f"not {len(weights)}",
+            len(weights) in (0, count),
+            f"--weights needs one number for each of the {count} corpora, not {len(weights)}",
         )
-        self.training = open_corpora(self.paths, read, apart=bool(weights))
-        self.valid = open_corpora(valid, read, apart=bool(weights)) if valid else []
+        self.training = open_corpora(corpus, read, apart=bool(weights))
+        self.valid = [] if valid is None else open_corpora(valid, read, bool(weights), "valid")
         # By file too, since one read alone may be cut into other documents than among others.
         held_out = [file for raw in self.valid if isinstance(raw, RawCorpus) for file in raw.files]
         for raw in self.training:
-            if isinstance(raw, RawCorpus) and held_out:
+            if isinstance(raw, RawCorpus) and raw.files and held_out:
                 for file in raw.leave_out(held_out):
                     log.info(f"{file}: left out of training, since it is held out")
                 require(raw.files, f"{raw}: all of its text is also in the held-out text")
@@ -164,7 +182,7 @@ class Sources:
 def _bytes(corpus: RawCorpus, most: float) -> int:
     read = 0
     for text in corpus:
-        if (read := read + len(text.encode())) > most:
+        if (read := read + len(text.encode())) > most and corpus.files:
             return max(read, sum(file.stat().st_size for file in corpus.files))
     return read
 

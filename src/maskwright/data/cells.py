@@ -30,7 +30,7 @@ def text_of(row: Row, columns: Sequence[str], required: bool = False) -> str:
         if isinstance(row.cells, NestedCells) and column not in row.cells:
             raise BadRow(f"has no {column!r}")
         cell = row.cells.get(column)
-        if isinstance(cell, list | dict) and cell_text(cell) is None:
+        if isinstance(cell, list | dict | bytes) and cell_text(cell) is None:
             raise BadRow(f"{column!r} holds a {type(cell).__name__}, not text")
         text = cell_text(cell)
         parts.append(text if text is not None else "" if is_empty(cell) else str(cell))

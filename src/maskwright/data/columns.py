@@ -27,7 +27,6 @@ _PAIRS = (
     ("query", "document"),
 )
 _TEXT_NAMES = (*TEXT_NAMES, "message", "review", "comment", "comment_text", "tweet", "utterance")
-PAIR_TASKS = ("ranking", "similarity")
 PASSAGES = ("context", "passage", "paragraph", "article", "story", "document", "text")
 LABEL_NAMES = ("label", "gold_label", "labels")
 _LABEL_WORDS = re.compile(
@@ -67,8 +66,7 @@ def column_for(
 def text_and_pair(table: Table, settings: DataSettings) -> tuple[list[str], list[str]]:
     text = given_or_remembered(table, settings, "text")
     pair = given_or_remembered(table, settings, "text_pair")
-    wants_pair = bool(settings.remembered.get("text_pair")) or settings.task in PAIR_TASKS
-    if text and (pair or settings.text or not wants_pair):
+    if text and (pair or settings.text or not settings.needs_pairs):
         return text, pair
     taken = [*pair, *table.named([*settings.label, *filter(None, [settings.group])])]
     if not pair:
@@ -80,7 +78,7 @@ def text_and_pair(table: Table, settings: DataSettings) -> tuple[list[str], list
     prose = [column for column in free if _is_prose(table, column)]
     prose = [column for column in prose if column not in table.unnamed] or prose
     named = [column for column in free if column.strip().lower() in _TEXT_NAMES]
-    if wants_pair and not pair and len(prose) == 2:
+    if settings.needs_pairs and not pair and len(prose) == 2:
         return prose[:1], prose[1:]
     sentences = [column for column in prose if _mean_words(table, column) >= 4]
     clear = sentences[0] if len(sentences) == 1 and sentences[0] in named else None
@@ -109,7 +107,7 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
         return known
     taken = [*taken, *table.named(filter(None, [settings.group]))]
     free = [column for column in table.columns if column not in taken]
-    if settings.task == "multi-label" and settings.class_names:
+    if settings.label_kind == "classes" and settings.class_names:
         marked = [column for name in settings.class_names if (column := table.first_of(name))]
         if len(marked) == len(settings.class_names):
             return marked
@@ -128,7 +126,7 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
     ):
         # The model's own column is absent, and any other numbers would pass for class numbers.
         likely = [column for column in likely if number_of(table.cells(column)[0]) is None]
-    several = len(marks) >= (2 if settings.task == "multi-label" else 3)
+    several = len(marks) >= (2 if settings.label_kind == "classes" else 3)
     if several and set(likely) <= set(marks) and len(named) in (0, len(marks)):
         return marks
     if len(likely) == 1:

@@ -1,6 +1,6 @@
 """One kind of example for each shape of task. A `label` of None is a row without one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -96,11 +96,3 @@ class Pronoun(Example):
     def shown(self) -> str:
         start, end, _ = self.pronoun
         return f"{self.text[:start]}[{self.text[start:end]} = {self.query}?]{self.text[end:]}"
-
-
-class Found(NamedTuple):
-    """What a task's reader made of a table."""
-
-    task: str
-    examples: Sequence[Example]
-    columns: dict[str, list[str]]  # by the flag that would name them

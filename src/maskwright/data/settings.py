@@ -1,58 +1,49 @@
-"""What a user may say about a labelled file. Whatever is left unsaid is found."""
+"""How a table is to be read: what the user said of it, and what the task and the model expect."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
 
+from maskwright.data.examples import Example
 from maskwright.data.formats.text import require_encoding
+from maskwright.data.table import Table
 from maskwright.errors import require, require_choice
+from maskwright.options.reading import LabelOptions, TableOptions
 
-TASKS = (
-    "classification",
-    "multi-label",
-    "regression",
-    "tagging",
-    "question-answering",
-    "multiple-choice",
-    "ranking",
-    "pronouns",
-    "similarity",
-)
-_TASK_ALIASES = {
-    "multilabel": "multi-label",
-    "ner": "tagging",
-    "pos": "tagging",
-    "qa": "question-answering",
-    "squad": "question-answering",
-    "choice": "multiple-choice",
-    "race": "multiple-choice",
-    "wsc": "pronouns",
-}
+LabelKind: TypeAlias = Literal["class", "classes", "number", "tags", "spans", "choice", "truth"]
+
+
+class Found(NamedTuple):
+    """What a schema's reader made of a table."""
+
+    label_kind: LabelKind
+    examples: Sequence[Example]
+    columns: dict[str, list[str]]  # by the option that would name them
 
 
 @dataclass(frozen=True)
-class DataSettings:
+class Schema:
+    """The rows that a task takes."""
+
+    label_kind: LabelKind
+    read: Callable[[Table, "DataSettings", bool], Found]  # the flag says whether to read labels
+    matches: Callable[[Table], bool] = lambda table: False  # whether the columns alone show it
+    inputs: tuple[str, ...] = ("text", "text_pair")  # the names of a tuple's values
+    needs_pairs: bool = False
+    needs_labels: bool = True
+    compares_rows: bool = False  # whether a row's result depends on others, so all are read at once
+
+
+class DataSettings(TableOptions, LabelOptions):
+    """Whatever is left open here is found from the table."""
+
     task: str | None = None
-    text: Sequence[str] = ()
-    text_pair: Sequence[str] = ()
-    label: Sequence[str] = ()
-    choices: Sequence[str] = ()
-    group: str | None = None
-    label_separator: str | None = None
-    decimal: str | None = None
-    delimiter: str | None = None
-    quoting: bool | None = None
-    header: bool | None = None
-    sheet: str | None = None
-    encoding: str | None = None
-    skip_bad: bool = False
-    # The columns of a model's training file, by flag. They are used where this file has them too.
+    schema: Schema | None = None  # that task's
+    # The columns of a model's training data, by option. They are used where this table has them.
     remembered: Mapping[str, Sequence[str]] = field(default_factory=dict)
     class_names: Sequence[str] = ()  # that model's labels
 
     def __post_init__(self) -> None:
-        if self.task is not None:
-            object.__setattr__(self, "task", _TASK_ALIASES.get(self.task, self.task))
-            require_choice("task", self.task, TASKS)
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         require(
@@ -63,3 +54,11 @@ class DataSettings:
         if self.decimal is not None:
             require_choice("decimal", self.decimal, ("point", "comma"))
         require_encoding(self.encoding)
+
+    @property
+    def label_kind(self) -> LabelKind | None:
+        return self.schema.label_kind if self.schema else None
+
+    @property
+    def needs_pairs(self) -> bool:
+        return bool((self.schema and self.schema.needs_pairs) or self.remembered.get("text_pair"))

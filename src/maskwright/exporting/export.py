@@ -1,19 +1,17 @@
 """Writing a model as ONNX, and checking the result against the model."""
 
 import math
-import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from torch import nn
 
 from maskwright.arrays import Floats
-from maskwright.data.dataset import read_unlabelled, split_or_whole
 from maskwright.errors import InputError, RunError, import_extra, require
-from maskwright.exporting import parity as agreement
+from maskwright.exporting import parity
 from maskwright.exporting.parity import (
     LEAST,
     ParityCheck,
@@ -22,25 +20,35 @@ from maskwright.exporting.parity import (
     largest_difference,
 )
 from maskwright.grouping import by_budget
-from maskwright.inference.backends.base import Backend, open_backend, run_all
+from maskwright.inference.backends import open_backend, usable_heads
+from maskwright.inference.backends.base import Backend, run_all
 from maskwright.inference.backends.onnxruntime import OnnxBackend
 from maskwright.inference.backends.pytorch import TorchBackend
-from maskwright.inference.inputs import data_settings, input_encoder_for, task_for
+from maskwright.inference.inputs import input_encoder_for, task_for
+from maskwright.inference.loaded import ModelResult
+from maskwright.locations import ModelLike
 from maskwright.notices import log
-from maskwright.options.finetuning import TableOptions
-from maskwright.options.parsing import as_path, checked
+from maskwright.options import keywords
+from maskwright.options.base import Data, takes
+from maskwright.options.inference import DecisionOptions, LengthOptions
+from maskwright.options.parsing import as_path, parse
+from maskwright.options.reading import TableOptions
 from maskwright.spec.info import FORMAT_VERSION, GRAPH, GRAPH_DATA, OUR_FILE, ModelInfo
 from maskwright.storage import PathLike, require_vacant, staged, write_json
-from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.base import TaskSpec
+from maskwright.tasks.classification import Classification
+from maskwright.tasks.reading import data_settings, read_unlabelled, split_or_whole
 
 _TOLERANCE = 1e-3
 _CALIBRATION_TOKENS = 4096
 _SHARES_IN_FLOAT = (1 / 24, 1 / 8, 1 / 4, 1 / 2)
 
 
-@dataclass(frozen=True)
-class Exported:
+@dataclass(frozen=True, repr=False)
+class Exported(ModelResult):
     """An ONNX folder, and how it compares with the model that it came from."""
+
+    _shown = ("model", "int8", "agreement", "measure", "bytes")
 
     model: Path
     int8: bool
@@ -56,31 +64,33 @@ class Exported:
     original_inputs_per_second: float
 
 
+@takes(TableOptions)
 def export(
-    model: PathLike,
+    model: ModelLike,
     out: PathLike,
     *,
     int8: bool = False,
-    sample: PathLike | None = None,
+    sample: Data | None = None,
     force: bool = False,
-    **options: Unpack[TableOptions],
+    **options: Unpack[keywords.Table],
 ) -> Exported:
-    """Nothing is written unless it agrees with PyTorch on `sample`, a file like those to predict.
+    """Writes the model as an ONNX folder, which runs without PyTorch.
 
-    In int8, the products that hurt most stay in fp32 until it does. `force` keeps none in fp32.
+    Nothing is written unless it agrees with PyTorch on `sample`: rows like those to predict.
+    In int8, the matmuls that hurt most stay in fp32 until it does. `force` keeps none in fp32.
     """
-    given, folder = checked(options, TableOptions), as_path(out)
+    settings, folder = parse(TableOptions, options), as_path(out)
     require(int8 or not force, "--force applies to --int8 alone")
-    require(sample or not given, "the flags for reading data need --sample")
+    require(sample is not None or not settings.given(), "the flags for reading data need --sample")
     for module in ("onnx", "onnxruntime"):
         import_extra(module, "onnx")
     require_vacant(folder)
     stored = ModelInfo(model)
     require(not stored.exported, f"{stored.location}: is exported already")
     stored.require_known_stages()
-    heads = stored.usable_heads()
-    check = _parity_check(stored, heads, sample, given)
-    if int8 and not sample:
+    heads = usable_heads(stored)
+    check = _parity_check(stored, heads, sample, settings)
+    if int8 and sample is None:
         log.warning("without --sample it is checked on Python's prose, which may be unlike yours")
 
     expected, original_speed = _timed(open_backend(stored, heads, "cpu"), check)
@@ -119,32 +129,31 @@ def export(
 
 
 def _parity_check(
-    stored: ModelInfo, heads: Sequence[str], sample: PathLike | None, given: Mapping[str, Any]
+    stored: ModelInfo, heads: Sequence[str], sample: Data | None, options: TableOptions
 ) -> ParityCheck:
-    labelled = stored.task if heads and heads[0] not in ("mlm", "vector") else None
-    spec = labelled or TaskSpec("classification")
-    if sample:
-        path = as_path(sample)
-        settings = data_settings(given, spec)
-        found = read_unlabelled(split_or_whole(path, "dev", "train"), settings).examples
+    labelled = stored.task if stored.task and stored.task.head.trained_on_labels else None
+    spec = labelled or TaskSpec(Classification)
+    if sample is not None:
+        settings = data_settings(options, spec)
+        found = read_unlabelled(split_or_whole(sample, "dev", "train"), settings).examples
     else:
         found = fallback_examples(spec)
     examples = drawn_from(found, stored.tokenizer)
     if labelled:
-        return agreement.task_check(task_for(stored, labelled, {}), examples)
+        return parity.task_check(task_for(stored, labelled, DecisionOptions()), examples)
     if "mlm" in heads:
-        return agreement.masked_check(input_encoder_for(stored, {}), examples)
-    return agreement.vector_check(input_encoder_for(stored, {}), stored.pooling, examples)
+        return parity.masked_check(input_encoder_for(stored, LengthOptions()), examples)
+    return parity.vector_check(input_encoder_for(stored, LengthOptions()), stored.pooling, examples)
 
 
 def _describe(stored: ModelInfo, folder: Path, heads: Sequence[str], int8: bool) -> None:
-    shutil.copyfile(stored.location.get("config.json"), folder / "config.json")
+    (folder / "config.json").write_bytes(stored.location.get("config.json").read_bytes())
     stored.tokenizer.save(folder, stored.config.max_positions)  # which gives no token types
     ours = {
         **stored.ours,
         "format_version": FORMAT_VERSION,
         "tokenizer_fingerprint": stored.tokenizer.fingerprint,
-        **({"task": asdict(stored.task)} if stored.task else {}),
+        **({"task": stored.task.to_json()} if stored.task else {}),
         "export": {"heads": heads, "int8": int8},
     }
     write_json(folder / OUR_FILE, ours)
@@ -173,8 +182,10 @@ def _int8_choices(native: TorchBackend, check: ParityCheck) -> Iterator[dict[nn.
 def _require_exact(
     stored: ModelInfo, native: Backend, exported: Backend, check: ParityCheck
 ) -> None:
-    input_encoder = replace(input_encoder_for(stored, {}), max_length=stored.config.max_positions)
-    windows = agreement.of_every_shape(input_encoder, check)
+    input_encoder = replace(
+        input_encoder_for(stored, LengthOptions()), max_length=stored.config.max_positions
+    )
+    windows = parity.of_every_shape(input_encoder, check)
     expected = run_all(native, check.output_kind, windows)
     difference = largest_difference(exported.run(check.output_kind, windows), expected)
     # Rounding grows with the outputs, and a regression's may be in the thousands.
@@ -191,4 +202,5 @@ def _timed(backend: Backend, check: ParityCheck) -> tuple[list[Floats], float]:
 
 
 def _size(stored: ModelInfo) -> int:
-    return sum(path.stat().st_size for path in stored.weight_files)
+    files = stored.weight_files
+    return sum(one.stat().st_size if isinstance(one, Path) else len(one.content) for one in files)

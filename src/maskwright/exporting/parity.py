@@ -9,16 +9,16 @@ import numpy as np
 
 from maskwright.arrays import Floats
 from maskwright.corpus.python_prose import python_prose
-from maskwright.data.dataset import datasets_of_rows
 from maskwright.data.examples import Example
 from maskwright.data.settings import DataSettings
 from maskwright.inference.backends.base import STATES, VOCABULARY, OutputKind, output_kind_of
 from maskwright.scoring.metrics import pearson
 from maskwright.seeds import Purpose, generator
-from maskwright.tasks import AnyTask
+from maskwright.tasks.base import AnyTask, TaskSpec
+from maskwright.tasks.heads import SENTENCE
 from maskwright.tasks.losses import softmax
 from maskwright.tasks.pooling import Pooling, unit_length
-from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.reading import read_unlabelled
 from maskwright.tasks.windows import InputEncoder, Window
 from maskwright.tokenizer.core import Tokenizer
 
@@ -40,7 +40,7 @@ class ParityCheck:
 def task_check(task: AnyTask, examples: Sequence[Example]) -> ParityCheck:
     encoded = task.encode(examples)
     windows = [window for one in encoded for window in one.windows]
-    if task.spec.task in ("regression", "ranking"):
+    if task.head is SENTENCE and not task.output_per_label:
         return ParityCheck(
             output_kind_of(task), windows, "correlation", np.concatenate, _correlation
         )
@@ -49,9 +49,7 @@ def task_check(task: AnyTask, examples: Sequence[Example]) -> ParityCheck:
         rest = iter(rows)
         outputs = [task.aggregate(one, [next(rest) for _ in one.windows]) for one in encoded]
         said = task.predictions(examples, outputs)
-        if task.spec.task == "tagging":
-            return [tag for one in said for tag in one.tags or ()]
-        return [(one.label, one.start, one.end) for one in said]
+        return [decision for one in said for decision in task.decisions(one)]
 
     return ParityCheck(output_kind_of(task), windows, "labels", decisions, _share_equal)
 
@@ -138,16 +136,6 @@ def drawn_from(examples: Sequence[Example], tokenizer: Tokenizer) -> list[Exampl
 def fallback_examples(spec: TaskSpec) -> Sequence[Example]:
     """Python's own prose, in the shape that the task reads."""
     lines = (line for text in python_prose() for line in text.splitlines() if 60 < len(line) < 300)
-    rows: list[dict[str, object]] = []
-    for line in islice(lines, _STAND_INS):
-        words = line.split()
-        opening = " ".join(words[:5])
-        if spec.task == "multiple-choice":
-            rows.append({"question": opening, "context": line, "options": words[-3:]})
-        elif spec.task == "question-answering":
-            rows.append({"question": opening, "context": line})
-        elif spec.task == "ranking" or "text_pair" in spec.columns:
-            rows.append({"text": opening, "text_pair": line})
-        else:
-            rows.append({"text": line})
-    return next(datasets_of_rows(rows, DataSettings(task=spec.task), whole=True)).examples
+    pair = spec.kind.schema.needs_pairs or "text_pair" in spec.columns
+    rows = [spec.kind.sample_row(line, pair) for line in islice(lines, _STAND_INS)]
+    return read_unlabelled(rows, DataSettings(task=spec.task)).examples

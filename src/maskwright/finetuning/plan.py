@@ -1,33 +1,30 @@
-"""From the options given to every setting of a fine-tuning run, checked before any long work."""
+"""From the options to a fine-tuning run's stages, all checked before any long work."""
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from maskwright.data.labels import same_labels
-from maskwright.errors import InputError, flag, require, require_choice, require_positive
-from maskwright.finetuning.splits import Splits, read_splits
-from maskwright.inference.inputs import announce_long, refuse_unless, task_for
+from maskwright.data.dataset import Dataset
+from maskwright.data.examples import Example
+from maskwright.errors import refuse_set, require, require_choice, require_positive
+from maskwright.inference.inputs import announce_long
 from maskwright.masking import mask_settings, strategy_named
 from maskwright.masking.strategy import MaskSettings, Strategy
 from maskwright.masking.typhoon_task import READINGS
-from maskwright.model.io import StoredModel
-from maskwright.notices import log
 from maskwright.objectives.distillation import Teacher, kept_layers
 from maskwright.objectives.supervised import EncodedDataset
-from maskwright.options.finetuning import FinetuneOptions, StageOptions
-from maskwright.options.parsing import checked, declared, read_config, settings_from
-from maskwright.options.pretraining import MaskOptions
-from maskwright.pretraining.defaults import rounded
+from maskwright.options.finetuning import FitOptions, MaskStageOptions
+from maskwright.options.training import MaskOptions
 from maskwright.spec.config import EncoderConfig
-from maskwright.storage import PathLike
-from maskwright.tasks import TASKS, AnyTask
-from maskwright.tasks.base import TaskDefaults
-from maskwright.tasks.spec import TaskSpec
+from maskwright.spec.info import ModelInfo
+from maskwright.storage import digest_of
+from maskwright.tasks.base import AnyTask, TaskDefaults
+from maskwright.tasks.heads import VECTOR
 from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
-from maskwright.training.settings import TrainSettings
+from maskwright.training.run_folder import RunFingerprint
+from maskwright.training.settings import TrainSettings, rounded
 
 _SMALL_BATCH = 16
 _FEWEST_STEPS_AN_EPOCH = 250  # for the paper's batch; with fewer, the small one is used
@@ -36,208 +33,186 @@ _FEWEST_STEPS, _MOST_EPOCHS = 200, 30
 _PATIENCE, _PATIENT_STEPS = 3, 100
 _BASE_RATE, _HIGHEST_RATE = 2e-5, 5e-4
 _MASK_EPOCHS = 3.0
+# The digests of stored runs depend on these names and their order.
+_LEARNED = ("text", "label", "pair", "words", "question", "options", "pronoun", "query", "rivals")
 
 
 @dataclass(frozen=True)
-class MaskingPlan:
+class Masking:
     settings: MaskSettings
     strategy: type[Strategy]
-    when: str
-    reading: str
-    first_stage: TrainSettings | None  # None where it runs beside the task to the end
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One run of the training loop. It starts from the encoder that the stage before it left."""
+
+    name: str  # of its folder within the run's; the last stage has none
+    train: TrainSettings
+    masking: Masking | None = None
+    learns_labels: bool = True
+    teacher: Teacher | None = None
 
 
 @dataclass(frozen=True)
 class FinetunePlan:
-    stored: StoredModel
+    model: ModelInfo
     config: EncoderConfig
-    splits: Splits
-    dataset: EncodedDataset
-    train: TrainSettings
-    masking: MaskingPlan | None
-    tune_threshold: bool
-    teacher: Teacher | None
+    train: Dataset
+    valid: Dataset
+    encoded: EncodedDataset
+    stages: tuple[Stage, ...]
+    options: FitOptions
 
-    def with_seed(self, seed: int) -> "FinetunePlan":
-        masking = self.masking
-        if masking and masking.first_stage:
-            masking = replace(masking, first_stage=replace(masking.first_stage, seed=seed))
-        return replace(self, train=replace(self.train, seed=seed), masking=masking)
+    @property
+    def task(self) -> AnyTask:
+        return self.encoded.task
 
-    def settings(self) -> dict[str, Any]:
-        """By the options' names, as JSON would give them back."""
-        task, masking = self.dataset.task, self.masking
-        stage, layers = masking and masking.first_stage, self.config.layers
+    def fingerprint(self) -> RunFingerprint:
+        """Returns all that a run must share with this one to be resumed by it."""
+        teacher = self.stages[-1].teacher
+        inputs = {
+            "model": self.model.digest,
+            "teacher": teacher and teacher.stored.digest,
+            "data": _digest(self.train.examples),
+            "valid": _digest(self.valid.examples),
+        }
+        names = {
+            "model": str(self.model.location),
+            "teacher": teacher and str(teacher.stored.location),
+            "data": self.train.name,
+            "valid": None if self.valid.name == self.train.name else self.valid.name,
+        }
+        stages = [stage.name for stage in self.stages[:-1]]
+        return RunFingerprint("finetune", self._settings(), inputs, names, "", stages=stages)
+
+    def _settings(self) -> dict[str, Any]:
+        task, options, layers = self.task, self.options, self.config.layers
+        first, last = self.stages[0], self.stages[-1]
+        masking, earlier = first.masking, None if first is last else first.train
         values = {
-            "task": task.spec.task,
+            "task": task.name,
             **task.spec.columns,
             "positive": task.spec.positive,
-            "metric": self.dataset.metric,
+            "metric": self.encoded.metric,
             "max_length": task.input_encoder.max_length,
             "long": task.input_encoder.long,
             "stride": task.input_encoder.stride,
             "dropout": self.config.dropout,
-            "keep_layers": layers if layers < self.stored.config.layers else None,
-            "teacher_weight": self.teacher and self.teacher.weight,
-            **asdict(self.train),
+            "keep_layers": layers if layers < self.model.config.layers else None,
+            "teacher_weight": last.teacher and last.teacher.weight,
+            **asdict(last.train),
             **asdict(task.loss_settings),
             "threshold": task.spec.threshold,
-            "tune_threshold": self.tune_threshold,
-            **self.splits.settings,
+            "tune_threshold": options.tune_threshold,
+            "group": self.train.group,
+            "valid_share": options.valid_share,
+            "split_seed": options.split_seed,
             **(asdict(masking.settings) if masking else {"masking": None}),
-            "mask_when": masking and masking.when,
-            "mask_epochs": stage and stage.epochs,
-            "mask_lr": stage and stage.lr,
-            "typhoon_reading": masking and masking.reading,
+            "mask_when": masking and ("beside" if first.learns_labels else "before"),
+            "mask_epochs": earlier and earlier.epochs,
+            "mask_lr": earlier and earlier.lr,
+            "typhoon_reading": masking and options.typhoon_reading,
         }
-        return dict(json.loads(json.dumps(values)))
+        return dict(json.loads(json.dumps(values)))  # as settings.json will give them back
 
 
-def make_finetune_plan(
-    model: PathLike, data: PathLike, options: Mapping[str, object], config: PathLike | None
+def plan_fit(
+    model: ModelInfo, task: AnyTask, train: Dataset, valid: Dataset, options: FitOptions
 ) -> FinetunePlan:
-    given = checked(options, FinetuneOptions)
-    if config is not None:
-        given = merge_options(given, read_config(config, FinetuneOptions))
-    require_positive(**{key: given.get(key) for key in ("batch_size", "mask_epochs", "mask_lr")})
-    splits = read_splits(data, given)
-    stored = StoredModel(model)
-    teacher = Teacher.named_in(given)
-    usual_layers = teacher.half_depth if teacher and teacher.is_model(stored) else None
-    shape = replace(stored.config, layers=kept_layers(given, stored, usual_layers))
-    if "dropout" in given:
-        shape = replace(shape, dropout=given["dropout"], attention_dropout=given["dropout"])
-    task = _task(stored, splits, given, teacher)
-    metric = given.get("metric") or splits.usual_metric or task.metric
-    require_choice("metric", metric, task.usable_metrics)
-
-    task.require_scorable(splits.valid.examples)
-    encoded, valid_encoded = task.encode(splits.training), task.encode(splits.valid.examples)
-    announce_long((one.long for one in (*encoded, *valid_encoded)), task.input_encoder)
-    instances = task.instances(splits.training, encoded)
-    require(instances, f"{splits.path}: none of its training examples can be learned from")
-    dataset = EncodedDataset(task, instances, splits.valid.examples, valid_encoded, metric)
-    train = _train_settings(given, dataset, shape)
-    masking = _masking(given, task, train)
-    return FinetunePlan(
-        stored, shape, splits, dataset, train, masking, given.get("tune_threshold", False), teacher
+    """Encodes the examples, and settles every setting of every stage."""
+    require_positive(
+        batch_size=options.batch_size,
+        eval_every=options.eval_every,
+        mask_epochs=options.mask_epochs,
+        mask_lr=options.mask_lr,
     )
+    teacher = Teacher.named_in(options)
+    if teacher:
+        teacher.require_student(model.tokenizer, task.input_encoder.max_length)
+    teaches_itself = teacher and teacher.stored.location.is_same(model.location)
+    layers = kept_layers(options, model, teacher.half_depth if teacher and teaches_itself else None)
+    config = replace(model.config, layers=layers)
+    if options.dropout is not None:
+        config = replace(config, dropout=options.dropout, attention_dropout=options.dropout)
+    glue = train.glue if task.head is not VECTOR else None
+    metric = options.metric or (
+        glue.metric if glue and glue.metric in task.metrics else task.metric
+    )
+    require_choice("metric", metric, task.usable_metrics)
+    task.require_scorable(valid.examples)
+
+    encoded, valid_encoded = task.encode(train.examples), task.encode(valid.examples)
+    announce_long((one.long for one in (*encoded, *valid_encoded)), task.input_encoder)
+    instances = task.instances(train.examples, encoded)
+    require(instances, f"{train.name}: none of its training examples can be learned from")
+    data = EncodedDataset(task, instances, valid.examples, valid_encoded, metric)
+    last = Stage("", _train_settings(options, data, config), teacher=teacher)
+    return FinetunePlan(model, config, train, valid, data, _with_masking(last, options), options)
 
 
-def merge_options(flags: Mapping[str, Any], file: Mapping[str, Any]) -> dict[str, Any]:
-    budgets = {"steps", "epochs"} if flags.keys() & {"steps", "epochs"} else set()
-    return {key: value for key, value in file.items() if key not in budgets} | dict(flags)
-
-
-def default_rate(recipe: TaskDefaults, shape: EncoderConfig, batch_size: int) -> float:
-    """Narrower and shallower models need, and bear, much higher rates than the paper's."""
-    for_size = _BASE_RATE * (768 / shape.width) ** 2 * (12 / shape.layers)
-    rate = min(max(for_size * math.sqrt(batch_size / _SMALL_BATCH), recipe.lr), _HIGHEST_RATE)
+def default_rate(defaults: TaskDefaults, config: EncoderConfig, batch_size: int) -> float:
+    """Scales the paper's rate up, since narrower and shallower models need much higher ones."""
+    for_size = _BASE_RATE * (768 / config.width) ** 2 * (12 / config.layers)
+    rate = min(max(for_size * math.sqrt(batch_size / _SMALL_BATCH), defaults.lr), _HIGHEST_RATE)
     return rounded(rate)
 
 
-def _task(
-    stored: StoredModel, splits: Splits, given: Mapping[str, Any], teacher: Teacher | None
-) -> AnyTask:
-    spec, kind = splits.spec, TASKS[splits.spec.task]
-    earlier = _taught_task(teacher, spec) if teacher else stored.task
-    if earlier and same_labels(earlier.labels, spec.labels):
-        spec = replace(spec, labels=splits.in_order_of(earlier.labels))
-    if spec.task == "similarity":  # a sentence model goes on pooling as it did
-        stored.require_known_stages()
-        spec = replace(spec, pooling=replace(stored.pooling, max_length=None))
-    usual = (
-        stored.trained_length
-        if stored.task and not stored.pooling.max_length
-        else stored.usual_length
-    )
-    task = task_for(stored, spec, given, min(usual, kind.defaults.max_length or usual))
-    pronouns = spec.task == "pronouns"
-    refuse_unless(kind.weighs_classes, given, ["class_weights"], spec.task)
-    refuse_unless(pronouns, given, ["pronoun_loss", "margin", "margin_weight"], spec.task)
-    masks = given.get("masking") != "none" and (pronouns or spec.matching)
-    refuse_unless(not masks, given, ["masking"], spec.task)
-    answers_all = spec.task == "question-answering" and not spec.answerable
-    refuse_unless(not answers_all, given, ["tune_threshold"], spec.task)
-    if teacher:
-        teacher.require_student(stored.tokenizer, task.input_encoder.max_length)
-    return task
-
-
-def _taught_task(teacher: Teacher, spec: TaskSpec) -> TaskSpec:
-    require(spec.task != "similarity", "--teacher does not apply to this similarity task")
-    taught = teacher.stored.task
-    if taught is None:
-        raise InputError(f"{teacher} has no head for a labelled task; fine-tune it first")
-    require(taught.task == spec.task, f"{teacher} does {taught.task}, and the data is {spec.task}")
-    indices = tuple(map(str, range(len(taught.labels))))
-    if indices and same_labels(indices, spec.labels) and not set(indices) & set(taught.labels):
-        log.info(f"the data's labels are taken as the class indices of {teacher}")
-        taught = replace(taught, labels=indices)
-    require(
-        same_labels(taught.labels, spec.labels),
-        f"{teacher} has the labels {', '.join(taught.labels[:8])}, and the data "
-        f"{', '.join(spec.labels[:8])}; id2label in its config.json must name the data's",
-    )
-    require(
-        spec.task != "ranking" or taught.positive == spec.positive,
-        f"{teacher} ranks by another --positive",
-    )
-    return taught
-
-
 def _train_settings(
-    given: Mapping[str, Any], dataset: EncodedDataset, shape: EncoderConfig
+    options: FitOptions, data: EncodedDataset, config: EncoderConfig
 ) -> TrainSettings:
-    examples, longest = len(dataset.instances), max(map(len, dataset.windows))
-    recipe, device = dataset.task.defaults, choose_device(given.get("device", "auto"))
-    plenty = examples >= _FEWEST_STEPS_AN_EPOCH * recipe.batch_size
-    batch_size = given.get("batch_size", recipe.batch_size if plenty else _SMALL_BATCH)
+    require(options.steps is None or options.epochs is None, "give --steps or --epochs, not both")
+    examples, longest = len(data.instances), max(map(len, data.windows))
+    usual, device = data.task.defaults, choose_device(options.device)
+    plenty = examples >= _FEWEST_STEPS_AN_EPOCH * usual.batch_size
+    batch_size = options.batch_size or (usual.batch_size if plenty else _SMALL_BATCH)
     steps_an_epoch = math.ceil(examples / batch_size)
-    every = given.get("eval_every", steps_an_epoch)
-    require_positive(eval_every=every)
-    defaults = {
-        "batch_size": batch_size,
-        "lr": default_rate(recipe, shape, batch_size),
-        "weight_decay": recipe.weight_decay,
-        "eval_every": every,
+    every = options.eval_every or steps_an_epoch
+    enough = max(_FEWEST_EPOCHS, math.ceil(_ENOUGH_STEPS / steps_an_epoch))
+    needed = min(_MOST_EPOCHS, math.ceil(_FEWEST_STEPS / steps_an_epoch))
+    defaults = FitOptions(
+        batch_size=batch_size,
+        lr=default_rate(usual, config, batch_size),
+        weight_decay=usual.weight_decay,
+        epochs=float(max(min(usual.epochs, enough), needed)) if options.steps is None else None,
+        eval_every=every,
         # A few rows make a short epoch, and a model can take many of those to start learning.
-        "patience": max(_PATIENCE, math.ceil(_PATIENT_STEPS / every)),
-        "keep_checkpoints": 1,
-        "micro_batch_tokens": default_micro_batch_tokens(shape, longest, 0, device),
-    }
-    if "steps" not in given:
-        enough = max(_FEWEST_EPOCHS, math.ceil(_ENOUGH_STEPS / steps_an_epoch))
-        needed = min(_MOST_EPOCHS, math.ceil(_FEWEST_STEPS / steps_an_epoch))
-        defaults["epochs"] = float(max(min(recipe.epochs, enough), needed))
-    values = defaults | dict(given) | {"device": str(device)}
-    require(not {"steps", "epochs"} <= given.keys(), "give --steps or --epochs, not both")
-    settings = settings_from(values | {"patience": values["patience"] or None}, TrainSettings)
+        patience=max(_PATIENCE, math.ceil(_PATIENT_STEPS / every)),
+        keep_checkpoints=1,
+        micro_batch_tokens=default_micro_batch_tokens(config, longest, 0, device),
+    )
+    chosen = replace(defaults, **options.given(FitOptions))
+    settings = chosen.into(TrainSettings, device=str(device), patience=chosen.patience or None)
     return replace(settings, precision=precision_for(settings))
 
 
-def _masking(given: Mapping[str, Any], task: AnyTask, train: TrainSettings) -> MaskingPlan | None:
-    if given.get("masking", "none") == "none":
-        for name in [*declared(MaskOptions), *declared(StageOptions)]:
-            require(name == "masking" or name not in given, f"{flag(name)} needs --masking")
-        return None
-    settings, reading = (
-        mask_settings(given, MaskSettings.mask_rate),
-        given.get("typhoon_reading", "a"),
-    )
+def _with_masking(last: Stage, options: FitOptions) -> tuple[Stage, ...]:
+    """Adds masked language modelling to the stage, or as a stage before it, if asked."""
+    if options.masking in (None, "none"):
+        asked = options.given(MaskOptions) | options.given(MaskStageOptions)
+        refuse_set("needs --masking", **asked | {"masking": None})
+        return (last,)
+    settings, reading = mask_settings(options), options.typhoon_reading
     require_choice("typhoon_reading", reading, READINGS)
     typhoon = settings.masking == "typhoon"
-    require(typhoon or "typhoon_reading" not in given, "--typhoon-reading needs --masking typhoon")
-    strategy = READINGS[reading] if typhoon else strategy_named(settings.masking)
-    when = given.get("mask_when", "beside" if strategy.learns == "task" else "before")
+    require(typhoon or reading == "a", "--typhoon-reading needs --masking typhoon")
+    masking = Masking(settings, READINGS[reading] if typhoon else strategy_named(settings.masking))
+    reads_task_loss = masking.strategy.learns == "task"
+    when = options.mask_when or ("beside" if reads_task_loss else "before")
     require_choice("mask_when", when, ("before", "beside"))
     require(
-        when == "beside" or strategy.learns != "task",
+        when == "beside" or not reads_task_loss,
         f"--typhoon-reading {reading} reads the task's loss, so it needs --mask-when beside",
     )
-    epochs, stage = given.get("mask_epochs", _MASK_EPOCHS if when == "before" else None), None
-    if epochs:
-        rate = given.get("mask_lr", train.lr)
-        stage = replace(train, steps=None, epochs=epochs, lr=rate, patience=None)
-    require(stage or "mask_lr" not in given, "--mask-lr is for the stage that --mask-epochs adds")
-    return MaskingPlan(settings, strategy, when, reading, stage)
+    if when == "beside" and not options.mask_epochs:
+        refuse_set("is for the stage that --mask-epochs adds", mask_lr=options.mask_lr)
+        return (replace(last, masking=masking),)
+    epochs, rate = options.mask_epochs or _MASK_EPOCHS, options.mask_lr or last.train.lr
+    train = replace(last.train, steps=None, epochs=epochs, lr=rate, patience=None)
+    return Stage("masking", train, masking, learns_labels=when == "beside"), last
+
+
+def _digest(examples: Sequence[Example]) -> str:
+    """Hashes what is learned from them, so that a file may move, or gain a column."""
+    learned = [[getattr(example, part, None) for part in _LEARNED] for example in examples]
+    return digest_of([], json.dumps(learned))

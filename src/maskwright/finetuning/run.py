@@ -1,6 +1,6 @@
-"""Fine-tuning a model on labelled data."""
+"""Fine-tuning a model on labelled data, once or for each of several seeds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,228 +8,111 @@ from statistics import fmean, median, stdev
 from typing import Unpack
 
 from maskwright.allocator import keeping_freed_memory
-from maskwright.data.labels import folded
 from maskwright.errors import require_positive
-from maskwright.finetuning.plan import FinetunePlan, MaskingPlan, make_finetune_plan
-from maskwright.finetuning.result import Finetuned, SeedSpread, deliver
-from maskwright.finetuning.splits import digest_of_examples
-from maskwright.locations import RUN_FILE
-from maskwright.model.heads import Model
-from maskwright.model.io import ModelArtifact, StoredModel
-from maskwright.notices import log
-from maskwright.objectives.distillation import TaskTeacher
-from maskwright.objectives.supervised import BatchItem, Supervised, TextMasking
-from maskwright.options.finetuning import FinetuneOptions
-from maskwright.options.parsing import as_path
+from maskwright.finetuning.fit import FitResult, fit
+from maskwright.finetuning.plan import plan_fit
+from maskwright.finetuning.result import Finetuned, SeedSpread
+from maskwright.finetuning.splits import read_splits, task_to_learn
+from maskwright.inference.loaded import holding
+from maskwright.inference.predictor import Predictor
+from maskwright.locations import RUN_FILE, ModelLike
+from maskwright.notices import hushed, log
+from maskwright.options import keywords
+from maskwright.options.base import Data, takes
+from maskwright.options.finetuning import FinetuneOptions, merge_options
+from maskwright.options.parsing import as_path, parse
 from maskwright.scoring.names import LOWER_IS_BETTER
-from maskwright.seeds import Purpose, derived_seed
-from maskwright.storage import PARTIAL, PathLike, require_vacant, staged
-from maskwright.tasks.spec import TaskSpec
-from maskwright.training.devices import described
+from maskwright.spec.info import ModelInfo
+from maskwright.storage import PARTIAL, PathLike, require_vacant
 from maskwright.training.distributed import Distributed, joined_processes
-from maskwright.training.loop import Trainer
-from maskwright.training.run_folder import RunFingerprint, RunFolder
-from maskwright.training.settings import TrainSettings
+from maskwright.training.run_folder import SEED_RESULTS, RunFolder, clear_runs
 from maskwright.writers.tables import write_records
 
 
+@takes(FinetuneOptions)
 def finetune(
-    model: PathLike,
-    data: PathLike,
-    out: PathLike,
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
     *,
     config: PathLike | None = None,
     seeds: int | None = None,
-    **options: Unpack[FinetuneOptions],
+    overwrite: bool = False,
+    **options: Unpack[keywords.Finetune],
 ) -> Finetuned:
-    """Trains in the run folder `out`, or goes on with the same run there.
+    """Trains a model on labelled data: a file, a folder, a frame or a list of rows.
 
-    `options` are the flags of `maskwright finetune`, and win over the TOML file `config`.
-    With `seeds`, `out` holds a run for each of so many, and the median one is returned.
+    The columns and the task are found. The result predicts, evaluates and saves.
+    `out` is a folder for the run, where the same call resumes; `overwrite` starts afresh there.
+    `seeds` trains so many times, and returns the median run.
+    The options win over the TOML file `config`.
     """
-    folder = as_path(out)
+    settings = parse(FinetuneOptions, options, config, merge_options)
     require_positive(seeds=seeds)
+    folder = None if out is None else as_path(out)
     with joined_processes() as distributed:
-        distributed.on_main(
-            partial(require_usable_for_seeds, folder) if seeds else RunFolder(folder).require_usable
-        )
-        plan = make_finetune_plan(model, data, options, config)
+        if folder:
+            distributed.on_main(partial(_require_usable, folder, bool(seeds), overwrite))
+        splits, info = read_splits(data, settings), ModelInfo(model)
+        inputs = info, task_to_learn(info, splits.spec, settings), splits.train, splits.valid
+        if folder and overwrite and distributed.on_main(folder.exists):
+            RunFolder(folder).require_outside(
+                splits.train.path, splits.valid.path, info.location.folder
+            )
+            with hushed():
+                plan_fit(*inputs, settings).fingerprint()  # bad input must not cost the earlier run
+            distributed.on_main(partial(clear_runs, folder))
 
-        def train(seed: int, path: Path) -> Finetuned:
-            own, run = plan.with_seed(seed), RunFolder(path)
-            with (
-                keeping_freed_memory(),
-                run.claimed(_fingerprint(own, run), distributed) as finished,
-            ):
-                return (
-                    Finetuned(**distributed.on_main(run.stored_result))
-                    if finished
-                    else _train(own, run, distributed)
-                )
+        def train(seed: int, path: Path | None) -> FitResult:
+            with keeping_freed_memory():
+                return fit(*inputs, replace(settings, seed=seed), RunFolder(path) if path else None)
 
-        first = plan.train.seed
         if seeds:
-            return over_seeds(range(first, first + seeds), folder, distributed, train)
-        return train(first, folder)
+            return _over_seeds(
+                range(settings.seed, settings.seed + seeds), folder, distributed, train
+            )
+        fitted = train(settings.seed, folder)
+        return holding(fitted.summary, fitted.predictor)
 
 
-def _train(plan: FinetunePlan, run: RunFolder, distributed: Distributed) -> Finetuned:
-    masking, spec, adapted = plan.masking, plan.dataset.task.spec, None
-    if masking and masking.first_stage:
-        adapted, masking = _first_stage(plan, masking, masking.first_stage, run, distributed), None
-    model = _load(
-        plan, [*spec.heads, *(["mlm"] if masking else [])], _keeps_head(plan.stored, spec)
-    )
-    if adapted:  # the head starts as it would without that stage, so that runs compare
-        model.encoder.load_state_dict(adapted.load([]).encoder.state_dict())
-    beside = _text_masking(plan, masking) if masking else None
-    task = Supervised(plan.dataset, plan.train.seed, beside, teacher=_teacher(plan, distributed))
-    trainer = _trained(_artifact(plan, model, spec), task, plan.train, run, distributed)
-    distributed.on_main(lambda: _save_rates(task, run))
-    return distributed.on_main(lambda: deliver(plan, trainer, task))
+def _require_usable(out: Path, for_seeds: bool, overwrite: bool) -> None:
+    has_seeds = any(out.glob(f"seed-*/{RUN_FILE}"))
+    if overwrite and (has_seeds or (out / RUN_FILE).exists()):
+        for_seeds = has_seeds
+    if not for_seeds:
+        RunFolder(out).require_usable()
+        return
+    results = (SEED_RESULTS, SEED_RESULTS + PARTIAL) if has_seeds else ()
+    require_vacant(out, (*(one.name for one in out.glob("seed-*/")), *results))
 
 
-def _teacher(plan: FinetunePlan, distributed: Distributed) -> TaskTeacher | None:
-    if not plan.teacher:
-        return None
-    stored, dataset = plan.teacher.stored, plan.dataset
-    assert stored.task
-    log.info(f"{plan.teacher}: {stored.config}; it reads the training data first")
-    model = stored.load(stored.task.heads).to(plan.train.device)
-    return TaskTeacher(
-        model,
-        stored.task,
-        dataset.task.spec,
-        dataset.windows,
-        plan.teacher.weight,
-        distributed.map_all,
-    )
-
-
-def _first_stage(
-    plan: FinetunePlan,
-    masking: MaskingPlan,
-    settings: TrainSettings,
-    run: RunFolder,
+def _over_seeds(
+    seeds: range,
+    out: Path | None,
     distributed: Distributed,
-) -> StoredModel:
-    stage, spec = RunFolder(run.first_stage), plan.dataset.task.spec
-    beside = masking.when == "beside"
-    if not distributed.on_main(stage.model.exists):
-        log.info(f"first stage: {masking.settings.masking} masking" + " beside the task" * beside)
-        stage.path.mkdir(exist_ok=True)
-        model = _load(plan, [*(spec.heads if beside else []), "mlm"], keep=False)
-        task = Supervised(plan.dataset, plan.train.seed, _text_masking(plan, masking), beside)
-        artifact = _artifact(plan, model, spec if beside else None)
-        _trained(artifact, task, settings, stage, distributed)
-
-        def keep() -> None:
-            _save_rates(task, run)
-            with staged(stage.model) as folder:
-                artifact.save(folder)
-
-        distributed.on_main(keep)
-    return StoredModel(stage.model)
-
-
-def _trained(
-    artifact: ModelArtifact,
-    task: Supervised,
-    settings: TrainSettings,
-    run: RunFolder,
-    distributed: Distributed,
-) -> Trainer[BatchItem]:
-    unit, amount = settings.budget
-    log.info(
-        f"{artifact.model.config}, on {described(settings, distributed.size)}; "
-        f"up to {amount:,.10g} {unit}, batch {settings.batch_size:,}, rate {settings.lr:g}"
-    )
-    trainer = Trainer(artifact, task, settings, run, distributed)
-    trainer.train()
-    return trainer
-
-
-def _keeps_head(stored: StoredModel, spec: TaskSpec) -> bool:
-    """Names that are only numbers say nothing of what a class means, nor does a bare output."""
-    earlier = stored.task
-    if earlier is None or spec.heads[0] in ("mlm", "vector") or earlier.heads[0] == "vector":
-        return False
-    same = earlier.task == spec.task and spec.task != "regression"
-    # In one order too, which is a teacher's if there is one.
-    same &= list(map(folded, earlier.labels)) == list(map(folded, spec.labels))
-    if spec.labels and all(name.isdecimal() for name in spec.labels):
-        same &= earlier.columns == spec.columns
-    fate = "goes on learning" if same else "was made for other labels, so a new one starts"
-    log.info(f"{stored.location}: the encoder is kept; its {earlier.task} head {fate}")
-    return same
-
-
-def _load(plan: FinetunePlan, heads: Sequence[str], keep: bool) -> Model:
-    fresh = [] if keep else [head for head in heads if head != "mlm"]
-    seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
-    model = plan.stored.load(heads, plan.config, seed, fresh, plan.dataset.task.spec.outputs)
-    return model.to(plan.train.device)
-
-
-def _artifact(plan: FinetunePlan, model: Model, spec: TaskSpec | None) -> ModelArtifact:
-    length, stored = plan.dataset.task.input_encoder.max_length, plan.stored
-    return ModelArtifact(model, stored.tokenizer, length, max(length, stored.trained_length), spec)
-
-
-def _text_masking(plan: FinetunePlan, masking: MaskingPlan) -> TextMasking:
-    tokenizer, counts = plan.stored.tokenizer, plan.dataset.token_counts()
-    return TextMasking(masking.strategy(masking.settings, tokenizer, counts), plan.train.seed)
-
-
-def _save_rates(task: Supervised, run: RunFolder) -> None:
-    run.store_masking_rates(task.masking.strategy.report() if task.masking else None)
-
-
-def _fingerprint(plan: FinetunePlan, run: RunFolder) -> RunFingerprint:
-    splits, location = plan.splits, plan.stored.location
-    run.require_outside(splits.path, splits.valid_path, location.folder)
-    inputs = {
-        "model": plan.stored.digest,
-        "teacher": plan.teacher and plan.teacher.stored.digest,
-        "data": digest_of_examples(splits.training),
-        "valid": digest_of_examples(splits.valid.examples),
-    }
-    names = {
-        "model": str(location),
-        "teacher": plan.teacher and str(plan.teacher.stored.location),
-        "data": str(splits.path),
-        "valid": splits.valid_path and str(splits.valid_path),
-    }
-    return RunFingerprint("finetune", plan.settings(), inputs, names, "")
-
-
-_RESULTS = "results.csv"
-
-
-def require_usable_for_seeds(out: Path) -> None:
-    runs = [one.parent.name for one in out.glob(f"seed-*/{RUN_FILE}")]
-    begun = [one.name for one in out.glob("seed-*") if one.is_dir()]
-    require_vacant(out, (*begun, *([_RESULTS, _RESULTS + PARTIAL] if runs else [])))
-
-
-def over_seeds(
-    seeds: range, out: Path, distributed: Distributed, train: Callable[[int, Path], Finetuned]
+    train: Callable[[int, Path | None], FitResult],
 ) -> Finetuned:
-    """The run with the median score, or the lower of the two in the middle."""
-    runs = {}
+    """Returns the run with the median score, or the lower of the two in the middle."""
+    runs, predictors = {}, {}
     for number, seed in enumerate(seeds, 1):
         log.info(f"seed {seed}, run {number} of {len(seeds)}")
-        runs[seed] = train(seed, out / f"seed-{seed}")
+        fitted = train(seed, out and out / f"seed-{seed}")
+        # A model that is in a folder need not stay in memory too.
+        runs[seed], predictors[seed] = fitted.summary, None if out else fitted.predictor
     metric = runs[seeds[0]].metric
     scores = {seed: getattr(run, metric) for seed, run in runs.items()}
-    kind = {"metric": metric, "better": "lower" if metric in LOWER_IS_BETTER else "higher"}
-    arm = out.resolve().name
-    rows = [{"arm": arm, "seed": seed, "score": score, **kind} for seed, score in scores.items()]
-    distributed.on_main(lambda: write_records(out / _RESULTS, rows))
+    if out:
+        kind = {"metric": metric, "better": "lower" if metric in LOWER_IS_BETTER else "higher"}
+        arm = out.resolve().name
+        rows = [{"arm": arm, "seed": seed, "score": one, **kind} for seed, one in scores.items()]
+        distributed.on_main(partial(write_records, out / SEED_RESULTS, rows))
     values = list(scores.values())
-    map_all = SeedSpread(
+    spread = SeedSpread(
         *(median(values), fmean(values), stdev(values) if values[1:] else None),
         *(min(values), max(values), scores),
     )
     middle = sorted(scores, key=scores.__getitem__)[(len(scores) - 1) // 2]
-    return replace(runs[middle], seeds=map_all)
+    predictor = predictors[middle] or Predictor(
+        ModelInfo(runs[middle]).in_memory(), fitted.predictor.device
+    )
+    return holding(replace(runs[middle], seeds=spread), predictor)

@@ -1,111 +1,134 @@
-"""A fine-tuning run's training and validation examples, and the labels that they share."""
+"""A fine-tuning run's task, and its training and validation examples."""
 
-import json
-from collections.abc import Mapping, Sequence
+import os
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
-from maskwright.data.dataset import Dataset, read_dataset, split_of, split_or_whole
-from maskwright.data.examples import Example
-from maskwright.data.labels import folded, matched, positive_label
+from maskwright.data.dataset import Dataset, split_of
+from maskwright.data.labels import folded, matched, positive_label, same_labels
 from maskwright.data.rows import listed
 from maskwright.data.settings import DataSettings
 from maskwright.data.splits import held_out_rows, normalised
 from maskwright.errors import InputError, require
-from maskwright.inference.inputs import refuse_unless
+from maskwright.inference.inputs import refuse_unless, task_for
 from maskwright.notices import counted, log
-from maskwright.options.parsing import as_path, settings_from
-from maskwright.storage import PathLike, digest_of
+from maskwright.objectives.distillation import Teacher
+from maskwright.options.base import Data
+from maskwright.options.finetuning import FinetuneOptions, FitOptions
+from maskwright.options.parsing import as_path
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks import TASKS
-from maskwright.tasks.spec import TaskSpec
-
-# The digests of stored runs depend on these names and their order.
-_LEARNED = ("text", "label", "pair", "words", "question", "options", "pronoun", "query", "rivals")
+from maskwright.tasks.base import AnyTask, TaskSpec
+from maskwright.tasks.heads import VECTOR
+from maskwright.tasks.reading import data_settings, read_dataset, split_or_whole
 
 
 @dataclass(frozen=True)
 class Splits:
-    path: Path
-    valid_path: Path | None  # None where rows of the training file are held out
     spec: TaskSpec
-    training: Sequence[Example]
+    train: Dataset
     valid: Dataset
-    usual_metric: str | None
-    settings: Mapping[str, Any]
-
-    def in_order_of(self, labels: Sequence[str]) -> tuple[str, ...]:
-        """Our spelling of the same labels."""
-        ours = {folded(label): label for label in self.spec.labels}
-        return tuple(ours[folded(label)] for label in labels)
 
 
-def read_splits(data: PathLike, given: Mapping[str, Any]) -> Splits:
-    path, settings = as_path(data), settings_from(given, DataSettings)
-    valid_path = as_path(given["valid"]) if "valid" in given else None
-    if valid_path:
-        valid_path = split_or_whole(valid_path, "dev")
-    if inside := split_of(path, "train"):
-        path, valid_path = inside, valid_path or split_of(path, "dev")
-    share, seed = given.get("valid_share"), given.get("split_seed", 0)
+def read_splits(data: Data, options: FinetuneOptions) -> Splits:
+    """Reads the data, finds its task, and holds out rows unless other data validates."""
+    valid, share = split_or_whole(options.valid, "dev"), options.valid_share
+    if isinstance(data, str | os.PathLike) and (inside := split_of(as_path(data), "train")):
+        data, valid = inside, split_of(as_path(data), "dev") if valid is None else valid
+    if share is not None and valid is not None:
+        named = valid if isinstance(valid, os.PathLike) else "--valid"
+        raise InputError(f"--valid-share cannot be set, since {named} validates")
+    return split_dataset(read_dataset(data, options.into(DataSettings)), options, valid)
+
+
+def split_dataset(train: Dataset, options: FinetuneOptions, valid: Data | None = None) -> Splits:
+    spec = _spec_of(train, options)
+    examples = spec.kind.scorable(matched(train.examples, spec.labels, train.name))
+    if valid is None:
+        return _held_out(spec, replace(train, examples=examples), options)
+    other = read_dataset(valid, data_settings(options, spec), name="valid")
+    scored = spec.kind.scorable(matched(other.examples, spec.labels, train.name))
+    _announce_overlap(train, other)
+    return Splits(spec, replace(train, examples=examples), replace(other, examples=scored))
+
+
+def task_to_learn(model: ModelInfo, spec: TaskSpec, options: FitOptions) -> AnyTask:
+    """Builds the task for this model, with its labels in the order of any head that it meets."""
+    teacher = Teacher.named_in(options)
+    earlier = _taught_task(teacher, spec) if teacher else model.task
+    if earlier and same_labels(earlier.labels, spec.labels):
+        ours = {folded(label): label for label in spec.labels}
+        spec = replace(spec, labels=tuple(ours[folded(label)] for label in earlier.labels))
+    if spec.head is VECTOR:  # a sentence model goes on pooling as it did
+        model.require_known_stages()
+        spec = replace(spec, pooling=replace(model.pooling, max_length=None))
+    tuned = model.task and not model.pooling.max_length
+    usual = model.trained_length if tuned else model.usual_length
+    task = task_for(model, spec, options, min(usual, spec.kind.defaults.max_length or usual))
+    refuse_unless(task.allows_masking or options.masking == "none", spec, masking=options.masking)
+    refuse_unless(task.threshold_is_probability, spec, tune_threshold=options.tune_threshold)
+    return task
+
+
+def _spec_of(dataset: Dataset, options: FinetuneOptions) -> TaskSpec:
+    spec = TASKS[dataset.task].spec_for(dataset.examples)
+    spec = replace(spec, columns=dataset.columns, label_type=dataset.label_type)
+    refuse_unless(spec.kind.takes_positive, spec, positive=options.positive)
+    if options.positive is not None:
+        spec = replace(spec, positive=positive_label(spec.labels, options.positive))
+    require(
+        spec.positive or not spec.kind.learns_positive,
+        f"{dataset.name}: name the true candidates' label, one of {listed(spec.labels)}, "
+        "with --positive",
+    )
+    details = ", with unanswerable questions" if spec.answerable else ""
+    if spec.labels:
+        details = f", with {counted(len(spec.labels), 'label')}: {listed(spec.labels)}"
+        details += f"; the positive one is {spec.positive!r}" if spec.positive else ""
+    log.info(f"task: {spec.task}{details}")
+    return spec
+
+
+def _held_out(spec: TaskSpec, dataset: Dataset, options: FitOptions) -> Splits:
+    examples, kind, share = dataset.examples, spec.kind, options.valid_share
     require(share is None or 0 < share < 1, f"--valid-share must be between 0 and 1, not {share}")
-    require(
-        not (share and valid_path), f"--valid-share cannot be set, since {valid_path} validates"
-    )
-
-    dataset = read_dataset(path, settings)
-    kind = TASKS[dataset.task]
-    spec = replace(kind.spec_for(dataset.task, dataset.examples), columns=dataset.columns)
-    refuse_unless(spec.task != "multi-label", given, ["positive"], spec.task)
-    if "positive" in given:
-        spec = replace(spec, positive=positive_label(spec.labels, given["positive"]))
-    require(
-        spec.positive or spec.task != "ranking",
-        f"{path}: name the true candidates' label, one of {listed(spec.labels)}, with --positive",
-    )
-    log.info(f"task: {spec.task}" + _described(spec))
-    examples = kind.scorable(matched(dataset.examples, spec.labels, str(path)))
-    if valid_path:
-        known = replace(settings, task=spec.task, remembered=spec.columns, class_names=spec.labels)
-        other = read_dataset(valid_path, known)
-        training, valid = examples, kind.scorable(matched(other.examples, spec.labels, str(path)))
-        _announce_overlap(dataset, other)
-    else:
-        other = dataset
-        keys, groups = [kind.ties(one) for one in examples], [one.group for one in examples]
-        try:
-            held = held_out_rows(keys, groups, kind.strata(examples), share, seed)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        training = [one for row, one in enumerate(examples) if row not in held]
-        valid = [examples[row] for row in sorted(held)]
-        log.info(f"held out {len(valid):,} of {counted(len(examples), 'example')} for validation")
-    glue = dataset.glue
-    metric = (
-        glue.metric if glue and glue.metric in kind.metrics and spec.task != "similarity" else None
-    )
-    split = {"group": settings.group, "valid_share": share, "split_seed": seed}
-    return Splits(path, valid_path, spec, training, replace(other, examples=valid), metric, split)
+    keys, groups = [kind.ties(one) for one in examples], [one.group for one in examples]
+    strata = kind.strata(examples)
+    try:
+        held = held_out_rows(keys, groups, strata, share, options.split_seed)
+    except InputError as error:
+        raise InputError(f"{dataset.name}: {error}") from None
+    log.info(f"held out {len(held):,} of {counted(len(examples), 'example')} for validation")
+    train = [one for row, one in enumerate(examples) if row not in held]
+    valid = [examples[row] for row in sorted(held)]
+    return Splits(spec, replace(dataset, examples=train), replace(dataset, examples=valid))
 
 
-def digest_of_examples(examples: Sequence[Example]) -> str:
-    """Of what is learned from them, so that a file may move, or gain a column."""
-    return digest_of(
-        [], json.dumps([[getattr(e, part, None) for part in _LEARNED] for e in examples])
-    )
-
-
-def _described(spec: TaskSpec) -> str:
-    if not spec.labels:
-        return ", with unanswerable questions" * spec.answerable
-    positive = f"; the positive one is {spec.positive!r}" if spec.positive else ""
-    return f", with {counted(len(spec.labels), 'label')}: {listed(spec.labels)}{positive}"
-
-
-def _announce_overlap(training: Dataset, valid: Dataset) -> None:
-    texts = {normalised(example.shown) for example in training.examples}
-    groups = {example.group for example in training.examples} - {None}
+def _announce_overlap(train: Dataset, valid: Dataset) -> None:
+    texts = {normalised(example.shown) for example in train.examples}
+    groups = {example.group for example in train.examples} - {None}
     if repeated := sum(normalised(example.shown) in texts for example in valid.examples):
-        log.info(f"{valid.path}: has {counted(repeated, 'example')} that training has too")
+        log.info(f"{valid.name}: has {counted(repeated, 'example')} that training has too")
     if shared := groups & {example.group for example in valid.examples}:
-        log.warning(f"{valid.path}: shares {counted(len(shared), 'group')} with {training.path}")
+        log.warning(f"{valid.name}: shares {counted(len(shared), 'group')} with {train.name}")
+
+
+def _taught_task(teacher: Teacher, spec: TaskSpec) -> TaskSpec:
+    refuse_unless(spec.head is not VECTOR, spec, teacher=True)
+    taught = teacher.stored.task
+    if taught is None:
+        raise InputError(f"{teacher} has no head for a labelled task; fine-tune it first")
+    require(taught.kind is spec.kind, f"{teacher} does {taught.task}, and the data is {spec.task}")
+    indices = tuple(map(str, range(len(taught.labels))))
+    if indices and same_labels(indices, spec.labels) and not set(indices) & set(taught.labels):
+        log.info(f"the data's labels are taken as the class indices of {teacher}")
+        taught = replace(taught, labels=indices)
+    require(
+        same_labels(taught.labels, spec.labels),
+        f"{teacher} has the labels {', '.join(taught.labels[:8])}, and the data "
+        f"{', '.join(spec.labels[:8])}; id2label in its config.json must name the data's",
+    )
+    require(
+        not spec.kind.learns_positive or taught.positive == spec.positive,
+        f"{teacher} ranks by another --positive",
+    )
+    return taught

@@ -1,8 +1,9 @@
-"""A file's texts as vectors, and searching among them."""
+"""Texts as vectors, and searching among them."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,32 +11,139 @@ import numpy as np
 from maskwright.allocator import keeping_freed_memory
 from maskwright.arrays import Floats
 from maskwright.data.examples import Example
-from maskwright.errors import require, require_positive
-from maskwright.inference.embedding import Embedded, Embedder
-from maskwright.inference.inputs import Texts, announce_long, embedder_for, examples_of, texts_in
-from maskwright.inference.loaded import Loaded, load_described
+from maskwright.errors import InputError, require, require_choice, require_positive
+from maskwright.grouping import in_batches
+from maskwright.inference.backends.base import Backend, OutputKind, run_all
+from maskwright.inference.inputs import announce_long, checked_texts, each_text, input_encoder_for
+from maskwright.inference.predictor import Predictor, predictor_for
+from maskwright.locations import ModelLike
 from maskwright.notices import log
-from maskwright.options.inference import EmbedOptions, SearchOptions
-from maskwright.options.parsing import as_path, checked
+from maskwright.options import keywords
+from maskwright.options.base import Data, takes
+from maskwright.options.inference import EmbedOptions, SearchOptions, VectorOptions
+from maskwright.options.parsing import as_path, parse
+from maskwright.results import Library, Result, Results, frame_of_columns
 from maskwright.spec.info import ModelInfo
 from maskwright.storage import PathLike
-from maskwright.tasks.pooling import unit_length
+from maskwright.tasks.heads import VECTOR
+from maskwright.tasks.pooling import MODES, Pooling, unit_length
+from maskwright.tasks.windows import InputEncoder, Window, most_context
 from maskwright.writers.vectors import VectorFile
+
+_TEXTS_IN_HAND = 1024
+
+
+@dataclass(frozen=True)
+class Embedded:
+    vector: Floats  # a row for each token, where nothing is pooled
+    tokens: int  # that were computed
+    long: str | None
+
+
+@dataclass(frozen=True)
+class Embedder:
+    predictor: Predictor
+    input_encoder: InputEncoder
+    pooling: Pooling  # with no modes, each token keeps its vector
+    layers: tuple[int, ...]
+
+    @classmethod
+    def of(cls, predictor: Predictor, options: VectorOptions) -> "Embedder":
+        info, pooling = predictor.info, predictor.info.pooling
+        if options.pooling is None:
+            info.require_known_stages()
+        elif (mode := {"cls": "first"}.get(options.pooling, options.pooling)) == "none":
+            pooling = replace(pooling, modes=[], normalize=False)
+        else:
+            require_choice("pooling", mode, [*MODES, "none"])
+            pooling = replace(pooling, modes=[mode])
+        if options.normalize is not None:
+            pooling = replace(pooling, normalize=options.normalize)
+        layers = layer_numbers(options.layer, info.config.layers)
+        return cls(predictor, input_encoder_for(info, options), pooling, layers)
+
+    @property
+    def width(self) -> int:
+        return self.predictor.info.config.width * max(len(self.pooling.modes), 1)
+
+    def each(self, examples: Iterable[Example]) -> Iterator[Embedded]:
+        backend = self.predictor.backend_for("vector", "embed")
+        for part in in_batches(examples, _TEXTS_IN_HAND if self.pooling.modes else 32):
+            for one in (self._pooled if self.pooling.modes else self._by_token)(backend, part):
+                vector = unit_length(one.vector) if self.pooling.normalize else one.vector
+                yield replace(one, vector=vector.astype(np.float32))
+
+    def _pooled(self, backend: Backend, examples: Sequence[Example]) -> Iterator[Embedded]:
+        texts = self.input_encoder.whole([one.text for one in examples], examples, self.pooling)
+        windows = [window for text in texts for window in text.windows]
+        output_kind = OutputKind("states", self.layers)
+        vectors = iter(
+            run_all(backend, output_kind, windows, lambda _, rows: self.pooling.pooled(rows))
+        )
+        for text in texts:
+            vector = np.average(list(islice(vectors, len(text.windows))), 0, text.weights)
+            yield Embedded(vector, sum(map(len, text.windows)), text.long)
+
+    def _by_token(self, backend: Backend, examples: Sequence[Example]) -> Iterator[Embedded]:
+        """Takes each token's vector from the window that gives it most context."""
+        input_encoder, room = self.input_encoder, self.input_encoder.frame.max_content_tokens
+        texts = input_encoder.ids([self.pooling.cased(one.text) for one in examples])
+        longs = [
+            input_encoder.policy(one, len(ids), room)
+            for one, ids in zip(examples, texts, strict=True)
+        ]
+        spans = [input_encoder.overlapping(len(ids), room, room) for ids in texts]
+        windows = [
+            Window(
+                input_encoder.frame.single(ids[span.start : span.stop]), np.arange(len(span) + 2)
+            )
+            for ids, own in zip(texts, spans, strict=True)
+            for span in own
+        ]
+        outputs = iter(run_all(backend, OutputKind("states", self.layers), windows))
+        for own, long in zip(spans, longs, strict=True):
+            parts, owners = list(islice(outputs, len(own))), most_context(own, own[-1].stop)
+            inner = [
+                part[1:-1][owners[span.start : span.stop] == number]
+                for number, (part, span) in enumerate(zip(parts, own, strict=True))
+            ]
+            rows = np.concatenate([parts[0][:1], *inner, parts[-1][-1:]])
+            yield Embedded(rows, sum(map(len, parts)), long)
+
+
+def layer_numbers(asked: Sequence[int], layers: int) -> tuple[int, ...]:
+    """Counts the layers from 0, the embeddings. The last layer alone gives the empty tuple."""
+    for number in asked:
+        if not -layers - 1 <= number <= layers:
+            raise InputError(f"--layer {number}: this model has 0 (its embeddings) to {layers}")
+    numbers = sorted(number % (layers + 1) for number in asked)
+    require(len(set(numbers)) == len(numbers), "--layer names one layer twice")
+    return () if numbers == [layers] else tuple(numbers)
+
 
 _AT_ONCE = 4096
 
 
-@dataclass(frozen=True)
-class Embeddings:
+@dataclass(frozen=True, repr=False)
+class Embeddings(Result):
     """The vectors of some texts, in their order."""
+
+    _shown = ("vectors",)
 
     vectors: Floats  # mapped from the file, where there is one
     long: dict[int, str]  # the policy, by the index of each text that was past the limit
     starts: list[int] | None  # with a vector a token: each text's first row, then the end
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return np.array(self.vectors, dtype, copy=copy)
 
-@dataclass(frozen=True)
-class Hit:
+    def to_frame(self, library: Library = "pandas") -> Any:
+        """Returns a frame with a row for each vector, and a column for each dimension."""
+        return frame_of_columns({f"dim_{n}": one for n, one in enumerate(self.vectors.T)}, library)
+
+
+@dataclass(frozen=True, repr=False)
+class Hit(Result):
     """A text that is near the query."""
 
     index: int
@@ -44,51 +152,57 @@ class Hit:
     long: str | None = None
 
 
+@takes(EmbedOptions)
 def embed(
-    model: PathLike, data: Texts, out: PathLike | None = None, **options: Unpack[EmbedOptions]
+    model: ModelLike, data: Data, out: PathLike | None = None, **options: Unpack[keywords.Embed]
 ) -> Embeddings:
-    """A row for each text of a file, a folder or a list, streamed to `out`, a .npy file."""
-    given, stored = checked(options, EmbedOptions), ModelInfo(model)
-    embedder, file = embedder_for(stored, given), out and VectorFile(as_path(out), "--out")
-    examples = texts_in(data, given, embedder.input_encoder)
+    """Makes a vector of each text of a file, a folder, a frame or a list.
+
+    With `out`, a .npy file, the vectors are streamed to it.
+    """
+    settings = parse(EmbedOptions, options)
+    embedder = Embedder.of(predictor_for(model, settings.device), settings)
+    file = VectorFile(as_path(out), "--out") if out else None
+    examples = checked_texts(data, settings, embedder.input_encoder)
     with keeping_freed_memory():
-        loaded = load_described(stored, given.get("device", "auto"))
-        return _embeddings(loaded, examples, given, file or None)
+        return _embeddings(embedder, examples, file)
 
 
-def search(model: PathLike, data: Texts, query: str, **options: Unpack[SearchOptions]) -> list[Hit]:
-    """The texts nearest to the query by cosine, from the nearest on."""
-    given, stored = checked(options, SearchOptions), ModelInfo(model)
-    embedder, top_k = embedder_for(stored, given), given.get("top_k", 5)
-    require_positive(top_k=top_k)
+@takes(SearchOptions)
+def search(
+    model: ModelLike, data: Data, query: str, **options: Unpack[keywords.Search]
+) -> Results[Hit]:
+    """Finds the texts nearest to the query by cosine, from the nearest on."""
+    settings = parse(SearchOptions, options)
+    embedder = Embedder.of(predictor := predictor_for(model, settings.device), settings)
+    require_positive(top_k=settings.top_k)
     require(embedder.pooling.modes, "--pooling none gives no one vector to compare")
+    require(isinstance(query, str), f"the query must be one text, not {type(query).__name__}")
     require(query.strip(), "the query is empty")
-    file = VectorFile(as_path(given["vectors"]), "--vectors") if "vectors" in given else None
-    examples = texts_in(data, given, embedder.input_encoder)
-    if not stored.task or stored.task.task != "similarity":
-        log.info(f"{stored.location}: was not tuned for similarity, so its ranking may be poor")
+    file = VectorFile(as_path(settings.vectors), "--vectors") if settings.vectors else None
+    examples, info = checked_texts(data, settings, embedder.input_encoder), predictor.info
+    if not info.task or info.task.head is not VECTOR:
+        log.info(f"{info.location}: was not tuned for similarity, so its ranking may be poor")
     with keeping_freed_memory():
-        loaded = load_described(stored, given.get("device", "auto"))
-        (asked,) = loaded.embedded(examples_of(query), given)
+        (asked,) = embedder.each(each_text(query, settings))
         announce_long([asked.long], embedder.input_encoder)
         if file and file.path.exists():
-            found = Embeddings(*file.read(_origin(stored, embedder, examples)))
+            found = Embeddings(*file.read(_origin(embedder, examples)))
         else:
-            found = _embeddings(loaded, examples, given, file)
+            found = _embeddings(embedder, examples, file)
     parts = (found.vectors[at : at + _AT_ONCE] for at in range(0, len(found.vectors), _AT_ONCE))
     scores = np.concatenate(
         [unit_length(part) @ unit_length(asked.vector) for part in parts] or [np.zeros(0)]
     )
-    best = dict.fromkeys(np.argsort(-scores, kind="stable")[:top_k].tolist(), "")
+    best = dict.fromkeys(np.argsort(-scores, kind="stable")[: settings.top_k].tolist(), "")
     best |= {index: one.text for index, one in enumerate(examples) if index in best}
-    return [Hit(i, text, float(scores[i]), found.long.get(i)) for i, text in best.items()]
+    return Results(Hit(i, text, float(scores[i]), found.long.get(i)) for i, text in best.items())
 
 
 def _embeddings(
-    loaded: Loaded, examples: Sequence[Example], given: Mapping[str, Any], file: VectorFile | None
+    embedder: Embedder, examples: Sequence[Example], file: VectorFile | None
 ) -> Embeddings:
-    embedder = embedder_for(loaded.stored, given)
-    width = loaded.stored.config.width * max(len(embedder.pooling.modes), 1)
+    width = embedder.width
     long: dict[int, str] = {}
     starts = None if embedder.pooling.modes else [0]
 
@@ -100,17 +214,17 @@ def _embeddings(
                 starts.append(starts[-1] + len(one.vector))
             yield one.vector.reshape(-1, width)
 
-    made = rows(loaded.embedded(examples, given))
+    made = rows(embedder.each(examples))
     if file:
-        vectors = file.write(made, width, _origin(loaded.stored, embedder, examples), long, starts)
+        vectors = file.write(made, width, _origin(embedder, examples), long, starts)
     else:
         vectors = np.concatenate([np.zeros((0, width), np.float32), *made])
     announce_long(long.values(), embedder.input_encoder)
     return Embeddings(vectors, long, starts)
 
 
-def _origin(stored: ModelInfo, embedder: Embedder, examples: Iterable[Example]) -> dict[str, Any]:
-    texts = hashlib.sha256()
+def _origin(embedder: Embedder, examples: Iterable[Example]) -> dict[str, Any]:
+    texts, stored = hashlib.sha256(), ModelInfo(embedder.predictor)
     for example in examples:
         texts.update(hashlib.sha256(example.text.encode()).digest())
     return {

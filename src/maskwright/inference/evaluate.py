@@ -1,92 +1,92 @@
 """Scoring a model: a fine-tuned one on labelled data, and a masked one on a corpus."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.arrays import Floats
 from maskwright.corpus.documents import ReadSettings
 from maskwright.corpus.formats import InputSettings
-from maskwright.corpus.sources import open_corpora, passages_of
-from maskwright.data.dataset import read_dataset, split_or_whole
+from maskwright.corpus.sources import open_corpora, passages_of, paths_in
 from maskwright.data.labels import matched
-from maskwright.errors import flag, require
+from maskwright.errors import refuse_set, require
 from maskwright.grouping import in_batches
 from maskwright.inference.backends.base import (
     VOCABULARY,
     Backend,
     example_outputs,
     hidden_log_probs,
-    open_backend,
     run_all,
 )
 from maskwright.inference.evaluation import Evaluation, evaluation_of, with_best_threshold
-from maskwright.inference.inputs import (
-    announce_declining,
-    announce_long,
-    data_settings,
-    refuse_unless,
-    spec_of,
-    task_for,
-)
+from maskwright.inference.inputs import announce_long, refuse_unless, spec_of, task_for
+from maskwright.inference.predictor import Predictor, predictor_for
+from maskwright.locations import ModelLike
 from maskwright.notices import log
 from maskwright.objectives.masked_inputs import MaskedInput, Sums, summed
-from maskwright.options.finetuning import EvaluateOptions
-from maskwright.options.parsing import Paths, as_paths, checked, declared, settings_from
-from maskwright.options.pretraining import ReadOptions
-from maskwright.spec.info import ModelInfo
-from maskwright.storage import PathLike
+from maskwright.options import keywords
+from maskwright.options.base import Data, takes
+from maskwright.options.inference import EvaluateOptions
+from maskwright.options.parsing import parse
+from maskwright.options.reading import ReadOptions
+from maskwright.tasks.reading import data_settings, read_dataset, split_or_whole
 from maskwright.tasks.windows import Window
 
 
-def evaluate(model: PathLike, data: Paths, **options: Unpack[EvaluateOptions]) -> Evaluation:
-    """Scores all of `data` by the model's task. A masked model gets the same masks every time."""
-    given = checked(options, EvaluateOptions)
-    for path in as_paths(data):
-        require(path.exists(), f"{path}: no such file or folder")
-    stored = ModelInfo(model)
+@takes(EvaluateOptions)
+def evaluate(model: ModelLike, data: Data, **options: Unpack[keywords.Evaluate]) -> Evaluation:
+    """Scores a fine-tuned model on labelled data, or a masked language model on a corpus.
+
+    A masked language model gets the same masks every time.
+    """
     with keeping_freed_memory():
-        if stored.task or "task" in given:
-            return _labelled(stored, data, given)
-        return _masked(stored, data, given)
+        return evaluate_with(model, data, parse(EvaluateOptions, options))
 
 
-def _labelled(stored: ModelInfo, data: Paths, given: Mapping[str, Any]) -> Evaluation:
-    paths, spec = as_paths(data), spec_of(stored, given)
-    require(len(paths) == 1, f"a {spec.task} model is scored on one file or folder at a time")
-    refuse_unless(False, given, ["documents"], spec.task)
-    task = task_for(stored, spec, given)
-    dataset = read_dataset(split_or_whole(paths[0], "dev", "test"), data_settings(given, spec))
-    examples = task.scorable(matched(dataset.examples, spec.labels, str(stored.location)))
-    announce_declining(task.spec, examples[0])
+def evaluate_with(model: ModelLike, data: Data, options: EvaluateOptions) -> Evaluation:
+    paths = paths_in(data)
+    for path in paths:
+        require(path.exists(), f"{path}: no such file or folder")
+    predictor = predictor_for(model, options.device)
+    if not predictor.info.task and not options.task:
+        return _masked(predictor, data, options)
+    require(len(paths) < 2, "a fine-tuned model is scored on one file or folder at a time")
+    return _labelled(predictor, paths[0] if paths else data, options)
+
+
+def _labelled(predictor: Predictor, data: Data, options: EvaluateOptions) -> Evaluation:
+    info = predictor.info
+    spec = spec_of(info, options, options.task)
+    refuse_unless(False, spec, documents=options.documents != ReadOptions.documents)
+    task = task_for(info, spec, options)
+    dataset = read_dataset(split_or_whole(data, "dev", "test"), data_settings(options, spec))
+    examples = task.scorable(matched(dataset.examples, spec.labels, str(info.location)))
+    task.announce(examples[0])
     encoded = task.encode(examples)
     announce_long((one.long for one in encoded), task.input_encoder)
-    outputs = example_outputs(
-        open_backend(stored, spec.heads, given.get("device", "auto")), task, encoded
-    )
-    if tuned := given.get("tune_threshold", False):
+    outputs = example_outputs(predictor.backend_for(task.head.name, "predict"), task, encoded)
+    if options.tune_threshold:
         task = with_best_threshold(task, examples, outputs)
-    return evaluation_of(task, examples, encoded, task.assess(examples, outputs), tuned)
+    assessment = task.assess(examples, outputs)
+    return evaluation_of(task, examples, encoded, assessment, options.tune_threshold)
 
 
-def _masked(stored: ModelInfo, data: Paths, given: Mapping[str, Any]) -> Evaluation:
-    for name in given.keys() - {*declared(ReadOptions), "max_length", "device"}:
-        require(
-            given[name] is False,
-            f"{flag(name)} does not apply: {stored.location} has no head trained on labels",
-        )
-    corpora = open_corpora(data, settings_from(given, ReadSettings))
-    length = InputSettings(given.get("max_length", stored.adapting_length)).max_length
+def _masked(predictor: Predictor, data: Data, options: EvaluateOptions) -> Evaluation:
+    stored, usable = predictor.info, {*options.given(ReadOptions), "max_length", "device"}
+    refuse_set(
+        f"does not apply: {stored.location} has no head trained on labels",
+        **{name: value for name, value in options.given().items() if name not in usable},
+    )
+    corpora = open_corpora(data, options.into(ReadSettings))
+    asked = options.max_length
+    length = InputSettings(stored.adapting_length if asked is None else asked).max_length
     stored.require_length(length)
     if length > stored.trained_length:
         log.warning(f"{stored.location}: no position past {stored.trained_length} was ever trained")
-    backend, tokenizer = (
-        open_backend(stored, ["mlm"], given.get("device", "auto")),
-        stored.tokenizer,
-    )
+    backend, tokenizer = predictor.backend_for("mlm", "be scored on text"), stored.tokenizer
     sums = summed(
         partial(_masked_sums, backend), tokenizer, passages_of(corpora, tokenizer), length
     )

@@ -8,16 +8,18 @@ import numpy as np
 
 from maskwright.data.examples import Example
 from maskwright.notices import log
+from maskwright.results import Result, short
 from maskwright.scoring.assessment import Assessment, bootstrap
-from maskwright.tasks import AnyTask
-from maskwright.tasks.base import Encoded
+from maskwright.scoring.names import METRIC_TITLES
+from maskwright.tasks import TASKS
+from maskwright.tasks.base import AnyTask, Encoded
 
 _FEWEST_UNITS = 5
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    """A field that the task lacks is None, and is left out of JSON."""
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Evaluation(Result):
+    """A model's scores. A field that the task lacks is None, and absent from JSON."""
 
     task: str
     examples: int
@@ -47,6 +49,27 @@ class Evaluation:
     loss_per_byte: float | None = None
     tokens: int | None = None
     targets: int | None = None
+
+    def __repr__(self) -> str:
+        kind = TASKS.get(self.task)
+        names = [one for one in (kind.metrics if kind else ()) if getattr(self, one) is not None]
+        shown = map(self._with_interval, names[:2] if kind else ("loss", "accuracy"))
+        return f"Evaluation(task={self.task!r}, {', '.join(shown)}, examples={self.examples})"
+
+    def _with_interval(self, metric: str) -> str:
+        ends = (self.intervals or {}).get(metric)
+        interval = f" ({short(ends[0])} to {short(ends[1])})" if ends else ""
+        return f"{metric}={short(getattr(self, metric))}{interval}"
+
+    def _records(self) -> list[dict[str, Any]]:
+        intervals, baseline = self.intervals or {}, self.baseline or {}
+        return [
+            {"metric": name, "score": score}
+            | dict(zip(("ci_low", "ci_high"), intervals.get(name, ()), strict=False))
+            | {"baseline": baseline.get(name)}
+            for name in (*METRIC_TITLES, "perplexity", "loss_per_byte")
+            if (score := getattr(self, name)) is not None
+        ]
 
 
 def with_best_threshold(task: AnyTask, examples: Sequence[Example], outputs: list[Any]) -> AnyTask:

@@ -2,158 +2,146 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from itertools import chain
 
-from maskwright.data.dataset import read_unlabelled
-from maskwright.data.examples import Example, Question
+from maskwright.data import frames
+from maskwright.data.examples import Example
 from maskwright.data.formats.text import UNDECODABLE
 from maskwright.data.labels import positive_label
 from maskwright.data.settings import DataSettings
-from maskwright.errors import InputError, flag, require, require_choice, require_share
+from maskwright.errors import InputError, refuse_set, require, require_share
 from maskwright.grouping import in_batches
-from maskwright.inference.embedding import Embedder, layer_numbers
 from maskwright.notices import counted, log
-from maskwright.options.parsing import as_path, settings_from
+from maskwright.options.base import Options
+from maskwright.options.finetuning import LossOptions
+from maskwright.options.inference import DecisionOptions, LengthOptions, ScoringOptions
 from maskwright.spec.info import ModelInfo
-from maskwright.storage import PathLike
-from maskwright.tasks import TASKS, AnyTask
-from maskwright.tasks.base import LossSettings
-from maskwright.tasks.pooling import MODES
-from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks import task_named
+from maskwright.tasks.base import AnyTask, TaskSpec
+from maskwright.tasks.heads import MASKED_LM
+from maskwright.tasks.reading import read_in_parts, read_unlabelled
 from maskwright.tasks.windows import InputEncoder
 
-
-def spec_of(stored: ModelInfo, given: Mapping[str, Any]) -> TaskSpec:
-    """That of a model which is used as it is."""
-    asked = DataSettings(task=given.get("task")).task
-    if stored.task is None:
-        if asked != "pronouns":
-            raise InputError(
-                f"{stored.location}: has no trained head for a labelled task; "
-                "`maskwright finetune` trains one"
-            )
-        return TaskSpec("pronouns")
-    spec = stored.task
-    stored.require_known_stages()
-    require(asked in (None, spec.task), f"--task {asked}: {stored.location} does {spec.task}")
-    refuse_unless(spec.task != "multi-label", given, ["positive"], spec.task)
-    if "positive" in given:
-        positive = positive_label(spec.labels, given["positive"])
-        changed = positive != (spec.positive or positive_label(spec.labels))
-        require(not changed or spec.task != "ranking", "--positive was settled in training")
-        turned = 1 - spec.threshold if changed and spec.threshold is not None else spec.threshold
-        spec = replace(spec, positive=positive, threshold=turned)
-    return spec
-
-
-def data_settings(given: Mapping[str, Any], spec: TaskSpec) -> DataSettings:
-    known = {"task": spec.task, "remembered": spec.columns, "class_names": spec.labels}
-    return settings_from({**given, **known}, DataSettings)
-
-
-def task_for(
-    stored: ModelInfo, spec: TaskSpec, given: Mapping[str, Any], usual_length: int | None = None
-) -> AnyTask:
-    kind = TASKS[spec.task]
-    usual = usual_length or stored.stated_length
-    limit = stored.config.max_positions
-    length = given.get("max_length", usual or min(kind.defaults.max_length or limit, limit))
-    stored.require_length(length)
-    input_encoder = InputEncoder(
-        stored.tokenizer, length, given.get("long", "window"), given.get("stride")
-    )
-    spec = replace(spec, threshold=given.get("threshold", spec.threshold))
-    task = kind(spec, input_encoder, settings_from(given, LossSettings))
-    refuse_unless(task.has_threshold, given, ["threshold", "tune_threshold"], spec.task)
-    refuse_unless(spec.heads[0] in ("token", "span"), given, ["stride"], spec.task)
-    both = "threshold" in given and given.get("tune_threshold")
-    require(not both, "give --threshold or --tune-threshold, not both")
-    if spec.answerable or spec.task != "question-answering":  # BERT's score is no probability
-        require_share(threshold=given.get("threshold"))
-    return task
-
-
-def refuse_unless(applies: bool, given: Mapping[str, Any], names: list[str], task: str) -> None:
-    for name in names:
-        unset = given.get(name, False) is False
-        require(applies or unset, f"{flag(name)} does not apply to this {task} task")
-
-
-def announce_long(policies: Iterable[str | None], input_encoder: InputEncoder) -> None:
-    for policy, count in Counter(filter(None, policies)).items():
-        fate = "read in windows" if policy == "window" else "cut"
-        log.info(
-            f"past {input_encoder.max_length} tokens, and so {fate}: {counted(count, 'example')}"
-        )
-
-
-def announce_declining(spec: TaskSpec, first: Example) -> None:
-    if isinstance(first, Question) and not spec.answerable and spec.threshold is None:
-        log.info(
-            "the file has unanswerable questions, so the model may decline to answer"
-            if first.may_lack_answer
-            else "every question gets an answer; --threshold 0 lets a SQuAD 2.0 model decline"
-        )
-
-
-Texts: TypeAlias = PathLike | Sequence[str]
 _AT_ONCE = 4096
 
 
-def examples_of(texts: str | Iterable[str], strip: bool = True) -> Iterator[Example]:
-    """Outer spaces go, as they do from a file's texts in training and in use."""
-    for number, text in enumerate([texts] if isinstance(texts, str) else texts, 1):
-        place = "the text" if isinstance(texts, str) else f"text {number}"
-        if not isinstance(text, str):
-            raise InputError(f"{place}: is {type(text).__name__}, not text")
-        require(not UNDECODABLE.search(text), f"{place}: holds a byte that is not valid UTF-8")
-        yield Example(place=place, cells={}, text=text.strip() if strip else text)
+def spec_of(info: ModelInfo, options: DecisionOptions, task: str | None = None) -> TaskSpec:
+    """Returns the task of a model that is used as it is. `task` is the one asked for, if any."""
+    asked, spec = task_named(task) if task else None, info.task
+    if spec is None:
+        if not asked or asked.head is not MASKED_LM:
+            raise InputError(
+                f"{info.location}: has no trained head for a labelled task; "
+                "`maskwright finetune` trains one"
+            )
+        return TaskSpec(asked)
+    info.require_known_stages()
+    require(asked in (None, spec.kind), f"--task {task}: {info.location} does {spec.task}")
+    refuse_unless(spec.kind.takes_positive, spec, positive=options.positive)
+    if options.positive is None:
+        return spec
+    positive = positive_label(spec.labels, options.positive)
+    changed = positive != (spec.positive or positive_label(spec.labels))
+    require(not changed or not spec.kind.learns_positive, "--positive was settled in training")
+    turned = 1 - spec.threshold if changed and spec.threshold is not None else spec.threshold
+    return replace(spec, positive=positive, threshold=turned)
 
 
-def texts_in(
-    data: Texts, given: Mapping[str, Any], input_encoder: InputEncoder
-) -> Sequence[Example]:
-    """Whatever is wrong with any of them is found here, before the model is loaded."""
-    examples: Sequence[Example]
-    if isinstance(data, str | os.PathLike):
-        dataset = read_unlabelled(
-            as_path(data), settings_from({**given, "task": "classification"}, DataSettings)
-        )
-        require(
-            "text_pair" not in dataset.columns,
-            f"{data}: holds pairs of texts; name one of the two columns with --text",
-        )
-        examples = dataset.examples
-    else:
-        examples = list(examples_of(data))
-    for part in in_batches(examples, _AT_ONCE) if input_encoder.long == "error" else ():
-        for one, ids in zip(part, input_encoder.ids([one.text for one in part]), strict=True):
-            input_encoder.policy(one, len(ids), input_encoder.frame.max_content_tokens)
-    return examples
+def task_for(
+    info: ModelInfo, spec: TaskSpec, options: DecisionOptions, usual_length: int | None = None
+) -> AnyTask:
+    """Builds the task, and refuses the options that it has no use for."""
+    limit, threshold = info.config.max_positions, options.threshold
+    usual = usual_length or info.stated_length or min(spec.kind.defaults.max_length or limit, limit)
+    encoder = replace(input_encoder_for(info, options, usual), stride=options.stride)
+    loss = options.into(LossOptions)
+    task = spec.kind(
+        spec if threshold is None else replace(spec, threshold=threshold), encoder, loss
+    )
+    tunes = isinstance(options, ScoringOptions) and options.tune_threshold
+    refuse_unless(task.has_threshold, spec, threshold=threshold, tune_threshold=tunes)
+    refuse_unless(spec.head.per_token, spec, stride=options.stride)
+    refuse_unless(
+        False, spec, **{k: v for k, v in loss.given().items() if k not in task.loss_options}
+    )
+    require(threshold is None or not tunes, "give --threshold or --tune-threshold, not both")
+    if task.threshold_is_probability:
+        require_share(threshold=threshold)
+    return task
+
+
+def refuse_unless(applies: bool, spec: TaskSpec, /, **options: object) -> None:
+    if not applies:
+        refuse_set(f"does not apply to this {spec.task} task", **options)
 
 
 def input_encoder_for(
-    stored: ModelInfo, given: Mapping[str, Any], usual: int | None = None
+    info: ModelInfo, options: LengthOptions, usual: int | None = None
 ) -> InputEncoder:
-    length = given.get("max_length", usual or stored.usual_length)
-    stored.require_length(length)
-    return InputEncoder(stored.tokenizer, length, given.get("long", "window"))
+    length = usual or info.usual_length if options.max_length is None else options.max_length
+    info.require_length(length)
+    return InputEncoder(info.tokenizer, length, options.long)
 
 
-def embedder_for(stored: ModelInfo, given: Mapping[str, Any]) -> Embedder:
-    pooling = stored.pooling
-    if "pooling" in given:
-        mode = {"cls": "first"}.get(given["pooling"], given["pooling"])
-        require_choice("pooling", mode, [*MODES, "none"])
-        pooling = (
-            replace(pooling, modes=[mode])
-            if mode != "none"
-            else replace(pooling, modes=[], normalize=False)
-        )
+def announce_long(policies: Iterable[str | None], encoder: InputEncoder) -> None:
+    for policy, count in Counter(filter(None, policies)).items():
+        fate = "read in windows" if policy == "window" else "cut"
+        log.info(f"past {encoder.max_length} tokens, and so {fate}: {counted(count, 'example')}")
+
+
+def as_source(data: object) -> object:
+    """Makes a list of a string that is a text, and leaves one that is a path."""
+    return [data] if isinstance(data, str) and not frames.is_path(data) else data
+
+
+def checked_texts(data: object, options: Options, encoder: InputEncoder) -> Sequence[Example]:
+    """Reads single texts, and finds whatever is wrong with any before the model is loaded."""
+    if isinstance(data := as_source(data), str | os.PathLike):
+        dataset = read_unlabelled(data, _single_texts(options))
+        examples = _unpaired(dataset.name, dataset.columns, dataset.examples)
     else:
-        stored.require_known_stages()
-    pooling = replace(pooling, normalize=given.get("normalize", pooling.normalize))
-    layers = layer_numbers(given.get("layer", ()), stored.config.layers)
-    return Embedder(input_encoder_for(stored, given), pooling, layers)
+        examples = list(each_text(data, options))
+    for part in in_batches(examples, _AT_ONCE) if encoder.long == "error" else ():
+        for one, ids in zip(part, encoder.ids([one.text for one in part]), strict=True):
+            encoder.policy(one, len(ids), encoder.frame.max_content_tokens)
+    return examples
+
+
+def each_text(data: object, options: Options, strip: bool = True) -> Iterator[Example]:
+    """Yields the texts of a string, a file's `Path` or a program's rows, a part at a time."""
+    if isinstance(data, str):
+        yield _text("the text", data, strip)
+        return
+    settings = _single_texts(options)
+    if not isinstance(data, os.PathLike):
+        items = frames.items_of([data] if frames.is_record(data, settings) else data)
+        if (first := next(items, None)) is None:
+            return
+        data = (item.value for item in chain([first], items))
+        if not isinstance(first.value, dict | list):
+            yield from (_text(f"text {n}", text, strip) for n, text in enumerate(data, 1))
+            return
+    for part in read_in_parts(data, settings):
+        yield from _unpaired(part.name, part.columns, part.examples)
+
+
+def _single_texts(options: Options) -> DataSettings:
+    return options.into(DataSettings, task="classification")
+
+
+def _unpaired(name: str, columns: Iterable[str], examples: Sequence[Example]) -> Sequence[Example]:
+    require(
+        "text_pair" not in columns,
+        f"{name}: holds pairs of texts; name one of the two columns with --text",
+    )
+    return examples
+
+
+def _text(place: str, text: object, strip: bool) -> Example:
+    """Outer spaces are dropped, as they are from a file's texts in training and in use."""
+    if not isinstance(text, str):
+        raise InputError(f"{place}: is {type(text).__name__}, not text")
+    require(not UNDECODABLE.search(text), f"{place}: holds a byte that is not valid UTF-8")
+    return Example(place=place, cells={}, text=text.strip() if strip else text)

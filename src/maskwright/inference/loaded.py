@@ -1,149 +1,212 @@
-"""A model kept in memory, with the verbs that it supports."""
+"""The verbs of a model in memory: one that was loaded, or the one that a result holds."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, Unpack, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 import numpy as np
 
-from maskwright.data.dataset import datasets_of_rows
+from maskwright.data import frames
 from maskwright.data.examples import Example
-from maskwright.data.formats.text import UNDECODABLE
-from maskwright.errors import require, require_positive
-from maskwright.grouping import in_batches
-from maskwright.inference.backends.base import Backend, example_outputs, open_backend
-from maskwright.inference.embedding import Embedded
-from maskwright.inference.filling import Candidate, fill_all
-from maskwright.inference.inputs import (
-    announce_long,
-    data_settings,
-    embedder_for,
-    examples_of,
-    input_encoder_for,
-    spec_of,
-    task_for,
+from maskwright.data.settings import DataSettings
+from maskwright.errors import InputError, require
+from maskwright.inference.embed import Embedder
+from maskwright.inference.evaluate import evaluate_with
+from maskwright.inference.evaluation import Evaluation
+from maskwright.inference.fill import Candidate, fill_texts
+from maskwright.inference.inputs import announce_long, each_text
+from maskwright.inference.predict import Ensemble
+from maskwright.inference.predictor import Predictor, PredictorHolder, predictor_for
+from maskwright.inference.score import Scored, score_texts
+from maskwright.locations import ModelLike
+from maskwright.notices import log
+from maskwright.options import keywords
+from maskwright.options.base import Data, takes
+from maskwright.options.inference import (
+    EvaluateOptions,
+    LoadedFillOptions,
+    LoadedPredictOptions,
+    LoadedScoreOptions,
+    VectorOptions,
 )
-from maskwright.inference.likelihood import Scored, score_all
-from maskwright.options.finetuning import DecisionOptions
-from maskwright.options.inference import FillOptions, LengthOptions, VectorOptions
-from maskwright.options.parsing import checked
-from maskwright.spec.info import ModelInfo
-from maskwright.storage import PathLike
-from maskwright.tasks.prediction import Prediction
+from maskwright.options.parsing import as_path, parse
+from maskwright.results import Result, Results
+from maskwright.spec.info import OUR_FILE, ModelInfo
+from maskwright.storage import PathLike, require_vacant, staged, write_files
+from maskwright.tasks.prediction import Prediction, typed_label
+from maskwright.tasks.reading import data_settings, read_in_parts, split_or_whole
 
 Row: TypeAlias = str | Mapping[str, Any]
-USUAL_TOP_K, _TEXTS_IN_HAND = 5, 1024
+Rows: TypeAlias = Iterable[Any] | Sized | Path
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """Each verb takes one text and gives one result, or any iterable and gives them in order."""
+class ModelVerbs(PredictorHolder):
+    """Each verb takes one text and gives one result, or many rows and gives results in order."""
 
-    stored: ModelInfo
-    backend: Backend
-    verbs: tuple[str, ...]
+    __slots__ = ()
+
+    @property
+    def verbs(self) -> tuple[str, ...]:
+        """Those of `predict`, `fill`, `score` and `embed` that this model can do."""
+        return self.__predictor__().verbs
+
+    @property
+    def labels(self) -> list[Any]:
+        """The model's labels, in the order of `predict_proba`'s columns."""
+        task = self.__predictor__().info.task
+        return typed_label(list(task.labels), task.label_type) if task else []
 
     @overload
-    def predict(self, rows: Row, **options: Unpack[DecisionOptions]) -> Prediction: ...  # type: ignore[overload-overlap]
+    def predict(self, rows: Row, **options: Unpack[keywords.LoadedPredict]) -> Prediction: ...  # type: ignore[overload-overlap]
+
     @overload
     def predict(
-        self, rows: Iterable[Row], **options: Unpack[DecisionOptions]
-    ) -> list[Prediction]: ...
-    def predict(self, rows: Row | Iterable[Row], **options: Unpack[DecisionOptions]) -> Any:
-        """A row is a text, or a record such as `{"question": ..., "context": ...}`."""
-        if isinstance(rows, str | Mapping):
-            return self.predict([rows], **options)[0]
-        given = checked(options, DecisionOptions)
-        task = task_for(self.stored, spec_of(self.stored, given), given)
-        predictions: list[Prediction] = []
-        for dataset in datasets_of_rows(rows, data_settings(given, task.spec)):
-            examples = dataset.examples
-            encoded = task.encode(examples)
-            said = task.predictions(examples, example_outputs(self.backend, task, encoded))
-            predictions += [replace(a, long=b.long) for a, b in zip(said, encoded, strict=True)]
-        return predictions
+        self, rows: Rows, **options: Unpack[keywords.LoadedPredict]
+    ) -> Results[Prediction]: ...
 
-    def embed(self, texts: str | Iterable[str], **options: Unpack[VectorOptions]) -> Any:
-        """An array with a row a text; with `pooling="none"`, arrays with a row a token."""
-        if isinstance(texts, str):
-            return self.embed([texts], **options)[0]
-        given = checked(options, VectorOptions)
-        vectors, longs = [], []
-        for one in self.embedded(examples_of(texts), given):
-            vectors.append(one.vector)
-            longs.append(one.long)
-        announce_long(longs, input_encoder_for(self.stored, given))
-        embedder = embedder_for(self.stored, given)
-        width = self.stored.config.width * len(embedder.pooling.modes)
-        return np.array(vectors, np.float32).reshape(-1, width) if width else vectors
+    @takes(LoadedPredictOptions)
+    def predict(self, rows: Row | Rows, **options: Unpack[keywords.LoadedPredict]) -> Any:
+        """Predicts a text, a record such as `{"question": ..., "context": ...}`, or many rows."""
+        ensemble, parts, single = self._reading(rows, options)
+        predictions = [one for part in parts for one in ensemble.predictions(part)]
+        return predictions[0] if single else Results(predictions, frames.index_of(rows))
 
-    def embedded(self, examples: Iterable[Example], given: Mapping[str, Any]) -> Iterator[Embedded]:
-        self._require("embed")
-        return embedder_for(self.stored, given).each(self.backend, examples)
+    @takes(LoadedPredictOptions)
+    def predict_proba(self, rows: Row | Rows, **options: Unpack[keywords.LoadedPredict]) -> Any:
+        """Returns an array with a row for each input, and a column for each of `labels`.
+
+        Tagging and multiple choice give a list of arrays, since their inputs differ in size.
+        """
+        ensemble, parts, single = self._reading(rows, options)
+        task = ensemble.task
+        require(task.gives_probabilities, f"a {task.name} model gives no probabilities of labels")
+        each = [row for one in parts for row in task.probabilities(one, ensemble.outputs(one)[0])]
+        return each[0] if single else task.stacked(each)
+
+    @takes(EvaluateOptions)
+    def evaluate(self, data: Data, **options: Unpack[keywords.Evaluate]) -> Evaluation:
+        """Scores the model on labelled data, or a masked language model on a corpus."""
+        return evaluate_with(self, data, parse(EvaluateOptions, options))
+
+    @takes(VectorOptions)
+    def embed(self, texts: Row | Rows, **options: Unpack[keywords.Vector]) -> Any:
+        """Returns an array with a row a text; with `pooling="none"`, arrays with a row a token."""
+        settings = parse(VectorOptions, options)
+        embedder = Embedder.of(self.__predictor__(), settings)
+        found = list(embedder.each(each_text(texts, settings)))
+        announce_long((one.long for one in found), embedder.input_encoder)
+        vectors: Any = [one.vector for one in found]
+        if embedder.pooling.modes:
+            vectors = np.array(vectors, np.float32).reshape(-1, embedder.width)
+        return vectors[0] if _is_single(texts) else vectors
 
     @overload
-    def fill(self, texts: str, **options: Unpack[FillOptions]) -> list[list[Candidate]]: ...  # type: ignore[overload-overlap]
+    def fill(  # type: ignore[overload-overlap]
+        self, texts: Row, **options: Unpack[keywords.LoadedFill]
+    ) -> list[Results[Candidate]]: ...
+
     @overload
     def fill(
-        self, texts: Iterable[str], **options: Unpack[FillOptions]
-    ) -> list[list[list[Candidate]]]: ...
-    def fill(self, texts: str | Iterable[str], **options: Unpack[FillOptions]) -> Any:
-        r"""For each `<mask>`, in the text's order, its candidates. `\<mask>` is not a mask."""
-        self._require("fill")
-        given = checked(options, FillOptions)
-        top_k, targets = (
-            given.get("top_k", USUAL_TOP_K),
-            list(dict.fromkeys(given.get("targets", ()))),
-        )
-        require_positive(top_k=top_k)
-        require(not any(map(UNDECODABLE.search, targets)), "a target is not valid Unicode")
-        input_encoder = input_encoder_for(self.stored, given, self.stored.trained_length)
-        results = [
-            one
-            for part in in_batches(examples_of(texts, strip=False), _TEXTS_IN_HAND)
-            for one in fill_all(
-                self.backend, input_encoder, part, top_k, targets, given.get("joint", True)
-            )
-        ]
-        return results[0] if isinstance(texts, str) else results
+        self, texts: Rows, **options: Unpack[keywords.LoadedFill]
+    ) -> list[list[Results[Candidate]]]: ...
+
+    @takes(LoadedFillOptions)
+    def fill(self, texts: Row | Rows, **options: Unpack[keywords.LoadedFill]) -> Any:
+        r"""Finds the candidates for each `<mask>`, in order. `\<mask>` is not a mask."""
+        settings = parse(LoadedFillOptions, options)
+        filled = fill_texts(self.__predictor__(), each_text(texts, settings, False), settings)
+        return filled[0] if _is_single(texts) else filled
 
     @overload
-    def score(self, texts: str, **options: Unpack[LengthOptions]) -> Scored: ...  # type: ignore[overload-overlap]
+    def score(self, texts: Row, **options: Unpack[keywords.LoadedScore]) -> Scored: ...  # type: ignore[overload-overlap]
+
     @overload
-    def score(self, texts: Iterable[str], **options: Unpack[LengthOptions]) -> list[Scored]: ...
-    def score(self, texts: str | Iterable[str], **options: Unpack[LengthOptions]) -> Any:
-        """Pseudo-log-likelihood, at the cost of a pass for each token."""
-        results = list(self.scored(examples_of(texts), checked(options, LengthOptions)))
-        return results[0] if isinstance(texts, str) else results
+    def score(self, texts: Rows, **options: Unpack[keywords.LoadedScore]) -> Results[Scored]: ...
 
-    def scored(self, examples: Iterable[Example], given: Mapping[str, Any]) -> Iterator[Scored]:
-        self._require("score")
-        input_encoder = input_encoder_for(self.stored, given, self.stored.trained_length)
-        for part in in_batches(examples, _TEXTS_IN_HAND):
-            yield from score_all(self.backend, input_encoder, part)
+    @takes(LoadedScoreOptions)
+    def score(self, texts: Row | Rows, **options: Unpack[keywords.LoadedScore]) -> Any:
+        """Gives the pseudo-log-likelihood, at the cost of a pass for each token."""
+        settings = parse(LoadedScoreOptions, options)
+        scored = list(score_texts(self.__predictor__(), each_text(texts, settings), settings))
+        return scored[0] if _is_single(texts) else Results(scored, frames.index_of(texts))
 
-    def _require(self, verb: str) -> None:
-        lack = (
-            "was exported for its task alone"
-            if verb == "embed"
-            else "has no trained masked-language-model head"
-        )
-        require(verb in self.verbs, f"{self.stored.location}: {lack}, so it cannot {verb}")
+    def save(self, out: PathLike, *, overwrite: bool = False) -> Path:
+        """Writes the model as a Hugging Face folder. `overwrite` replaces a model that is there."""
+        info, folder = ModelInfo(self), as_path(out)
+        info.require_known_stages()
+        files, replaced = info.files(), list[str]()
+        if (folder / OUR_FILE).is_file():
+            require(overwrite, f"--out {folder} holds a model; name another, or add --overwrite")
+            replaced = [name.partition("/")[0] for name in ModelInfo(folder).file_names()]
+        require_vacant(folder, ignoring=tuple(replaced))
+        with staged(folder, replaced) as staging:
+            write_files(staging, files)
+        return folder
+
+    def _reading(
+        self, rows: object, options: Mapping[str, object]
+    ) -> tuple[Ensemble, Iterator[Sequence[Example]], bool]:
+        """Returns the model, the rows in parts, and whether a single row was given."""
+        settings = parse(LoadedPredictOptions, options)
+        ensemble = Ensemble([self.__predictor__()], settings)
+        reading = data_settings(settings, ensemble.task.spec)
+        source = [rows] if (single := _is_single(rows, reading)) else rows
+        parts = read_in_parts(split_or_whole(source, "test", "dev"), reading)
+        return ensemble, (part.examples for part in parts), single
 
 
-def load(model: PathLike, *, device: str = "auto") -> Loaded:
-    """From a hub name, a model folder, a run, a checkpoint or an exported folder."""
-    return load_described(ModelInfo(model), device)
+def _is_single(rows: object, settings: DataSettings | None = None) -> bool:
+    if isinstance(rows, str) and "." in rows[-9:] and frames.is_existing(rows):
+        # Never read as a file, since the string may come from a stranger.
+        log.warning(f"{rows!r} is taken as one text; to read that file, give it as a Path")
+    return isinstance(rows, str) or frames.is_record(rows, settings or DataSettings())
 
 
-def load_described(stored: ModelInfo, device: str, for_one_text: bool = False) -> Loaded:
-    heads = stored.usable_heads()
-    embeds = not stored.exported or heads[:1] in ([], ["mlm"], ["vector"])
-    verbs = {
-        "predict": stored.task,
-        "fill": "mlm" in heads,
-        "score": "mlm" in heads,
-        "embed": embeds,
-    }
-    backend = open_backend(stored, heads, device, for_one_text)
-    return Loaded(stored, backend, tuple(verb for verb in verbs if verbs[verb]))
+class Loaded(ModelVerbs):
+    """A model that is kept in memory. `load` makes one."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    def __predictor__(self) -> Predictor:
+        return self._predictor
+
+    def __repr__(self) -> str:
+        info = self._predictor.info
+        task = f", task={info.task.task!r}" if info.task else ""
+        return f"Loaded({info.location.name!r}{task}, verbs={self.verbs})"
+
+
+class ModelResult(Result, ModelVerbs):
+    """A result with a model: one that it holds in memory, or else that in its `model` folder."""
+
+    __slots__ = ("_held",)  # not a field, so that `vars` and JSON show only the result
+    _held: Predictor
+
+    def __predictor__(self) -> Predictor:
+        if not hasattr(self, "_held"):
+            if (folder := vars(self)["model"]) is None:
+                raise InputError("this copy of a result holds no model; use the result itself")
+            holding(self, Predictor(folder))
+        return self._held
+
+    def __setstate__(self, state: Any) -> None:
+        fields, slots = state if isinstance(state, tuple) else (state, {})
+        for name, value in (fields | slots).items():
+            object.__setattr__(self, name, value)
+
+
+_Result = TypeVar("_Result", bound=ModelResult)
+
+
+def holding(result: _Result, predictor: Predictor) -> _Result:
+    """Gives a result its model, and returns it."""
+    object.__setattr__(result, "_held", predictor)
+    return result
+
+
+def load(model: ModelLike, *, device: str = "auto") -> Loaded:
+    """Loads a model from a hub name, a model folder, a run, a checkpoint or an exported folder."""
+    predictor = predictor_for(model, device)
+    predictor.backend  # noqa: B018 - a damaged model is refused now
+    return Loaded(predictor)

@@ -1,7 +1,5 @@
 """Masking strategies, one file each. NumPy only."""
 
-from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 from maskwright.errors import require_choice
@@ -11,6 +9,7 @@ from maskwright.masking.static import Static
 from maskwright.masking.strategy import MaskSettings, Strategy
 from maskwright.masking.typhoon import Typhoon
 from maskwright.masking.whole_word import WholeWord
+from maskwright.options.training import MaskOptions
 
 STRATEGIES: dict[str, type[Strategy]] = {
     "dynamic": Dynamic,
@@ -26,15 +25,15 @@ def strategy_named(name: str) -> type[Strategy]:
     return STRATEGIES[name]
 
 
-def mask_settings(given: Mapping[str, Any], usual_rate: float) -> MaskSettings:
-    """What was given wins over the strategy's own defaults, and they over the usual rate."""
-    strategy = strategy_named(given.get("masking", MaskSettings.masking))
-    values: dict[str, Any] = {"mask_rate": usual_rate, **strategy.defaults}
-    values |= {f.name: given[f.name] for f in fields(MaskSettings) if f.name in given}
-    if "mask_share" in given and 0 <= given["mask_share"] <= 1:
-        room = round(1 - given["mask_share"], 9)
-        usual = min(values.get("random_share", MaskSettings.random_share), room)
-        values["random_share"] = given.get("random_share", usual)
+def mask_settings(options: MaskOptions, usual_rate: float = MaskSettings.mask_rate) -> MaskSettings:
+    """Settles the options. They win over the strategy's defaults, and those over `usual_rate`."""
+    strategy = strategy_named(options.masking or MaskSettings.masking)
+    values: dict[str, Any] = (
+        {"mask_rate": usual_rate} | strategy.defaults.given() | options.given(MaskOptions)
+    )
+    if options.random_share is None and 0 <= (options.mask_share or -1) <= 1:
+        usual = strategy.defaults.into(MaskSettings).random_share
+        values["random_share"] = min(usual, round(1 - (options.mask_share or 0), 9))
     settings = MaskSettings(**values)
     strategy.check(settings)
     return settings

@@ -8,19 +8,17 @@ import numpy as np
 
 from maskwright.arrays import Arrays, Floats, Ints, Pool
 from maskwright.errors import flag, require, require_positive, require_share
+from maskwright.options.training import MaskOptions
 from maskwright.tokenizer.core import Tokenizer
 
 
-@dataclass(frozen=True)
-class MaskSettings:
+class MaskSettings(MaskOptions):
+    """The masking options, with every open one settled."""
+
     masking: str = "dynamic"
     mask_rate: float = 0.15
-    mask_rate_end: float | None = None
     mask_share: float = 0.8
     random_share: float = 0.1
-    static_copies: int = 10
-    typhoon_spread: float = 0.4
-    typhoon_smoothing: float = 0.8
 
     def __post_init__(self) -> None:
         for name, rate in (("mask_rate", self.mask_rate), ("mask_rate_end", self.mask_rate_end)):
@@ -59,8 +57,8 @@ class Masked:
 
 
 class Strategy(ABC):
-    # Settings that the published method fixes differently from a recipe. Flags still win.
-    defaults: ClassVar[dict[str, float]] = {}
+    # Where the published method fixes a setting differently from a recipe. Flags still win.
+    defaults: ClassVar[MaskOptions] = MaskOptions()
     learns: ClassVar[str | None] = None  # the loss whose gradients `observe` must see: mlm or task
 
     def __init__(self, settings: MaskSettings, tokenizer: Tokenizer, token_counts: Ints) -> None:

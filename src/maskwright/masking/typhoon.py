@@ -7,6 +7,7 @@ import numpy as np
 from maskwright.arrays import Arrays, Floats, Ints, Pool
 from maskwright.errors import require
 from maskwright.masking.strategy import MaskSettings, Selection, Strategy
+from maskwright.options.training import MaskOptions
 from maskwright.tokenizer.core import Tokenizer
 
 _REPORTED = 30
@@ -15,7 +16,7 @@ _REPORTED = 30
 class Typhoon(Strategy):
     """Scores a type by reading A: its mean gradient when masked, less that when visible."""
 
-    defaults: ClassVar[dict[str, float]] = {"mask_rate": 0.3, "mask_share": 1.0, "random_share": 0}
+    defaults = MaskOptions(mask_rate=0.3, mask_share=1.0, random_share=0)
     learns: ClassVar[str | None] = "mlm"
 
     def __init__(self, settings: MaskSettings, tokenizer: Tokenizer, token_counts: Ints) -> None:

@@ -1,8 +1,7 @@
 """Distillation: a teacher's outputs as targets, beside the true ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,14 +9,15 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from maskwright.arrays import Floats
-from maskwright.errors import require, require_share
+from maskwright.errors import refuse_set, require, require_share
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model
-from maskwright.model.io import StoredModel
 from maskwright.model.kernels.compute import to_device
 from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput
 from maskwright.objectives.outputs import each_output
-from maskwright.tasks.spec import TaskSpec
+from maskwright.options.training import StudentOptions
+from maskwright.spec.info import ModelInfo
+from maskwright.tasks.base import TaskSpec
 from maskwright.tasks.windows import Window
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.training.objective import MapFunction
@@ -27,21 +27,22 @@ _USUAL_WEIGHT = 0.5
 
 @dataclass(frozen=True)
 class Teacher:
-    stored: StoredModel
+    stored: ModelInfo
     weight: float
 
     @classmethod
-    def named_in(cls, given: Mapping[str, Any]) -> "Teacher | None":
-        if "teacher" not in given:
-            require("teacher_weight" not in given, "--teacher-weight needs --teacher")
+    def named_in(cls, options: StudentOptions) -> "Teacher | None":
+        weight = options.teacher_weight
+        if options.teacher is None:
+            refuse_set("needs --teacher", teacher_weight=weight)
             return None
-        require_share(teacher_weight=given.get("teacher_weight"))
-        stored = StoredModel(given["teacher"])
+        require_share(teacher_weight=weight)
+        info = ModelInfo(options.teacher)
         require(
-            not stored.exported,
-            f"--teacher {stored.location} is exported; name the model that it came from",
+            not info.exported,
+            f"--teacher {info.location} is exported; name the model that it came from",
         )
-        return cls(stored, given.get("teacher_weight", _USUAL_WEIGHT))
+        return cls(info, _USUAL_WEIGHT if weight is None else weight)
 
     def __str__(self) -> str:
         return f"--teacher {self.stored.location}"
@@ -49,13 +50,6 @@ class Teacher:
     @property
     def half_depth(self) -> int:
         return max(1, self.stored.config.layers // 2)
-
-    def is_model(self, stored: StoredModel) -> bool:
-        one, other = (
-            place.folder.resolve() if place.folder else place.name
-            for place in (self.stored.location, stored.location)
-        )
-        return one == other
 
     def require_student(self, tokenizer: Tokenizer, max_length: int) -> None:
         require(
@@ -69,8 +63,8 @@ class Teacher:
         )
 
 
-def kept_layers(given: Mapping[str, Any], stored: StoredModel, usual: int | None = None) -> int:
-    layers: int = given.get("keep_layers", usual or stored.config.layers)
+def kept_layers(options: StudentOptions, stored: ModelInfo, usual: int | None = None) -> int:
+    layers = usual or stored.config.layers if options.keep_layers is None else options.keep_layers
     require(
         1 <= layers <= stored.config.layers,
         f"--keep-layers must be 1 to {stored.config.layers} for {stored.location}, not {layers}",
@@ -128,7 +122,7 @@ class TaskTeacher:
 
 
 def _on_students_scale(rows: Floats, teacher: TaskSpec, student: TaskSpec) -> Floats:
-    if student.task == "regression":
+    if student.kind.standardises_targets:
         values = teacher.target_mean + teacher.target_scale * rows
         return (values - student.target_mean) / student.target_scale
     return rows

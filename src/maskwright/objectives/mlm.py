@@ -97,6 +97,8 @@ class MaskedLm:
         packed, masked = batch.packed, len(batch.rows)
         rows = np.concatenate([batch.rows, packed.first_rows]) if self.inputs.nsp else batch.rows
         vectors = model.encoder.embeddings.token_embeddings(packed.ids)
+        if self.strategy.learns:  # which needs their gradient even where the table is frozen
+            vectors.requires_grad_()
         states = model.encoder(packed, rows, vectors)
         sums = {}
         if masked and self.teacher:

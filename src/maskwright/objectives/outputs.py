@@ -14,8 +14,7 @@ from maskwright.grouping import by_budget
 from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model
-from maskwright.tasks import AnyTask
-from maskwright.tasks.base import Encoded
+from maskwright.tasks.base import AnyTask, Encoded
 from maskwright.tasks.windows import Window, by_window
 from maskwright.training.objective import MapFunction
 

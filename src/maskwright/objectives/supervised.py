@@ -24,8 +24,7 @@ from maskwright.objectives.mlm import Sensitivities
 from maskwright.objectives.outputs import model_outputs, outputs_of, packed
 from maskwright.seeds import Purpose, generator
 from maskwright.spec.config import EncoderConfig
-from maskwright.tasks import AnyTask
-from maskwright.tasks.base import Encoded, TrainingInstance, joined
+from maskwright.tasks.base import AnyTask, Encoded, TrainingInstance, joined
 from maskwright.tasks.windows import Window
 from maskwright.training.objective import WHOLE, Batch, MapFunction, Metrics, ObjectiveState
 
@@ -50,7 +49,7 @@ class TextMasking:
         if self.strategy.learns == "mlm":
             show = partial(self.sensitivities.note, model, batch.original_ids, batch.rows)
             if len(batch.rows):
-                vectors.register_hook(show)  # type: ignore[no-untyped-call]
+                vectors.requires_grad_().register_hook(show)  # type: ignore[no-untyped-call]
             else:
                 show(torch.zeros_like(vectors))
         return {"mlm": _summed_loss(model, batch, vectors)} if len(batch.rows) else {}
@@ -58,7 +57,7 @@ class TextMasking:
     def watch_task_loss(self, model: Model, batch: PackedBatch, vectors: Tensor) -> None:
         if self.strategy.learns == "task":
             show = partial(self.sensitivities.note, model, batch.ids, batch.ids[:0])
-            vectors.register_hook(show)  # type: ignore[no-untyped-call]
+            vectors.requires_grad_().register_hook(show)  # type: ignore[no-untyped-call]
 
     def held_out_loss(self, model: Model, windows: Sequence[Window], map_all: MapFunction) -> float:
         """Under the same dynamic masks whatever the strategy and the seed, so that runs compare."""
@@ -96,7 +95,7 @@ class EncodedDataset:
     metric: str
 
     def flops(self, config: EncoderConfig, window: Window) -> float:
-        head = self.task.spec.heads[0]
+        head = self.task.spec.head.name
         share = 1 if config.averages(head) else len(window.output_positions) / len(window)
         return len(window) * config.training_flops(len(window), share, head == "mlm")
 
@@ -230,11 +229,11 @@ class Supervised:
                 self._best = metrics, outputs
         return metrics
 
-    def valid_outputs(self, model: Model, metrics: Metrics) -> list[Any]:
-        """Those of the model that scored `metrics`, with no second pass if they are at hand."""
+    def valid_outputs(self, model: Model, metrics: Metrics, map_all: MapFunction) -> list[Any]:
+        """Returns the outputs of the model that scored `metrics`, from its evaluation if kept."""
         if self._best and self._best[0] is metrics:
             return self._best[1]
-        return model_outputs(model.eval(), self.data.task, self.data.valid_encoded)
+        return model_outputs(model.eval(), self.data.task, self.data.valid_encoded, map_all)
 
     def score(self, metrics: Metrics) -> float:
         if not self.labels:

@@ -1,77 +1,145 @@
-"""The options of the commands that put a model to work, declared as in `options`."""
+"""The options of the commands that put a model to work."""
 
 from collections.abc import Sequence
-from typing import Annotated, TypedDict
+from typing import Annotated
 
+from maskwright.options.base import Options
+from maskwright.options.reading import (
+    ColumnOptions,
+    FileOptions,
+    LabelOptions,
+    ReadOptions,
+    TableOptions,
+    TextColumnOptions,
+)
 from maskwright.storage import PathLike
 
 
-class TextsOptions(TypedDict, total=False):
-    """Reading the data: what is left out is found"""
+class DeviceOptions(Options):
+    """Computing"""
 
-    text: Annotated[Sequence[str], "The text column, by name or number. Repeat to join several."]
-    delimiter: Annotated[str, "The character between fields, or `tab`."]
-    quoting: Annotated[bool | None, "Whether quotation marks enclose fields."]
-    header: Annotated[bool | None, "Whether a row names the columns."]
-    sheet: Annotated[str, "The Excel sheet, by name or number."]
-    encoding: Annotated[str, "The file's encoding, where it is not Unicode or Windows-1252."]
+    device: Annotated[str, "auto, cpu, mps, cuda or cuda:N."] = "auto"
 
 
-class DeviceOptions(TypedDict, total=False):
-    """Running"""
-
-    device: Annotated[str, "auto (the default), cpu, mps, cuda or cuda:N."]
-
-
-class LengthOptions(TypedDict, total=False):
+class LengthOptions(Options):
     """Long texts"""
 
-    max_length: Annotated[int, "Tokens in an input, special ones included. Default: as trained."]
-    long: Annotated[str, "For a longer text: window (the default), truncate or error."]
+    max_length: Annotated[
+        int | None, "Tokens in an input, special ones included. Default: as trained."
+    ] = None
+    long: Annotated[str, "For a longer text: window, truncate or error."] = "window"
 
 
-class FillOptions(LengthOptions, total=False):
+class DecisionOptions(LengthOptions):
+    """Decisions"""
+
+    stride: Annotated[int | None, "Tokens between the starts of windows, for tags and answers."] = (
+        None
+    )
+    positive: Annotated[
+        str | None, "Of two labels, the one that F1 and the threshold are about."
+    ] = None
+    threshold: Annotated[float | None, "Say yes, or that there is no answer, above this score."] = (
+        None
+    )
+
+
+class ScoringOptions(DecisionOptions):
+    """Decisions"""
+
+    tune_threshold: Annotated[bool, "Use the threshold with the best F1 on the scored rows."] = (
+        False
+    )
+
+
+class LoadedPredictOptions(ColumnOptions, DecisionOptions):
+    """Predicting with a model in memory"""
+
+
+class UseOptions(TableOptions, LoadedPredictOptions, DeviceOptions):
+    """The task"""
+
+    task: Annotated[str | None, "pronouns, to use a masked language model on them as it is."] = None
+
+
+class PredictOptions(UseOptions):
+    """The task"""
+
+    wnli: Annotated[
+        PathLike | None, "WNLI's test.tsv, to write WSC's predictions into a GLUE archive."
+    ] = None
+
+
+class EvaluateOptions(UseOptions, ReadOptions, LabelOptions, ScoringOptions):
+    """Evaluating"""
+
+
+class CandidateOptions(LengthOptions):
     """Candidates"""
 
-    top_k: Annotated[int, "Candidates for each mask. Default 5."]
-    targets: Annotated[Sequence[str], "Score only this word or phrase. Repeat for several."]
-    joint: Annotated[bool | None, "Fill the surest mask first, and ask again. On by default."]
+    top_k: Annotated[int, "Candidates for each mask."] = 5
+    targets: Annotated[Sequence[str], "Score only this word or phrase. Repeat for several."] = ()
+    joint: Annotated[bool | None, "Fill the surest mask first, and ask again. On by default."] = (
+        None
+    )
 
 
-class VectorOptions(LengthOptions, total=False):
+class LoadedFillOptions(CandidateOptions, TextColumnOptions):
+    """Filling masks with a model in memory"""
+
+
+class FillOptions(CandidateOptions, DeviceOptions):
+    """Filling masks"""
+
+
+class LoadedScoreOptions(TextColumnOptions, LengthOptions):
+    """Scoring texts with a model in memory"""
+
+
+class ScoreOptions(FileOptions, LoadedScoreOptions, DeviceOptions):
+    """Scoring texts"""
+
+
+class VectorOptions(LengthOptions, TextColumnOptions):
     """Vectors"""
 
-    pooling: Annotated[str, "mean, first, max, or none for a vector a token. Default: the model's."]
-    layer: Annotated[Sequence[int], "0 is the embeddings, -1 the last. Several are averaged: 4,5."]
-    normalize: Annotated[bool | None, "Scale each vector to length 1. Default: as the model does."]
+    pooling: Annotated[
+        str | None, "mean, first, max, or none for a vector a token. Default: the model's."
+    ] = None
+    layer: Annotated[
+        Sequence[int], "0 is the embeddings, -1 the last. Several are averaged: 4,5."
+    ] = ()
+    normalize: Annotated[
+        bool | None, "Scale each vector to length 1. Default: as the model does."
+    ] = None
 
 
-class FillCommandOptions(FillOptions, DeviceOptions, total=False):
-    pass
+class EmbedderOptions(VectorOptions, DeviceOptions):
+    """Embedding texts in memory"""
 
 
-class ScoreOptions(TextsOptions, LengthOptions, DeviceOptions, total=False):
-    pass
+class EmbedOptions(FileOptions, EmbedderOptions):
+    """Embedding texts"""
 
 
-class EmbedOptions(TextsOptions, VectorOptions, DeviceOptions, total=False):
-    pass
-
-
-class SearchOptions(EmbedOptions, total=False):
+class SearchOptions(EmbedOptions):
     """Searching"""
 
-    top_k: Annotated[int, "How many texts to return. Default 5."]
-    vectors: Annotated[PathLike, "A .npy file of DATA's vectors: reused, or written if absent."]
+    top_k: Annotated[int, "How many texts to return."] = 5
+    vectors: Annotated[
+        PathLike | None, "A .npy file of the data's vectors: reused, or written if absent."
+    ] = None
 
 
-class ServeOptions(LengthOptions, DeviceOptions, total=False):
+class ServeOptions(LengthOptions, DeviceOptions):
     """Serving"""
 
-    host: Annotated[str, "The address to listen on. Default 127.0.0.1, this machine alone."]
-    port: Annotated[int, "Default 8000; 0 takes any that is free."]
-    api_key: Annotated[str, "Require this bearer token. MASKWRIGHT_API_KEY sets it too."]
-    max_queue: Annotated[int, "Requests in hand, past which it answers 429. Default 64."]
-    max_body_bytes: Annotated[int, "The largest request. Default 1e6."]
-    max_items: Annotated[int, "Texts in one request. Default 256."]
-    max_tokens: Annotated[int, "Tokens computed for one request. Default 65,536."]
+    host: Annotated[str, "The address to listen on; 0.0.0.0 is every one."] = "127.0.0.1"
+    port: Annotated[int, "The port; 0 takes any that is free."] = 8000
+    api_key: Annotated[str | None, "Require this bearer token. MASKWRIGHT_API_KEY sets it too."] = (
+        None
+    )
+    max_queue: Annotated[int, "Requests in hand, past which it answers 429."] = 64
+    max_body_bytes: Annotated[int, "The largest request."] = 1_000_000
+    max_items: Annotated[int, "Texts in one request."] = 256
+    max_tokens: Annotated[int, "Tokens computed for one request."] = 65_536

@@ -1,115 +1,143 @@
-"""Checking options against their declarations, wherever they came from."""
+"""From keywords, flags and TOML tables to checked options."""
 
-import numbers
 import os
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 from maskwright.errors import InputError, first_line, flag, require, suggestion
+from maskwright.options.base import Option, Options, Paths, declared
 from maskwright.storage import PathLike
 
-Paths: TypeAlias = PathLike | Sequence[PathLike]
-_Settings = TypeVar("_Settings")
+Merge: TypeAlias = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
+_Options = TypeVar("_Options", bound=Options)
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+# What transformers, scikit-learn, Keras and SetFit call our options.
+_OTHER_NAMES = {
+    "lr": "learning_rate",
+    "epochs": "num_train_epochs num_epochs n_epochs max_epochs",
+    "steps": "max_steps",
+    "batch_size": "per_device_train_batch_size train_batch_size",
+    "warmup": "warmup_ratio",
+    "clip": "max_grad_norm",
+    "beta1": "adam_beta1",
+    "beta2": "adam_beta2",
+    "epsilon": "adam_epsilon",
+    "max_length": "max_seq_length max_len",
+    "seed": "random_state",
+    "text": "text_column",
+    "label": "label_column target",
+    "valid": "eval_dataset validation_data",
+    "valid_share": "validation_split validation_fraction test_size",
+    "eval_every": "eval_steps",
+    "save_every": "save_steps",
+    "patience": "early_stopping_patience n_iter_no_change",
+    "metric": "metric_for_best_model",
+    "mask_rate": "mlm_probability",
+    "precision": "fp16 bf16",
+    "checkpoint_activations": "gradient_checkpointing",
+    "normalize": "normalize_embeddings",
+    "out": "output_dir",
+    "overwrite": "overwrite_output_dir",
+}
 
 
-@dataclass(frozen=True)
-class Option:
-    name: str
-    type: type  # int, float, bool or str
-    help: str
-    repeats: bool = False
-    negatable: bool = False  # a switch whose default is not always off
-    is_path: bool = False
-
-    def checked(self, value: Any) -> Any:
-        if not self.repeats:
-            return self._one(value)
-        many = isinstance(value, Sequence) and not isinstance(value, str)
-        return [self._one(item) for item in (value if many else [value])]
-
-    def _one(self, value: Any) -> object:
-        if self.type is str and isinstance(value, str | os.PathLike):
-            return os.fspath(value)
-        if self.type is bool and isinstance(value, bool):
-            return value
-        number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        if (
-            number
-            and abs(value) < 1e300
-            and self.type in (int, float)
-            and (self.type is float or value == int(value))
-        ):
-            return self.type(value)
-        raise InputError(f"{flag(self.name)} must be {_KINDS[self.type]}, not {value!r}")
+def parse(
+    options: type[_Options],
+    keywords: Mapping[str, object],
+    config: PathLike | None = None,
+    merge: Merge = lambda flags, file: file | flags,
+) -> _Options:
+    """Checks the keywords, which win over the TOML file `config` by the rule `merge`."""
+    values = _checked(keywords, options, objects=True)
+    if config is not None:
+        table = read_toml(config)
+        try:
+            file = checked_table(table, options)
+        except InputError as error:
+            raise InputError(f"{config}: {error}") from None
+        values = merge(values, with_paths(file, options))
+    lists = {name for name, value in values.items() if type(value) is list}
+    return options(**values | {name: tuple(values[name]) for name in lists})
 
 
-def declared(options: type) -> dict[str, Option]:
-    found = {}
-    for name, hint in get_type_hints(options, include_extras=True).items():
-        kind, text = get_args(hint)
-        repeats = get_origin(kind) is Sequence
-        kind = get_args(kind)[0] if repeats else kind
-        negatable, is_path = kind == bool | None, kind == PathLike
-        plain = bool if negatable else str if is_path else kind
-        found[name] = Option(name, plain, text, repeats, negatable, is_path)
-    return found
+def checked_table(table: Mapping[str, object], options: type[Options]) -> dict[str, Any]:
+    """Returns a TOML table's keys by their options' names, with values of the declared types."""
+    return _checked({option_name(key): value for key, value in table.items()}, options, False)
 
 
-def checked(given: Mapping[str, object], options: type) -> dict[str, Any]:
-    """The options that were set, as plain values."""
+def _checked(keywords: Mapping[str, Any], options: type[Options], objects: bool) -> dict[str, Any]:
+    require_known(keywords, options)
+    known, values = declared(options), {}
+    for name, value in keywords.items():
+        if value is None or (known[name].repeats and type(value) in (list, tuple) and not value):
+            continue
+        as_it_is = objects and known[name].takes_objects and not isinstance(value, str)
+        values[name] = value if as_it_is else _value(known[name], value)
+    return values
+
+
+def require_known(keywords: Mapping[str, object], options: type[Options]) -> None:
     known = declared(options)
-    for name in given:
-        require(name in known, f"unknown setting {name!r}" + suggestion(name, known))
-    values = {name: known[name].checked(v) for name, v in given.items() if v is not None}
-    require_seed(values.get("seed", 0))
-    return {name: value for name, value in values.items() if value != []}
+    for name in (name for name in keywords if name not in known):
+        ours = next((one for one, others in _OTHER_NAMES.items() if name in others.split()), name)
+        offered = [*known, "out", "overwrite"] if ours != name else known
+        raise InputError(f"unknown setting {name!r}" + suggestion(ours, offered))
 
 
-def require_seed(seed: int) -> None:
-    require(seed >= 0, f"--seed must be 0 or more, not {seed}")
+def _value(option: Option, value: Any) -> object:
+    if not option.repeats:
+        return _scalar(option, value)
+    many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return [_scalar(option, item) for item in (value if many else [value])]
+
+
+def _scalar(option: Option, value: Any) -> object:
+    import msgspec
+
+    kind: Any = option.type
+    value = value.tolist() if hasattr(value, "tolist") else value  # as from a NumPy grid
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif kind is str and type(value) is int and not option.is_path:  # a column or a label
+        value = str(value)
+    elif kind is int and isinstance(value, float) and value.is_integer():
+        value = int(value)
+    elif kind is float:  # the bounds shut out NaN and infinity
+        kind = Annotated[float, msgspec.Meta(gt=-1e300, lt=1e300)]
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, TypeError):
+        wanted = _KINDS[option.type]
+        raise InputError(f"{flag(option.name)} must be {wanted}, not {value!r}") from None
+
+
+def with_paths(values: dict[str, Any], options: type[Options]) -> dict[str, Any]:
+    """Marks lists of strings as paths, for callers whose strings can never be texts."""
+    lists = [name for name, one in declared(options).items() if one.repeats and one.takes_objects]
+    return values | {name: as_paths(values[name]) for name in lists if values.get(name)}
 
 
 def read_toml(config: PathLike) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(config).expanduser().read_text(encoding="utf-8-sig"))
+        return tomllib.loads(as_path(config).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{config}: cannot be read: {error.strerror}") from None
     except ValueError as error:
         raise InputError(f"{config}: is not valid TOML: {first_line(error)}") from None
 
 
-def option_names(keys: Mapping[str, Any]) -> dict[str, Any]:
-    return {"from_" if key == "from" else key.replace("-", "_"): v for key, v in keys.items()}
-
-
-def read_config(config: PathLike, options: type) -> dict[str, Any]:
-    named = option_names(read_toml(config))
-    try:
-        return checked(named, options)
-    except InputError as error:
-        raise InputError(f"{config}: {error}") from None
-
-
-def settings_from(values: Mapping[str, Any], settings: type[_Settings]) -> _Settings:
-    """The dataclass, built from those of the values that are its fields."""
-    names = [field.name for field in fields(settings)]  # type: ignore[arg-type]
-    return settings(**{name: values[name] for name in names if name in values})
+def option_name(key: str) -> str:
+    return "from_" if key == "from" else key.replace("-", "_")
 
 
 def as_paths(paths: Paths) -> list[Path]:
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    require(all(map(os.fspath, listed)), "a path is empty")
-    return [Path(path).expanduser() for path in listed]
+    return list(map(as_path, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
-def as_path(path: PathLike) -> Path:
-    return as_paths(path)[0]
-
-
-def refuse_given(given: Mapping[str, Any], names: Iterable[str], because: str) -> None:
-    for name in names:
-        require(name not in given, f"{flag(name)} cannot be set, since {because}")
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a path is needed here, not {type(path).__name__}")
+    require(os.fspath(path), "a path is empty")
+    return Path(path).expanduser()

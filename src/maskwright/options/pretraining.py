@@ -1,167 +1,137 @@
-"""Every option, once: its name, type and help make the flag, the TOML key and the argument.
-
-An option that is left out, or None, takes its default. Nothing heavy is imported here.
-"""
+"""The options of `pretrain`, and of the commands that prepare its text and tokenizer."""
 
 from collections.abc import Sequence
-from typing import Annotated, TypedDict
+from typing import Annotated
 
+from maskwright.locations import ModelLike
+from maskwright.options.base import Data, Options
+from maskwright.options.reading import ReadOptions
+from maskwright.options.training import MaskOptions, TrainingOptions
 from maskwright.storage import PathLike
 
 
-class ReadOptions(TypedDict, total=False):
-    """Reading the corpus"""
+class CorpusOptions(ReadOptions):
+    """Reading the data: what is left out is found"""
 
-    text: Annotated[Sequence[str], "The text column, by name or number. Repeat to join several."]
-    documents: Annotated[str, "What a document is in plain text: auto, file, blank-line or line."]
-    encoding: Annotated[str, "The files' encoding, where it is not Unicode or Windows-1252."]
-    skip_bad: Annotated[bool, "Skip and count malformed documents, instead of stopping."]
+    keep_duplicates: Annotated[bool, "Keep every copy of a document that recurs exactly."] = False
 
 
-class DuplicateOptions(TypedDict, total=False):
-    """Reading the corpus"""
-
-    keep_duplicates: Annotated[bool, "Keep every copy of a document that recurs exactly."]
-
-
-class TokenizerOptions(TypedDict, total=False):
+class TokenizerOptions(Options):
     """A new tokenizer"""
 
-    vocab_size: Annotated[int, "Entries in the vocabulary, special tokens included."]
-    kind: Annotated[str, "byte (RoBERTa's BPE) or char (BERT's WordPiece)."]
-    nfc: Annotated[bool, "Normalise text to Unicode's NFC."]
-    sample_mb: Annotated[float, "The most text to learn from, in MB. Default 100."]
+    vocab_size: Annotated[int | None, "Entries in the vocabulary, special tokens included."] = None
+    kind: Annotated[str | None, "byte (RoBERTa's BPE) or char (BERT's WordPiece)."] = None
+    nfc: Annotated[bool, "Normalise text to Unicode's NFC."] = False
+    sample_mb: Annotated[float, "The most text to learn from, in MB."] = 100.0
 
 
-class ShapeOptions(TypedDict, total=False):
+class DimensionOptions(Options):
     """A new model"""
 
-    size: Annotated[str, "tiny, small, base or large. Default by text and budget."]
+    layers: Annotated[int | None, "Transformer layers."] = None
+    width: Annotated[int | None, "Width of the hidden states."] = None
+    heads: Annotated[int | None, "Attention heads."] = None
+    ffn_width: Annotated[int | None, "Width inside the feed-forward block. Default by family."] = (
+        None
+    )
+
+
+class LocalAttentionOptions(Options):
+    """A new model"""
+
+    local_window: Annotated[
+        int | None, "Tokens that ModernBERT's local layers see. Default 128."
+    ] = None
+    global_every: Annotated[
+        int | None, "Every so many of its layers see all the input. Default 3."
+    ] = None
+
+
+class ShapeOptions(DimensionOptions, LocalAttentionOptions):
+    """A new model"""
+
+    size: Annotated[str | None, "tiny, small, base or large. Default by text and budget."] = None
     family: Annotated[
-        str, "modernbert, roberta, xlm-roberta, bert or distilbert. Default by recipe."
-    ]
-    layers: Annotated[int, "Transformer layers."]
-    width: Annotated[int, "Width of the hidden states."]
-    heads: Annotated[int, "Attention heads."]
-    ffn_width: Annotated[int, "Width inside the feed-forward block. Default by family."]
-    local_window: Annotated[int, "Tokens that ModernBERT's local layers see. Default 128."]
-    global_every: Annotated[int, "Every so many of its layers see all the input. Default 3."]
-    max_positions: Annotated[int, "The longest input it will take. Default --max-length."]
-    start: Annotated[str, "Initial weights: counted, neighbour or usual. Default by recipe."]
+        str | None, "modernbert, roberta, xlm-roberta, bert or distilbert. Default by recipe."
+    ] = None
+    start: Annotated[
+        str | None, "Initial weights: counted, neighbour or usual. Default by recipe."
+    ] = None
 
 
-class InputOptions(TypedDict, total=False):
+class InputOptions(Options):
     """Inputs"""
 
-    max_length: Annotated[int, "Tokens in an input, special ones included."]
-    format: Annotated[
-        str, "full-sentences (the default), doc-sentences, segment-pair or sentence-pair."
-    ]
-    short_share: Annotated[float, "The share of segment pairs that aim at a random shorter length."]
+    max_length: Annotated[int | None, "Tokens in an input, special ones included."] = None
+    format: Annotated[str, "full-sentences, doc-sentences, segment-pair or sentence-pair."] = (
+        "full-sentences"
+    )
+    short_share: Annotated[
+        float, "The share of segment pairs that aim at a random shorter length."
+    ] = 0.0
 
 
-class MaskOptions(TypedDict, total=False):
-    """Masking"""
-
-    masking: Annotated[str, "dynamic (the default), static, whole-word, span or typhoon."]
-    mask_rate: Annotated[float, "The share of tokens to predict: 0.15 is 15%."]
-    mask_rate_end: Annotated[float, "Move the rate to this, linearly over the run."]
-    mask_share: Annotated[float, "Of those tokens, the share that becomes the mask. Default 0.8."]
-    random_share: Annotated[float, "The share that becomes a random token. Default 0.1."]
-    static_copies: Annotated[int, "Static masking's number of fixed copies. Default 10."]
-    typhoon_spread: Annotated[float, "How far Typhoon's rates may differ. Default 0.4."]
-    typhoon_smoothing: Annotated[float, "The weight of Typhoon's newest score. Default 0.8."]
-
-
-class BudgetOptions(TypedDict, total=False):
+class BudgetOptions(Options):
     """Budget: one of these, by default 10 minutes"""
 
-    steps: Annotated[int, "Updates of the weights."]
-    tokens: Annotated[int, "Tokens to train on, such as 5e6."]
-    epochs: Annotated[float, "Passes over the corpus."]
-    minutes: Annotated[float, "Minutes of training; preparing the corpus is not counted."]
+    steps: Annotated[int | None, "Updates of the weights."] = None
+    tokens: Annotated[int | None, "Tokens to train on, such as 5e6."] = None
+    epochs: Annotated[float | None, "Passes over the corpus."] = None
+    minutes: Annotated[
+        float | None, "Minutes of training; preparing the corpus is not counted."
+    ] = None
 
 
-class OptimizerOptions(TypedDict, total=False):
+class RecipeOptions(TrainingOptions):
     """Optimisation"""
 
-    batch_size: Annotated[int, "Sequences in one update. It is split to fit memory."]
-    lr: Annotated[float, "The peak learning rate. Default by recipe, width and batch."]
-    embedding_lr: Annotated[float, "The peak rate of the embedding tables. Default by recipe."]
-    optimizer: Annotated[str, "adamw, or muon for the layers' matrices. Default by recipe."]
-    sampled_words: Annotated[int, "Train against so many sampled tokens, or 0 for all."]
-    warmup: Annotated[float, "The share of the budget over which the rate rises. Default 0.06."]
-    warmup_steps: Annotated[int, "The warm-up as a number of steps, with --steps."]
-    decay: Annotated[float, "The last share of the budget, over which the rate falls to 0."]
-    dropout: Annotated[float, "Dropout, in attention too. Default by recipe."]
-    weight_decay: Annotated[float, "AdamW's; biases and norms are exempt. Default 0.01."]
-    beta1: Annotated[float, "AdamW's. Default 0.9."]
-    beta2: Annotated[float, "AdamW's. Default 0.98."]
-    epsilon: Annotated[float, "AdamW's. Default 1e-6."]
-    clip: Annotated[float, "Clip the gradient to this norm. Default none."]
-    seed: Annotated[int, "Decides initial weights, order, masks and dropout. Default 0."]
-
-
-class ComputeOptions(TypedDict, total=False):
-    """Computing"""
-
-    micro_batch_tokens: Annotated[int, "Tokens computed at once. Lower it to save memory."]
-    checkpoint_activations: Annotated[bool, "Compute each layer twice, to need far less memory."]
-    precision: Annotated[str, "auto (the default), fp32, bf16 or fp16. auto is fp32 on a CPU."]
-    compile: Annotated[bool | None, "Use torch.compile. On by default on a CUDA GPU."]
-
-
-class RunOptions(TypedDict, total=False):
-    """Running"""
-
-    eval_every: Annotated[int, "Steps between evaluations. Default: up to 20 in a run."]
-    save_every: Annotated[int, "Steps between checkpoints, beside those by time."]
-    save_minutes: Annotated[float, "The most minutes between checkpoints. Default 10."]
-    keep_checkpoints: Annotated[int, "How many to keep, beside the best. Default 2."]
-    device: Annotated[str, "auto (the default), cpu, mps, cuda or cuda:N."]
-
-
-class StudentOptions(TypedDict, total=False):
-    """A smaller model"""
-
-    keep_layers: Annotated[int, "Keep only so many of the model's layers, from the bottom."]
-    teacher: Annotated[PathLike, "Learn this model's outputs too."]
-    teacher_weight: Annotated[float, "The teacher's share of the loss. Default 0.5."]
+    embedding_lr: Annotated[
+        float | None, "The peak rate of the embedding tables. Default by recipe."
+    ] = None
+    optimizer: Annotated[
+        str | None, "adamw, or muon for the layers' matrices. Default by recipe."
+    ] = None
+    sampled_words: Annotated[int | None, "Train against so many sampled tokens, or 0 for all."] = (
+        None
+    )
+    warmup_steps: Annotated[int | None, "The warm-up as a number of steps, with --steps."] = None
 
 
 class PretrainOptions(
-    ReadOptions,
-    DuplicateOptions,
-    TokenizerOptions,
-    ShapeOptions,
-    InputOptions,
-    MaskOptions,
-    BudgetOptions,
-    OptimizerOptions,
-    RunOptions,
-    ComputeOptions,
-    StudentOptions,
-    total=False,
+    BudgetOptions, CorpusOptions, TokenizerOptions, ShapeOptions, InputOptions, RecipeOptions
 ):
     """What to train"""
 
-    from_: Annotated[PathLike, "Go on from this model, run or checkpoint."]
-    tokenizer: Annotated[PathLike, "Use this model's tokenizer, instead of training one."]
-    recipe: Annotated[str, "fast (the default from scratch) or roberta (the paper's)."]
-    nsp: Annotated[bool | None, "Next-sentence prediction. On by default for the pair formats."]
-    valid: Annotated[Sequence[PathLike], "Held-out text. By default it is taken from the corpus."]
-    weights: Annotated[Sequence[float], "Keep each CORPUS apart, and mix their tokens so: 3,1."]
+    from_: Annotated[ModelLike | None, "Go on from this model, run or checkpoint."] = None
+    tokenizer: Annotated[
+        ModelLike | None, "Use this model's tokenizer, instead of training one."
+    ] = None
+    recipe: Annotated[str | None, "fast (the default from scratch) or roberta (the paper's)."] = (
+        None
+    )
+    max_positions: Annotated[
+        int | None, "The longest input that the model will take. Default --max-length."
+    ] = None
+    nsp: Annotated[bool | None, "Next-sentence prediction. On by default for the pair formats."] = (
+        None
+    )
+    valid: Annotated[
+        Sequence[PathLike] | Data | None, "Held-out text. By default it is taken from the corpus."
+    ] = None
+    weights: Annotated[
+        Sequence[float], "Keep each corpus apart, and mix their tokens so: 3,1."
+    ] = ()
 
 
-class PrepareOptions(ReadOptions, DuplicateOptions, total=False):
+class PrepareOptions(CorpusOptions):
     """Running"""
 
-    workers: Annotated[int, "Processes that tokenize. Default: one a core, up to 16."]
+    workers: Annotated[int | None, "Processes that tokenize. Default: one a core, up to 16."] = None
 
 
-class TrainTokenizerOptions(ReadOptions, TokenizerOptions, total=False):
-    pass
+class TrainTokenizerOptions(TokenizerOptions, ReadOptions):
+    """Training a tokenizer"""
 
 
-class MasksOptions(ReadOptions, InputOptions, MaskOptions, total=False):
-    pass
+class MasksOptions(InputOptions, MaskOptions, ReadOptions):
+    """Showing masks"""

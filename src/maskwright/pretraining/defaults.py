@@ -1,20 +1,19 @@
 """The recipes, and the defaults that follow the text, the budget and the machine."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 from maskwright.corpus.sources import Sources
 from maskwright.errors import flag
 from maskwright.notices import duration
-from maskwright.pretraining import defaults as recipes
+from maskwright.options.pretraining import DimensionOptions, PretrainOptions
 from maskwright.pretraining.speed import Pace
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.tokenizer.train import PUBLISHED_SIZES
-from maskwright.training.settings import TrainSettings
+from maskwright.training.settings import TrainSettings, rounded
 
 
 @dataclass(frozen=True)
@@ -65,10 +64,6 @@ def default_lr(recipe: Recipe, optimizer: str, width: int, batch_tokens: int) ->
     return rounded(min(for_width * math.sqrt(batch_tokens / _USUAL_BATCH_TOKENS), highest))
 
 
-def rounded(rate: float) -> float:
-    return float(f"{rate:.2g}")
-
-
 _BYTES_READ = 16_000_000
 # A size is worth it once it sees so many tokens for each parameter in the layers of the one below.
 _TOKENS_A_PARAMETER = 20
@@ -81,18 +76,18 @@ _PASSES_WITHOUT_DROPOUT, _DROPOUT = 25, 0.1
 
 @dataclass
 class Choices:
-    """What is `given` stands. Nothing is read or measured for a choice that is not open."""
+    """Defaults for unset options. The corpus is read and the machine timed only if one needs it."""
 
-    recipe: recipes.Recipe
-    given: Mapping[str, Any]
+    recipe: Recipe
+    options: PretrainOptions
     train: TrainSettings  # of which only the budget and the device count
     sources: Sources
     pace: Pace
     reasons: list[str] = field(default_factory=list)
 
     def size(self, shaped: Callable[[str], tuple[EncoderConfig, int]]) -> str:
-        if self.given.keys() & {"size", "layers", "width", "heads", "ffn_width"}:
-            return str(self.given.get("size", "tiny"))
+        if self.options.size or self.options.given(DimensionOptions):
+            return self.options.size or "tiny"
         for size, larger in pairwise(SIZES):
             if lack := self._lack(shaped(size), shaped(larger)):
                 self._note("size", size, f"{larger} {lack}")
@@ -101,9 +96,9 @@ class Choices:
         return larger
 
     def vocab_size(self, width: int, kind: str) -> int:
-        if "vocab_size" in self.given:
-            return int(self.given["vocab_size"])
-        size = recipes.largest_vocabulary(width, PUBLISHED_SIZES[kind])
+        if self.options.vocab_size is not None:
+            return self.options.vocab_size
+        size = largest_vocabulary(width, PUBLISHED_SIZES[kind])
         supported = max(_SMALLEST_VOCABULARY, _power_of_two(self._text / _TOKENS_AN_ENTRY))
         if supported < size and kind == "byte":  # fewer characters would leave some unknown
             why = f"in about {_amount(self._text)} tokens of text, more entries would be too rare"
@@ -112,27 +107,31 @@ class Choices:
             self._note("vocab_size", size, f"the most that pays at a width of {width:,}")
         return size
 
-    def training(
-        self, shape: EncoderConfig, length: int, new: bool, taught: bool
-    ) -> dict[str, Any]:
-        """Batch, optimizer, rates, dropout and sampled words."""
-        given, width, tuned = self.given, shape.width, self.recipe.tuned and new
-        batch_size = given.get("batch_size") or self._batch_size(shape, length, tuned)
+    def settled(self, shape: EncoderConfig, length: int, new: bool) -> PretrainOptions:
+        """Returns the options with their batch, optimizer, rates, dropout and sampled words set."""
+        asked, width, tuned = self.options, shape.width, self.recipe.tuned and new
+        batch_size = asked.batch_size or self._batch_size(shape, length, tuned)
         batch_tokens = batch_size * length
-        optimizer = given.get("optimizer") or self._optimizer(width, batch_tokens, tuned)
-        rates = self.recipe if new else recipes.CONTINUING
-        lr = given.get("lr", recipes.default_lr(rates, optimizer, width, batch_tokens))
-        if "lr" not in given and new:
-            self._note("lr", lr, f"for a width of {width:,} and {batch_tokens:,} tokens a step")
-        defaults = {
-            "dropout": self._dropout(shape, length) if tuned else self.recipe.dropout,
-            "embedding_lr": recipes.rounded(_EMBEDDING_SHARE * lr)
-            if tuned and optimizer == "muon"
-            else None,
-            "sampled_words": _SAMPLED_A_WIDTH * max(width, 128) if tuned and not taught else 0,
-        }
-        chosen = {name: given.get(name, value) for name, value in defaults.items()}
-        return chosen | {"batch_size": batch_size, "optimizer": optimizer, "lr": lr}
+        optimizer = asked.optimizer or self._optimizer(width, batch_tokens, tuned)
+        lr, dropout, embedding_lr = asked.lr, asked.dropout, asked.embedding_lr
+        if lr is None:
+            lr = default_lr(self.recipe if new else CONTINUING, optimizer, width, batch_tokens)
+            if new:
+                self._note("lr", lr, f"for a width of {width:,} and {batch_tokens:,} tokens a step")
+        if dropout is None:
+            dropout = self._dropout(shape, length) if tuned else self.recipe.dropout
+        if embedding_lr is None and tuned and optimizer == "muon":
+            embedding_lr = rounded(_EMBEDDING_SHARE * lr)
+        sampled = _SAMPLED_A_WIDTH * max(width, 128) if tuned and asked.teacher is None else 0
+        return replace(
+            asked,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            lr=lr,
+            dropout=dropout,
+            embedding_lr=embedding_lr,
+            sampled_words=sampled if asked.sampled_words is None else asked.sampled_words,
+        )
 
     def _lack(
         self, smaller: tuple[EncoderConfig, int], larger: tuple[EncoderConfig, int]
@@ -164,7 +163,7 @@ class Choices:
 
     def _usual_batch_size(self, shape: EncoderConfig, length: int) -> int:
         on_gpu = self.train.device.startswith("cuda")
-        return max(1, recipes.usual_batch_tokens(shape.width, on_gpu) // length)
+        return max(1, usual_batch_tokens(shape.width, on_gpu) // length)
 
     def _optimizer(self, width: int, batch_tokens: int, tuned: bool) -> str:
         if tuned and batch_tokens >= _MUON_TOKENS_A_WIDTH * width:
@@ -174,8 +173,6 @@ class Choices:
         return "adamw"
 
     def _dropout(self, shape: EncoderConfig, length: int) -> float:
-        if "dropout" in self.given:
-            return float(self.given["dropout"])
         passes = self._tokens(shape, length) / self._text
         rate = _DROPOUT if passes > _PASSES_WITHOUT_DROPOUT else 0.0
         enough = "enough" if rate else "too few"
@@ -190,7 +187,7 @@ class Choices:
         if unit == "minutes":
             return 60 * amount * self._speed(shape, length)
         if unit == "steps":
-            batch_size = self.given.get("batch_size") or self._usual_batch_size(shape, length)
+            batch_size = self.options.batch_size or self._usual_batch_size(shape, length)
             return amount * batch_size * length
         return amount * self._text if unit == "epochs" else amount
 
@@ -216,4 +213,4 @@ def _amount(count: float) -> str:
     for mark, unit in (("B", 1e9), ("M", 1e6)):
         if count >= unit:
             return f"{count / unit:,.1f}{mark}"
-    return f"{recipes.rounded(count):,.0f}"
+    return f"{rounded(count):,.0f}"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from maskwright.corpus.python_prose import write_prose
 from maskwright.errors import require_positive
-from maskwright.inference.fill import fill
-from maskwright.inference.filling import Candidate
+from maskwright.inference.fill import Candidate
+from maskwright.inference.loaded import holding
 from maskwright.notices import log
 from maskwright.options.parsing import as_path
 from maskwright.pretraining.result import Pretrained
@@ -22,7 +22,7 @@ _SENTENCES = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Demo(Pretrained):
     """The demo's run, with the masks that its model filled."""
 
@@ -39,4 +39,5 @@ def demo(out: PathLike = "runs/demo", *, minutes: float = 3.0) -> Demo:
         trained = pretrain(
             corpus, out, size="tiny", vocab_size=4096, max_length=64, minutes=minutes
         )
-    return Demo(**vars(trained), fills={text: fill(trained.model, text)[0] for text in _SENTENCES})
+    fills = {text: list(trained.fill(text)[0]) for text in _SENTENCES}
+    return holding(Demo(**vars(trained), fills=fills), trained.__predictor__())

@@ -9,15 +9,18 @@ import torch
 from maskwright.errors import require
 from maskwright.pretraining.plan import Plan
 from maskwright.pretraining.speed import shallow, step_speed
+from maskwright.results import Result
 from maskwright.training import muon
 from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes
 
 _PROCESS_BYTES = 400_000_000
 
 
-@dataclass(frozen=True)
-class Estimate:
+@dataclass(frozen=True, repr=False)
+class Estimate(Result):
     """What a pretraining run would cost on this machine."""
+
+    _shown = ("parameters", "steps", "tokens", "memory_bytes", "seconds")
 
     settings: dict[str, Any]
     parameters: int

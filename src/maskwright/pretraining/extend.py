@@ -11,19 +11,24 @@ from torch import Tensor
 from maskwright.corpus.documents import ReadSettings
 from maskwright.corpus.sources import raw_corpus
 from maskwright.errors import require, require_positive
+from maskwright.inference.loaded import ModelResult
+from maskwright.locations import ModelLike
 from maskwright.model.heads import Model
-from maskwright.model.io import OUTPUT_BIAS, WORDS, ModelArtifact, StoredModel
+from maskwright.model.io import OUTPUT_BIAS, WORDS, ModelArtifact, load_model, trained_heads
 from maskwright.notices import log
-from maskwright.options.parsing import Paths, as_path, checked, settings_from
-from maskwright.options.pretraining import ReadOptions
+from maskwright.options import keywords
+from maskwright.options.base import Data, takes
+from maskwright.options.parsing import as_path, parse
+from maskwright.options.reading import ReadOptions
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import PathLike, require_vacant, staged
 from maskwright.tokenizer.extend import Word, needed_words, tokens_per_word, with_words
 from maskwright.tokenizer.sample import sample_text
 from maskwright.tokenizer.train import TokenizerSettings
 
 
-@dataclass(frozen=True)
-class Extended:
+@dataclass(frozen=True, repr=False)
+class Extended(ModelResult):
     """The words that a model has gained, and the tokens that they save."""
 
     words: list[str]  # in the order of their ids, most useful first
@@ -33,23 +38,24 @@ class Extended:
     model: Path
 
 
+@takes(ReadOptions)
 def extend_tokenizer(
-    model: PathLike,
-    corpus: Paths,
+    model: ModelLike,
+    corpus: Data,
     out: PathLike,
     *,
     add: int = 1000,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[keywords.Read],
 ) -> Extended:
     """Saves the model with up to `add` new words, each starting as the mean of its old pieces."""
     require_positive(add=add)
-    raw = raw_corpus(corpus, settings_from(checked(options, ReadOptions), ReadSettings))
+    raw = raw_corpus(corpus, parse(ReadOptions, options).into(ReadSettings))
     require_vacant(as_path(out))
-    stored = StoredModel(model)
-    before, heads = stored.tokenizer, stored.trained_heads()
+    stored = ModelInfo(model)
+    before, heads = stored.tokenizer, trained_heads(stored)
     if "mlm" not in heads:
         log.info(f"{stored.location}: has no masked-language-model head; its encoder alone is kept")
-    loaded = stored.load(heads)
+    loaded = load_model(stored, heads)
 
     texts = sample_text(raw, TokenizerSettings.sample_mb, seed=0).texts
     raw.stats.announce()

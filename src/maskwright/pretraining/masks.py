@@ -13,21 +13,23 @@ from maskwright.corpus.inputs import Frame, Packing
 from maskwright.corpus.pairs import pairing_obstacle
 from maskwright.corpus.passages import Passage
 from maskwright.corpus.sources import open_corpora, passages_of, tokenizer_of
-from maskwright.errors import require, require_positive
+from maskwright.errors import require, require_positive, require_seed
+from maskwright.locations import ModelLike
 from maskwright.masking import mask_settings, strategy_named
-from maskwright.masking.strategy import MaskSettings
 from maskwright.notices import counted, log
-from maskwright.options.parsing import Paths, checked, require_seed, settings_from
+from maskwright.options import keywords
+from maskwright.options.base import Data, takes
+from maskwright.options.parsing import parse
 from maskwright.options.pretraining import MasksOptions
+from maskwright.results import Result, Results
 from maskwright.seeds import Purpose, generator
-from maskwright.storage import PathLike
 
 _USUAL_LENGTH = 128
 _LEAST_TOKENS_READ = 100_000  # so that random second segments come from many documents
 
 
-@dataclass(frozen=True)
-class MaskedExample:
+@dataclass(frozen=True, repr=False)
+class MaskedExample(Result):
     """One input, before and after masking."""
 
     original_ids: list[int]
@@ -36,21 +38,24 @@ class MaskedExample:
     is_random: bool | None  # for a pair, whether its second segment is from another document
 
 
+@takes(MasksOptions)
 def masks(
-    corpus: Paths,
-    tokenizer: PathLike,
+    corpus: Data,
+    tokenizer: ModelLike,
     *,
     count: int = 3,
     seed: int = 0,
-    **options: Unpack[MasksOptions],
-) -> list[MaskedExample]:
-    """The corpus's first `count` inputs, masked as at the start of training."""
-    given = checked(options, MasksOptions)
+    **options: Unpack[keywords.Masks],
+) -> Results[MaskedExample]:
+    """Returns the corpus's first `count` inputs, masked as at the start of training."""
+    asked = parse(MasksOptions, options)
     require_positive(count=count)
     require_seed(seed)
-    inputs = settings_from({"max_length": _USUAL_LENGTH} | given, InputSettings)
-    settings = mask_settings(given, MaskSettings.mask_rate)
-    corpora = open_corpora(corpus, settings_from(given, ReadSettings))
+    inputs = asked.into(
+        InputSettings, max_length=_USUAL_LENGTH if asked.max_length is None else asked.max_length
+    )
+    settings = mask_settings(asked)
+    corpora = open_corpora(corpus, asked.into(ReadSettings))
     loaded = tokenizer_of(tokenizer)
 
     # A pair may use up a whole input's worth of text for each of its segments.
@@ -63,7 +68,7 @@ def masks(
     frame = Frame.of(loaded, inputs.max_length)
     packing = Packing(frame, generator(seed, Purpose.PACKING), passages, inputs.short_share)
 
-    examples = []
+    examples = Results[MaskedExample]()
     for number, one in enumerate(islice(FORMATS[inputs.format].pack(passages, packing), count)):
         masked = strategy.mask(one.ids, settings.mask_rate, generator(seed, Purpose.MASKS, number))
         ids = one.ids.tolist(), masked.input_ids.tolist(), masked.positions.tolist()

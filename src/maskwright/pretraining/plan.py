@@ -3,7 +3,6 @@
 Later sources win: the recipe, the masking strategy's own defaults, the TOML file, the flags.
 """
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,27 +12,23 @@ import torch
 from maskwright.corpus.documents import ReadSettings
 from maskwright.corpus.formats import FORMATS, InputSettings
 from maskwright.corpus.sources import Sources, tokenizer_of
-from maskwright.errors import require, require_choice, require_positive
+from maskwright.errors import refuse_set, require, require_choice, require_positive
 from maskwright.masking import mask_settings
 from maskwright.masking.strategy import MaskSettings
 from maskwright.model.init import STARTS
-from maskwright.model.io import StoredModel
+from maskwright.model.io import trained_heads
 from maskwright.objectives.distillation import Teacher
-from maskwright.options.parsing import (
-    Paths,
-    checked,
-    declared,
-    read_config,
-    refuse_given,
-    settings_from,
+from maskwright.options.base import Data, declared
+from maskwright.options.pretraining import (
+    BudgetOptions,
+    DimensionOptions,
+    LocalAttentionOptions,
+    PretrainOptions,
+    ShapeOptions,
+    TokenizerOptions,
 )
-from maskwright.options.pretraining import PretrainOptions, TokenizerOptions
-from maskwright.pretraining import defaults as recipes
-from maskwright.pretraining.defaults import Choices
+from maskwright.pretraining.defaults import CONTINUING, DEFAULT_MINUTES, RECIPES, Choices
 from maskwright.pretraining.shapes import (
-    DIMENSIONS,
-    LOCAL_ATTENTION,
-    SHAPE,
     continued_shape,
     for_student,
     new_shape,
@@ -42,13 +37,17 @@ from maskwright.pretraining.shapes import (
 from maskwright.pretraining.speed import Pace, measured_pace
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.spec.families import FAMILIES
-from maskwright.storage import PathLike
+from maskwright.spec.info import ModelInfo
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.train import PUBLISHED_SIZES, TokenizerSettings
 from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
 from maskwright.training.run_folder import FREE_TO_CHANGE, SavedSettings
 from maskwright.training.settings import BUDGET_UNITS, TrainSettings
 
+DIMENSIONS, LOCAL_ATTENTION = (
+    list(declared(DimensionOptions)),
+    tuple(declared(LocalAttentionOptions)),
+)
 _NEW_TOKENIZER = list(declared(TokenizerOptions))
 _HIGHEST_PAD_BEFORE_POSITIONS = 1000
 # Defaults that a run keeps once it has begun.
@@ -68,7 +67,7 @@ _DISPLACES = {
     "warmup": ["warmup_steps"],
     "warmup_steps": ["warmup"],
     "size": DIMENSIONS,
-    "from_": [*SHAPE, *_NEW_TOKENIZER, "tokenizer"],
+    "from_": [*declared(ShapeOptions), "max_positions", *_NEW_TOKENIZER, "tokenizer"],
     "tokenizer": _NEW_TOKENIZER,
 }
 
@@ -77,7 +76,7 @@ _DISPLACES = {
 class Plan:
     sources: Sources
     recipe: str | None
-    stored: StoredModel | None  # what --from names
+    stored: ModelInfo | None  # what --from names
     start: str | None  # how a new model's weights begin
     tokenizer: Tokenizer | TokenizerSettings  # at hand, or still to be learned
     config: EncoderConfig
@@ -102,7 +101,7 @@ class Plan:
         return max(self.inputs.max_length, self.stored.trained_length if self.stored else 0)
 
     def settings(self) -> dict[str, Any]:
-        """By the options' names."""
+        """Returns every setting by its option's name, as the run folder stores them."""
         learned = self.tokenizer if isinstance(self.tokenizer, TokenizerSettings) else None
         shape: tuple[str, ...] = ("family", *DIMENSIONS, "max_positions", "dropout")
         shape += LOCAL_ATTENTION if self.config.has_local_layers else ()
@@ -121,81 +120,75 @@ class Plan:
 
 
 def make_plan(
-    corpus: Paths,
-    options: Mapping[str, object],
-    config: PathLike | None,
+    corpus: Data,
+    options: PretrainOptions,
     saved: SavedSettings | None = None,
     pace: Pace = measured_pace,
 ) -> Plan:
-    given = checked(options, PretrainOptions)
-    if config is not None:
-        given = merge_options(given, read_config(config, PretrainOptions))
-    require_positive(**{name: given.get(name) for name in ("max_length", "batch_size", "width")})
-    sources = Sources(
-        corpus,
-        settings_from(given, ReadSettings),
-        given.get("valid", ()),
-        given.get("weights", ()),
-        given.get("keep_duplicates", False),
+    require_positive(
+        max_length=options.max_length,
+        max_positions=options.max_positions,
+        batch_size=options.batch_size,
+        width=options.width,
     )
-    if (teacher := Teacher.named_in(given)) and "from_" not in given:
-        given = for_student(given, teacher)
-    stored = stored_model(given)
-    kept = _KEPT if stored else (*_KEPT, *_KEPT_IF_NEW)
-    defaults = [n for n in merge_options(given, dict.fromkeys(kept)) if n not in given]
-    if saved and _is_same_run(given, saved):
-        known = saved.settings if saved.defaults is None else saved.defaults
-        given |= {n: saved.settings[n] for n in defaults if n in known and n in saved.settings}
-    name = given.get("recipe", None if stored else "fast")
+    read = options.into(ReadSettings)
+    sources = Sources(corpus, read, options.valid, options.weights, options.keep_duplicates)
+    if (teacher := Teacher.named_in(options)) and options.from_ is None:
+        options = for_student(options, teacher)
+    stored, given = stored_model(options), options.given()
+    kept = dict.fromkeys(_KEPT if stored else (*_KEPT, *_KEPT_IF_NEW))
+    defaults = [name for name in merge_options(given, kept) if name not in given]
+    if saved and _is_same_run(options, saved):
+        known = saved.settings.keys() & (
+            saved.settings if saved.defaults is None else saved.defaults
+        )
+        options = replace(options, **{name: saved.settings[name] for name in known & {*defaults}})
+
+    name = options.recipe or (None if stored else "fast")
     if name is not None:
-        require_choice("recipe", name, recipes.RECIPES)
-    recipe = recipes.RECIPES[name] if name else recipes.CONTINUING
-    start = None if stored else given.get("start", recipe.start)
+        require_choice("recipe", name, RECIPES)
+    recipe = RECIPES[name] if name else CONTINUING
+    start = None if stored else options.start or recipe.start
     if start is not None:
         require_choice("start", start, STARTS)
-
-    tokenizer = _tokenizer_at_hand(given, stored, sources)
-    choices = Choices(
-        recipe, given, _unchosen_settings({"decay": recipe.decay} | given), sources, pace
-    )
+    tokenizer = _tokenizer_at_hand(options, stored, sources)
+    choices = Choices(recipe, options, _train_settings(options, recipe.decay), sources, pace)
     if stored:
-        shape, max_length = continued_shape(given, stored)
+        shape, max_length = continued_shape(options, stored)
     else:
-        sized = partial(new_shape, given, recipe, teacher)
+        sized = partial(new_shape, options, recipe, teacher)
         shape, max_length = sized(choices.size(sized))
     require(
         start in (None, "usual") or shape.width >= 2 * shape.heads,
         f"--heads {shape.heads} leaves each one too narrow for the {start} start",
     )
-    chosen = choices.training(shape, max_length, new=not stored, taught=bool(teacher))
-    if (dropout := chosen["dropout"]) is not None:
-        shape = replace(shape, dropout=dropout, attention_dropout=dropout)
+    options = choices.settled(shape, max_length, new=not stored)
+    if options.dropout is not None:
+        shape = replace(shape, dropout=options.dropout, attention_dropout=options.dropout)
     if teacher and tokenizer:
         teacher.require_student(tokenizer, max_length)
-        require(
-            "mlm" in teacher.stored.trained_heads(), f"{teacher} has no masked-language-model head"
-        )
+        has_head = "mlm" in trained_heads(teacher.stored)
+        require(has_head, f"{teacher} has no masked-language-model head")
     if tokenizer and not stored and FAMILIES[shape.family].positions_follow_pad:
         require(
             tokenizer.special.pad <= _HIGHEST_PAD_BEFORE_POSITIONS,
             f"--family {shape.family} would keep {tokenizer.special.pad:,} unused positions below "
             f"the padding id of {tokenizer.name}; give --family modernbert or bert",
         )
-    source = tokenizer or _new_tokenizer(given, shape, choices)
+    source = tokenizer or _new_tokenizer(options, shape, choices)
     if not stored:
         size = source.size if isinstance(source, Tokenizer) else source.vocab_size
         shape = replace(shape, vocab_size=size)
 
-    inputs = settings_from(given | {"max_length": max_length}, InputSettings)
-    inputs = replace(inputs, nsp=given.get("nsp", FORMATS[inputs.format].pairs))
-    masks = mask_settings(given, recipe.mask_rate)
-    micro_batch = choices.train.micro_batch_tokens or default_micro_batch_tokens(
+    inputs = options.into(InputSettings, max_length=max_length)
+    if options.nsp is None:
+        inputs = replace(inputs, nsp=FORMATS[inputs.format].pairs)
+    masks = mask_settings(options, recipe.mask_rate)
+    micro_batch = options.micro_batch_tokens or default_micro_batch_tokens(
         shape, max_length, masks.mask_rate, torch.device(choices.train.device)
     )
-    train = settings_from(
-        asdict(choices.train) | chosen | {"micro_batch_tokens": micro_batch}, TrainSettings
-    )
-    sampled = chosen["sampled_words"]
+    train = replace(_train_settings(options, recipe.decay), micro_batch_tokens=micro_batch)
+    sampled = options.sampled_words or 0
     require(sampled >= 0, f"--sampled-words must be 0 or more, not {sampled}")
     require(not (sampled and teacher), "--sampled-words cannot be set, since --teacher scores all")
     return Plan(
@@ -205,18 +198,19 @@ def make_plan(
     )
 
 
-def _is_same_run(given: Mapping[str, Any], saved: SavedSettings) -> bool:
+def _is_same_run(options: PretrainOptions, saved: SavedSettings) -> bool:
     """Another command gets its own defaults, and is then refused for what it changes."""
-    before, size = saved.settings, SIZES.get(given.get("size", ""), {})
-    asked = {"width": size["width"], **given} if size else given
-    return ("teacher" in given) == (before.get("teacher_weight") is not None) and all(
-        before.get(name, value) == value
+    before, size = saved.settings, SIZES.get(options.size or "")
+    asked = ({"width": size["width"]} if size else {}) | options.given()
+    return (options.teacher is None) == (before.get("teacher_weight") is None) and all(
+        before[name] == (list(value) if isinstance(value, tuple) else value)
         for name, value in asked.items()
-        if name not in FREE_TO_CHANGE
+        if name in before and name not in FREE_TO_CHANGE
     )
 
 
 def merge_options(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
+    """Lays flags over a TOML file's keys, and drops those that the flags displace."""
     file = dict(file)
     if flags.keys() & BUDGET_UNITS and file.get("steps") and "warmup_steps" in file:
         file["warmup"] = file.pop("warmup_steps") / file["steps"]
@@ -228,9 +222,9 @@ def merge_options(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]
 
 
 def _tokenizer_at_hand(
-    given: Mapping[str, Any], stored: StoredModel | None, sources: Sources
+    options: PretrainOptions, stored: ModelInfo | None, sources: Sources
 ) -> Tokenizer | None:
-    named = tokenizer_of(given["tokenizer"]) if "tokenizer" in given else None
+    named = None if options.tokenizer is None else tokenizer_of(options.tokenizer)
     if stored and named:
         require(
             named.fingerprint == stored.tokenizer.fingerprint,
@@ -238,34 +232,39 @@ def _tokenizer_at_hand(
         )
     tokenizer = stored.tokenizer if stored else named or sources.own_tokenizer()
     if tokenizer:
-        agrees = given.get("vocab_size") == tokenizer.size
-        others = [name for name in _NEW_TOKENIZER if not (agrees and name == "vocab_size")]
-        refuse_given(given, others, f"the tokenizer is that of {tokenizer.name}")
+        agrees = options.vocab_size == tokenizer.size
+        asked = options.given(TokenizerOptions) | ({"vocab_size": None} if agrees else {})
+        refuse_set(f"cannot be set, since the tokenizer is that of {tokenizer.name}", **asked)
         sources.require_tokenizer(tokenizer)
     return tokenizer
 
 
 def _new_tokenizer(
-    given: Mapping[str, Any], shape: EncoderConfig, choices: Choices
+    options: PretrainOptions, shape: EncoderConfig, choices: Choices
 ) -> TokenizerSettings:
-    kind = given.get("kind", FAMILIES[shape.family].tokenizer_kind)
+    kind = options.kind or FAMILIES[shape.family].tokenizer_kind
     require_choice("kind", kind, PUBLISHED_SIZES)
     size = choices.vocab_size(shape.width, kind)
-    return settings_from({**given, "kind": kind, "vocab_size": size}, TokenizerSettings)
+    return options.into(TokenizerSettings, kind=kind, vocab_size=size)
 
 
-def _unchosen_settings(given: Mapping[str, Any]) -> TrainSettings:
-    """The budget and the device, checked, since the choices rest on them."""
-    usual: dict[str, Any] = {"batch_size": 1, "lr": 1.0}
-    if not given.keys() & BUDGET_UNITS:
-        usual["minutes"] = recipes.DEFAULT_MINUTES
-    if "warmup_steps" in given:
-        refuse_given(given, ["warmup"], "--warmup-steps is")
+def _train_settings(options: PretrainOptions, usual_decay: float) -> TrainSettings:
+    """Checks the settings. Until a batch and a rate are chosen, both are taken as 1."""
+    warmup = options.warmup
+    if options.warmup_steps is not None:
+        refuse_set("cannot be set, since --warmup-steps is", warmup=warmup != TrainSettings.warmup)
         require(
-            0 <= given["warmup_steps"] <= given.get("steps", -1),
+            0 <= options.warmup_steps <= (options.steps or -1),
             "--warmup-steps needs a budget in --steps that is at least as long; or use --warmup",
         )
-        usual["warmup"] = given["warmup_steps"] / max(given["steps"], 1)
-    device = choose_device(given.get("device", "auto"))
-    settings = settings_from({**usual, **given, "device": str(device)}, TrainSettings)
+        warmup = options.warmup_steps / (options.steps or 1)
+    settings = options.into(
+        TrainSettings,
+        batch_size=options.batch_size or 1,
+        lr=1.0 if options.lr is None else options.lr,
+        minutes=options.minutes if options.given(BudgetOptions) else DEFAULT_MINUTES,
+        warmup=warmup,
+        decay=usual_decay if options.decay is None else options.decay,
+        device=str(choose_device(options.device)),
+    )
     return replace(settings, precision=precision_for(settings))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from maskwright.inference.loaded import ModelResult
 from maskwright.model.io import ModelArtifact
 from maskwright.notices import log
 from maskwright.pretraining.plan import Plan
@@ -14,9 +15,11 @@ _PLATEAU = 0.9  # of the baseline's loss; a model that uses no context ends near
 _OVERFIT_NATS = 0.02
 
 
-@dataclass(frozen=True)
-class Pretrained:
-    """Losses are in nats, on held-out text under fixed masks, for the model that is delivered."""
+@dataclass(frozen=True, repr=False)
+class Pretrained(ModelResult):
+    """A pretraining run's figures and model. Losses are in nats, on held-out text."""
+
+    _shown = ("valid_loss", "baseline_loss", "steps", "tokens", "minutes", "model")
 
     steps: int
     resumed_from_step: int
@@ -31,7 +34,7 @@ class Pretrained:
     best_step: int
     epochs: float
     minutes: float
-    model: Path
+    model: Path | None  # None for a run with no folder
 
 
 def outcome_of(progress: Progress, resumed_from_step: int, model: Path) -> Pretrained:
@@ -87,13 +90,14 @@ def model_card(plan: Plan, artifact: ModelArtifact, outcome: Pretrained) -> str:
     origin = (
         f"continued from {public or 'another model'}" if plan.stored else "trained from scratch"
     )
-    origin += " under a teacher" * bool(plan.teacher)
+    origin += " under a teacher" if plan.teacher else ""
     rows = {
         "Architecture": config,
         "Parameters": f"{config.parameters:,}",
         "Vocabulary": f"{config.vocab_size:,}",
         "Longest input": f"{config.max_positions} tokens; trained at {plan.inputs.max_length}",
-        "Inputs": plan.inputs.format + (", with next-sentence prediction" * plan.inputs.nsp),
+        "Inputs": plan.inputs.format
+        + (", with next-sentence prediction" if plan.inputs.nsp else ""),
         "Masking": f"{plan.masks.masking}, {plan.masks.mask_rate:.0%}",
         "Training": f"{outcome.tokens:,} tokens in {outcome.steps:,} steps; "
         f"the weights are those of step {outcome.best_step:,}",

@@ -1,7 +1,9 @@
 """Pretraining a masked language model, from nothing or from another."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Unpack, overload
@@ -13,26 +15,31 @@ from maskwright.allocator import keeping_freed_memory
 from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Frame
 from maskwright.corpus.order import Mixture, Stream
-from maskwright.errors import InputError
+from maskwright.errors import require
+from maskwright.inference.loaded import holding
+from maskwright.inference.predictor import Predictor
 from maskwright.locations import locate
 from maskwright.masking import strategy_named
 from maskwright.model.heads import Model
 from maskwright.model.init import add_counted_init, add_neighbour_init, init_usual
-from maskwright.model.io import ModelArtifact
+from maskwright.model.io import ModelArtifact, load_model
 from maskwright.notices import counted, log
 from maskwright.objectives.distillation import MaskedTeacher
 from maskwright.objectives.masked_inputs import MaskedInput
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.objectives.mlm_eval import HeldOut
 from maskwright.objectives.sampled_softmax import VocabularySampler
-from maskwright.options.parsing import Paths, as_path
+from maskwright.options import keywords
+from maskwright.options.base import Data, takes
+from maskwright.options.parsing import as_path, parse
 from maskwright.options.pretraining import PretrainOptions
 from maskwright.pretraining.estimate import Estimate, estimate, require_memory
-from maskwright.pretraining.plan import Plan, make_plan
+from maskwright.pretraining.plan import Plan, make_plan, merge_options
 from maskwright.pretraining.result import Pretrained, model_card, outcome_of, warnings_about
 from maskwright.pretraining.speed import measured_pace
 from maskwright.reports.run_report import write_report
 from maskwright.seeds import Purpose, derived_seed
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import LOCK, PathLike, digest_of, staged
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
@@ -40,59 +47,77 @@ from maskwright.tokenizer.train import learn_tokenizer
 from maskwright.training.devices import described
 from maskwright.training.distributed import Distributed, joined_processes
 from maskwright.training.loop import Trainer
-from maskwright.training.run_folder import RunFingerprint, RunFolder, SavedSettings
+from maskwright.training.run_folder import RunFingerprint, RunFolder, SavedSettings, clear_runs
 
 _COUNTED_TOKENS = 4_000_000
 
 
 @overload
 def pretrain(
-    corpus: Paths,
-    out: PathLike,
+    corpus: Data,
+    out: PathLike | None = None,
     *,
     config: PathLike | None = None,
     dry_run: Literal[False] = False,
-    **options: Unpack[PretrainOptions],
+    overwrite: bool = False,
+    **options: Unpack[keywords.Pretrain],
 ) -> Pretrained: ...
+
+
 @overload
 def pretrain(
-    corpus: Paths,
+    corpus: Data,
     out: PathLike | None = None,
     *,
     config: PathLike | None = None,
     dry_run: Literal[True],
-    **options: Unpack[PretrainOptions],
+    overwrite: bool = False,
+    **options: Unpack[keywords.Pretrain],
 ) -> Estimate: ...
+
+
+@takes(PretrainOptions)
 def pretrain(
-    corpus: Paths,
+    corpus: Data,
     out: PathLike | None = None,
     *,
     config: PathLike | None = None,
     dry_run: bool = False,
-    **options: Unpack[PretrainOptions],
+    overwrite: bool = False,
+    **options: Unpack[keywords.Pretrain],
 ) -> Pretrained | Estimate:
-    """Trains in the run folder `out`, or goes on with the same run there.
+    """Trains a masked language model on a corpus, from scratch or from another model.
 
-    `options` are the flags of `maskwright pretrain`, and win over the TOML file `config`.
+    `out` is the run's folder, where the same call resumes; `overwrite` starts afresh there.
+    Without `out`, the result alone holds the model. The options win over the TOML file `config`.
     With `dry_run` it writes nothing, and returns what the run would cost.
     """
-    with joined_processes() as distributed, keeping_freed_memory():
+    settings = parse(PretrainOptions, options, config, merge_options)
+    planned = partial(make_plan, list(corpus) if isinstance(corpus, Iterator) else corpus, settings)
+    with joined_processes() as distributed, keeping_freed_memory(), ExitStack() as cleanup:
         if dry_run:
-            _explain(plan := make_plan(corpus, options, config))
+            _explain(plan := planned())
             return estimate(plan)
-        if out is None:
-            raise InputError("--out is missing: name a folder for the run")
-        run = RunFolder(as_path(out))
-        return run_plan(
-            _agreed(partial(make_plan, corpus, options, config), run, distributed), run, distributed
-        )
+        require(out is not None or distributed.size == 1, "several processes need --out")
+        scratch = cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else None
+        run = RunFolder(as_path(scratch or out), resumable=out is not None)
+        plan = _agreed(planned, None if overwrite else run, distributed)
+        if overwrite:
+            require_memory(plan)
+            _fingerprint(plan, run)  # bad input must not cost the earlier run
+            distributed.on_main(partial(clear_runs, run.path))
+        result = run_plan(plan, run, distributed)
+        predictor = Predictor(ModelInfo(run.model).in_memory(), plan.train.device)
+        return holding(result if run.resumable else replace(result, model=None), predictor)
 
 
-def _agreed(planned: Callable[..., Plan], run: RunFolder, distributed: Distributed) -> Plan:
-    """No two measurements of speed are equal, so all take the defaults that the leader chose."""
+def _agreed(planned: Callable[..., Plan], run: RunFolder | None, distributed: Distributed) -> Plan:
+    """Plans the run. Timings differ, so all take the defaults that the main process chose."""
     if not distributed.is_main:
         return planned(distributed.gathered(None)[0])
-    plan = planned(run.saved("pretrain"), lambda *asked: distributed.size * measured_pace(*asked))
+    plan = planned(
+        run and run.saved("pretrain"), lambda *asked: distributed.size * measured_pace(*asked)
+    )
     distributed.gathered(SavedSettings(plan.settings(), plan.defaults))
     return plan
 
@@ -100,7 +125,7 @@ def _agreed(planned: Callable[..., Plan], run: RunFolder, distributed: Distribut
 def run_plan(
     plan: Plan, run: RunFolder, distributed: Distributed, shared: Path | None = None
 ) -> Pretrained:
-    """With a `shared` folder, runs that would prepare the same text prepare it once, there."""
+    """Trains or resumes. With a `shared` folder, runs on the same text prepare it once."""
     require_memory(plan)
     with run.claimed(fingerprint := _fingerprint(plan, run), distributed) as finished:
         if finished:
@@ -113,8 +138,8 @@ def _train(plan: Plan, run: RunFolder, distributed: Distributed, shared: Path | 
     heads = ["mlm", "nsp"] if plan.inputs.nsp else ["mlm"]
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
     # First, so that a broken model is found before the corpus is prepared.
-    model = plan.stored.load(heads, plan.config, new_head_seed=seed) if plan.stored else None
-    teacher = plan.teacher and plan.teacher.stored.load().to(plan.train.device)
+    model = load_model(plan.stored, heads, plan.config, new_head_seed=seed) if plan.stored else None
+    teacher = plan.teacher and load_model(plan.teacher.stored).to(plan.train.device)
     with FileLock(shared.with_suffix(LOCK)) if shared else nullcontext():
         task = distributed.main_first(lambda: _task(plan, shared or run.prepared))
     tokenizer = task.strategy.tokenizer
@@ -138,11 +163,13 @@ def _train(plan: Plan, run: RunFolder, distributed: Distributed, shared: Path | 
     if plan.stored:
         trainer.evaluate_start()
     trainer.train()
-    return distributed.on_main(lambda: _deliver(plan, trainer, task))
+    return distributed.on_main(lambda: _save_results(plan, run, trainer, task))
 
 
-def _deliver(plan: Plan, trainer: Trainer[MaskedInput], task: MaskedLm) -> Pretrained:
-    run, artifact = trainer.run, trainer.artifact
+def _save_results(
+    plan: Plan, run: RunFolder, trainer: Trainer[MaskedInput], task: MaskedLm
+) -> Pretrained:
+    artifact = trainer.artifact
     outcome = outcome_of(trainer.progress, trainer.resumed_from_step, run.model)
     run.store_masking_rates(task.strategy.report())
     run.store_result(vars(outcome))
@@ -159,8 +186,11 @@ def _deliver(plan: Plan, trainer: Trainer[MaskedInput], task: MaskedLm) -> Pretr
 def _fingerprint(plan: Plan, run: RunFolder) -> RunFingerprint:
     sources, stored = plan.sources, plan.stored
     at_hand = plan.tokenizer if isinstance(plan.tokenizer, Tokenizer) else None
+    in_memory = stored and isinstance(stored.location.source, dict)
     run.require_outside(
-        *sources.paths, *sources.valid_paths, Path(at_hand.name) if at_hand else None
+        *sources.paths,
+        *sources.valid_paths,
+        Path(at_hand.name) if at_hand and not in_memory else None,
     )
     inputs: dict[str, Any] = {
         "corpus": [corpus.digest for corpus in sources.training],
@@ -169,8 +199,8 @@ def _fingerprint(plan: Plan, run: RunFolder) -> RunFingerprint:
         "tokenizer": at_hand and at_hand.fingerprint,
     }
     names: dict[str, Any] = {
-        "corpus": list(map(str, sources.paths)),
-        "valid": list(map(str, sources.valid_paths)),
+        "corpus": list(map(str, sources.paths or sources.training)),
+        "valid": list(map(str, sources.valid_paths or sources.valid)),
         "from": stored and str(stored.location),
         "tokenizer": at_hand and at_hand.name,
     }
@@ -218,7 +248,7 @@ def _task(plan: Plan, folder: Path) -> MaskedLm:
 
 
 def _mixed(counts: list[Ints], weights: list[float]) -> Ints:
-    """How often each token occurs in the text that training will see."""
+    """Counts how often each token occurs in the text that training will see."""
     totals = np.array([one.sum() for one in counts])
     scales = (
         np.array(weights) / sum(weights) * totals.sum() / totals if weights else totals / totals

@@ -1,82 +1,79 @@
 """A pretraining run's model: a stored one, a student of one, or a new one of some size."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from maskwright.errors import require, require_choice
-from maskwright.model.io import StoredModel
+from maskwright.errors import refuse_set, require, require_choice
 from maskwright.objectives.distillation import Teacher, kept_layers
-from maskwright.options.parsing import declared, refuse_given
-from maskwright.options.pretraining import ShapeOptions
-from maskwright.pretraining import defaults as recipes
+from maskwright.options.pretraining import (
+    DimensionOptions,
+    LocalAttentionOptions,
+    PretrainOptions,
+    ShapeOptions,
+)
+from maskwright.pretraining.defaults import Recipe, default_length
 from maskwright.spec.config import LONGEST_INPUT, SIZES, EncoderConfig
 from maskwright.spec.families import FAMILIES
-
-SHAPE = list(declared(ShapeOptions))
-DIMENSIONS = ["layers", "width", "heads", "ffn_width"]
-LOCAL_ATTENTION = ("local_window", "global_every")
+from maskwright.spec.info import ModelInfo
 
 
-def for_student(given: dict[str, Any], teacher: Teacher) -> dict[str, Any]:
-    """It starts from the teacher's lower layers, unless the shape that is asked for differs."""
-    config, size = teacher.stored.config, given.get("size")
-    if size:
-        require_choice("size", size, SIZES)
-    asked = {**SIZES.get(size or "", {}), **{n: given[n] for n in SHAPE if n in given}}
-    layers = given.get("keep_layers", asked.get("layers", teacher.half_depth))
-    same = all(
-        value == getattr(config, name, None)
-        for name, value in asked.items()
-        if name not in ("size", "layers", "max_positions")
-    )
-    if same and ("keep_layers" in given or 1 <= layers <= config.layers):
-        rest = {n: v for n, v in given.items() if n not in asked or n == "max_positions"}
-        return rest | {"from_": given["teacher"], "keep_layers": layers}
-    return {"tokenizer": given["teacher"], "family": config.family} | given
+def for_student(options: PretrainOptions, teacher: Teacher) -> PretrainOptions:
+    """Starts the student from the teacher's lower layers, unless another shape is asked for."""
+    config, layers = teacher.stored.config, options.keep_layers
+    if options.size:
+        require_choice("size", options.size, SIZES)
+    asked: dict[str, Any] = SIZES.get(options.size or "", {}) | options.given(ShapeOptions)
+    layers = asked.get("layers", teacher.half_depth) if layers is None else layers
+    others = asked.keys() - {"size", "layers"}
+    same = all(asked[name] == getattr(config, name, None) for name in others)
+    if same and (options.keep_layers is not None or 1 <= layers <= config.layers):
+        unset: dict[str, Any] = dict.fromkeys(asked)
+        return replace(options, from_=options.teacher, keep_layers=layers, **unset)
+    tokenizer, family = options.tokenizer or options.teacher, options.family or config.family
+    return replace(options, tokenizer=tokenizer, family=family)
 
 
-def stored_model(given: Mapping[str, Any]) -> StoredModel | None:
-    if "from_" not in given:
-        refuse_given(given, ["keep_layers"], "there is no --from model; use --layers")
+def stored_model(options: PretrainOptions) -> ModelInfo | None:
+    if options.from_ is None:
+        refusal = "cannot be set, since there is no --from model; use --layers"
+        refuse_set(refusal, keep_layers=options.keep_layers)
         return None
-    fixed = [name for name in SHAPE if name != "max_positions"]
-    refuse_given(given, fixed, "the --from model has its own shape and weights")
-    return StoredModel(given["from_"])
+    refusal = "cannot be set, since the --from model has its own shape and weights"
+    refuse_set(refusal, **options.given(ShapeOptions))
+    return ModelInfo(options.from_)
 
 
-def continued_shape(given: Mapping[str, Any], stored: StoredModel) -> tuple[EncoderConfig, int]:
-    held = stored.config.max_positions
-    max_length = given.get("max_length", stored.adapting_length)
-    limit = _limit(given, max_length, held)
+def continued_shape(options: PretrainOptions, stored: ModelInfo) -> tuple[EncoderConfig, int]:
+    held, max_length = stored.config.max_positions, options.max_length or stored.adapting_length
+    limit = _limit(options, max_length, held)
     require(limit >= held, f"--max-positions {limit} is below the {held} of {stored.location}")
-    layers = kept_layers(given, stored)
+    layers = kept_layers(options, stored)
     return replace(stored.config, layers=layers, max_positions=limit), max_length
 
 
 def new_shape(
-    given: Mapping[str, Any], recipe: recipes.Recipe, teacher: Teacher | None, size: str
+    options: PretrainOptions, recipe: Recipe, teacher: Teacher | None, size: str
 ) -> tuple[EncoderConfig, int]:
-    family = given.get("family", recipe.family)
+    family, local = options.family or recipe.family, options.given(LocalAttentionOptions)
     require_choice("size", size, SIZES)
     require_choice("family", family, FAMILIES)
-    shape = SIZES[size] | {name: given[name] for name in DIMENSIONS if name in given}
-    if "heads" not in given and shape["width"] % 64 == 0:
-        shape["heads"] = shape["width"] // 64
-    shape.setdefault("ffn_width", round(FAMILIES[family].ffn_ratio * shape["width"]))
-    shape |= {name: given[name] for name in LOCAL_ATTENTION if name in given}
-    usual = min(recipes.default_length(shape["width"]), given.get("max_positions", LONGEST_INPUT))
+    shape = SIZES[size] | options.given(DimensionOptions)
+    width = options.width or SIZES[size]["width"]
+    if options.heads is None and width % 64 == 0:
+        shape["heads"] = width // 64
+    shape.setdefault("ffn_width", round(FAMILIES[family].ffn_ratio * width))
+    usual = min(default_length(width), options.max_positions or LONGEST_INPUT)
     if teacher:
         usual = min(usual, teacher.stored.trained_length)
-    max_length = given.get("max_length", usual)
-    limit = _limit(given, max_length)
-    config = FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape)
+    max_length = options.max_length or usual
+    limit = _limit(options, max_length)
+    config = FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape, **local)
     if not config.has_local_layers:
-        refuse_given(given, LOCAL_ATTENTION, f"every layer of --family {family} sees all the input")
+        refuse_set(f"cannot be set, since every layer of {family} sees all the input", **local)
     return config, max_length
 
 
-def _limit(given: Mapping[str, Any], max_length: int, least: int = 0) -> int:
-    limit: int = given.get("max_positions", max(least, min(max_length, LONGEST_INPUT)))
+def _limit(options: PretrainOptions, max_length: int, least: int = 0) -> int:
+    limit = options.max_positions or max(least, min(max_length, LONGEST_INPUT))
     require(max_length <= limit, f"--max-length {max_length} is past the limit of {limit} tokens")
     return limit

@@ -15,6 +15,7 @@ from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.init import init_usual
 from maskwright.model.kernels.dropout import seeded
+from maskwright.options.training import ComputeOptions
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.spec.families.modernbert import MODERNBERT
 from maskwright.training.devices import compute_config_for
@@ -50,10 +51,8 @@ def step_speed(
     sequences = max(1, tokens // length)
     with seeded(0, device):
         # Only what bears on speed, so that a study's arms share one measurement.
-        computing = {
-            name: getattr(train, name) for name in ("device", "precision", "checkpoint_activations")
-        }
-        plain = TrainSettings(batch_size=1, lr=1, steps=1, compile=False, **computing)
+        computing = replace(train.into(ComputeOptions), micro_batch_tokens=None, compile=False)
+        plain = computing.into(TrainSettings, batch_size=1, lr=1, steps=1)
         passes, update = _timed_step(config, plain, sequences, length, share)
     return sequences * length * flops_a_token / passes, update / config.parameters
 

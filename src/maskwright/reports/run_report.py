@@ -9,6 +9,7 @@ from maskwright.reports.charts import Chart, Line, chart, smoothed
 from maskwright.reports.pages import write_page
 from maskwright.scoring.names import METRIC_TITLES
 from maskwright.storage import read_json
+from maskwright.tasks import TASKS
 from maskwright.training.run_folder import RunFolder
 
 _LARGEST_MATRIX = 24
@@ -78,15 +79,15 @@ def _tuning_charts(
         _level(log, "epochs", result["baseline_name"], result["baseline"].get(metric)),
     ]
     losses, loss_title = _losses(log, "epochs", "task", "valid_loss"), "Loss"
-    if result["task"] == "regression":
+    if TASKS[result["task"]].standardises_targets:
         losses, loss_title = losses[:1], "Loss, on standardised targets"
     drawn = [
         chart(METRIC_TITLES[metric], "epochs", scores, best),
         chart(loss_title, "epochs", losses, best),
     ]
-    masked = RunFolder(run.first_stage).log() if run.first_stage.exists() else log
+    masked = next((stage.log() for stage in run.earlier_stages), log)
     if _points(masked, "epochs", "valid_mlm_loss"):
-        title = "Masked-token loss" + ", in the first stage" * (masked is not log)
+        title = "Masked-token loss" + ("" if masked is log else ", in the first stage")
         drawn.append(chart(title, "epochs", _losses(masked, "epochs", "mlm", "valid_mlm_loss")))
     return [*drawn, _rate(log, "epochs")]
 

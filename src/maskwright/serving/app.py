@@ -10,12 +10,12 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from maskwright.inference.filling import Candidate
-from maskwright.inference.loaded import Loaded
-from maskwright.serving.answers import Handlers
+from maskwright.inference.fill import Candidate
+from maskwright.inference.predictor import Predictor
 from maskwright.serving.batcher import Batcher
 from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
 from maskwright.serving.gate import Gate, Metrics, error_response
+from maskwright.serving.handlers import Handlers
 from maskwright.serving.settings import Refusal, ServerSettings
 from maskwright.tasks.prediction import Prediction
 
@@ -33,10 +33,13 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def make_app(loaded: Loaded, settings: ServerSettings, lengths: dict[str, Any]) -> FastAPI:
+def make_app(predictor: Predictor, settings: ServerSettings) -> FastAPI:
     metrics = Metrics()
-    batcher, gate = Batcher(loaded.backend, metrics.batch_tokens.observe), Gate(settings, metrics)
-    handlers = Handlers(loaded, batcher, settings, lengths)
+    batcher, gate = (
+        Batcher(predictor.backend, metrics.batch_tokens.observe),
+        Gate(settings, metrics),
+    )
+    handlers = Handlers(predictor.through(batcher), settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

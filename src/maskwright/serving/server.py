@@ -9,45 +9,46 @@ from typing import Unpack
 from maskwright.allocator import keeping_freed_memory
 from maskwright.errors import InputError, import_extra, require
 from maskwright.inference.inputs import input_encoder_for
-from maskwright.inference.loaded import load_described
+from maskwright.inference.predictor import predictor_for
+from maskwright.locations import ModelLike
 from maskwright.notices import log
-from maskwright.options.inference import LengthOptions, ServeOptions
-from maskwright.options.parsing import checked, declared, settings_from
+from maskwright.options import keywords
+from maskwright.options.base import takes
+from maskwright.options.inference import ServeOptions
+from maskwright.options.parsing import parse
 from maskwright.serving.settings import ServerSettings
-from maskwright.spec.info import ModelInfo
-from maskwright.storage import PathLike
 
 
-def serve(model: PathLike, **options: Unpack[ServeOptions]) -> None:
+@takes(ServeOptions)
+def serve(model: ModelLike, **options: Unpack[keywords.Serve]) -> None:
     """Answers requests until it is interrupted, and then finishes those in hand."""
-    given = checked(options, ServeOptions)
-    settings = settings_from(
-        {"api_key": os.environ.get("MASKWRIGHT_API_KEY")} | given, ServerSettings
-    )
+    asked = parse(ServeOptions, options)
+    key = os.environ.get("MASKWRIGHT_API_KEY") if asked.api_key is None else asked.api_key
+    settings = asked.into(ServerSettings, api_key=key)
     uvicorn, *_ = (
         import_extra(one, "serve") for one in ("uvicorn", "fastapi", "prometheus_client")
     )
     from maskwright.serving.app import make_app
 
-    lengths = {name: given[name] for name in declared(LengthOptions) if name in given}
-    stored = ModelInfo(model)
-    longest = input_encoder_for(stored, lengths).max_length
+    predictor = predictor_for(model, settings.device)
+    longest = input_encoder_for(predictor.info, settings).max_length
     require(
         settings.max_tokens >= longest,
         f"--max-tokens {settings.max_tokens} is less than one input of {longest} tokens",
     )
     with _listening(settings) as listener, keeping_freed_memory(), suppress(KeyboardInterrupt):
-        app = make_app(load_described(stored, given.get("device", "auto")), settings, lengths)
+        app = make_app(predictor, settings)
         host, port = listener.getsockname()[:2]
         if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
             log.warning(f"anyone who can reach {host} can use this model; --api-key prevents that")
-        log.info(f"serving {model} at http://{f'[{host}]' if ':' in host else host}:{port}")
+        address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        log.info(f"serving {predictor.info.location} at {address}")
         config = uvicorn.Config(app, log_level="error", access_log=False, ws="none")
         uvicorn.Server(config).run([listener])
 
 
 def _listening(settings: ServerSettings) -> socket.socket:
-    """Before the model is loaded, so that a port in use is said at once."""
+    """Opens the port before the model is loaded, so that a port in use is said at once."""
     try:
         found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         family, *_, address = found[0]

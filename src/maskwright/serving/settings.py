@@ -1,19 +1,11 @@
 """Where the server listens, and how much it takes on."""
 
-from dataclasses import dataclass, field
-
 from maskwright.errors import InputError, require, require_positive
+from maskwright.options.inference import ServeOptions
 
 
-@dataclass(frozen=True)
-class ServerSettings:
-    host: str = "127.0.0.1"
-    port: int = 8000
-    api_key: str | None = field(default=None, repr=False)
-    max_queue: int = 64
-    max_body_bytes: int = 1_000_000
-    max_items: int = 256
-    max_tokens: int = 65_536
+class ServerSettings(ServeOptions):
+    """The server's options, checked."""
 
     def __post_init__(self) -> None:
         require(self.host, "--host is empty; 0.0.0.0 is every address")
@@ -25,9 +17,17 @@ class ServerSettings:
         )
         require_positive(**self.limits)
 
+    def __repr__(self) -> str:
+        return f"ServerSettings({self.host}:{self.port})"  # never the key
+
     @property
     def limits(self) -> dict[str, int]:
-        return {name: value for name, value in vars(self).items() if name.startswith("max_")}
+        return {
+            "max_queue": self.max_queue,
+            "max_body_bytes": self.max_body_bytes,
+            "max_items": self.max_items,
+            "max_tokens": self.max_tokens,
+        }
 
 
 class Refusal(InputError):

@@ -1,27 +1,34 @@
 """What a model folder says of itself. Nothing here needs torch, or reads the weights."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from maskwright.errors import InputError, require
-from maskwright.locations import ModelLocation, locate
+from maskwright.locations import ModelLike, ModelLocation, locate
 from maskwright.spec.families import family_of
-from maskwright.storage import PathLike, digest_of, read_json, read_versioned
-from maskwright.tasks.pooling import Pooling, read_pooling
-from maskwright.tasks.spec import TaskSpec, read_task_spec
+from maskwright.storage import File, digest_of, read_json, read_versioned
+from maskwright.tasks import TASKS
+from maskwright.tasks.base import TaskSpec
+from maskwright.tasks.heads import VECTOR
+from maskwright.tasks.pooling import Pooling, pooling_files, read_pooling
+from maskwright.tasks.similarity import Similarity
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
 
 FORMAT_VERSION = 1
 _USUAL_ADAPTING_LENGTH = 512
 OUR_FILE, GRAPH, GRAPH_DATA = "maskwright.json", "model.onnx", "model.onnx.data"
+OUR_HEADS = "heads.safetensors"  # those that transformers has no place for
+CARD = "README.md"
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 class ModelInfo:
-    def __init__(self, model: PathLike | ModelLocation) -> None:
-        self.location = model if isinstance(model, ModelLocation) else locate(model)
+    def __init__(self, model: ModelLike) -> None:
+        self.location = locate(model)
         theirs = read_json(self.location.get("config.json"))
         ours = self.location.find(OUR_FILE)
         self.ours: dict[str, Any] = read_versioned(ours, FORMAT_VERSION) if ours else {}
@@ -31,13 +38,17 @@ class ModelInfo:
         except (InputError, TypeError) as error:
             raise InputError(f"{self.location}: config.json: {error}") from None
         stated = read_pooling(self.location)
-        if stated and (self.task is None or self.task.task == "similarity"):
-            self.task = replace(self.task or TaskSpec("similarity"), pooling=stated)
+        if stated and (self.task is None or self.task.head is VECTOR):
+            self.task = replace(self.task or TaskSpec(Similarity), pooling=stated)
         self.pooling = self.task.pooling if self.task else Pooling()
 
     @property
     def exported(self) -> bool:
         return "export" in self.ours
+
+    @property
+    def exported_heads(self) -> list[str]:
+        return list(self.ours["export"]["heads"])
 
     @property
     def stated_length(self) -> int | None:
@@ -51,7 +62,7 @@ class ModelInfo:
 
     @property
     def adapting_length(self) -> int:
-        """Masked text fills every input, which is too costly at a limit of thousands."""
+        """The default for masked text, which fills every input and so is kept to 512 tokens."""
         return self.stated_length or min(self.config.max_positions, _USUAL_ADAPTING_LENGTH)
 
     @property
@@ -79,7 +90,7 @@ class ModelInfo:
         return digest_of(self.weight_files)
 
     @property
-    def weight_files(self) -> list[Path]:
+    def weight_files(self) -> list[File]:
         if self.exported:
             return [self.location.get(GRAPH), *filter(None, [self.location.find(GRAPH_DATA)])]
         return weight_files(self.location)
@@ -98,19 +109,27 @@ class ModelInfo:
             "which Maskwright does not compute; `embed --pooling` gives those before that",
         )
 
-    def usable_heads(self) -> list[str]:
-        """Its task's, or else the masked-LM head if it has been trained."""
-        if self.exported:
-            return list(self.ours["export"]["heads"])
-        if self.task:
-            return self.task.heads
-        from maskwright.model.io import StoredModel
+    def file_names(self) -> list[str]:
+        """Names the files that make up the model, leaving out other formats of its weights."""
+        weights = [file.name for file in self.weight_files]
+        whole = self.exported or weights[0] in _WEIGHT_FILES
+        names = ["config.json", "tokenizer.json", "tokenizer_config.json", OUR_FILE, *weights]
+        names += [] if whole else [f"{name}.index.json" for name in _WEIGHT_FILES]
+        names += [*pooling_files(self.location), *([OUR_HEADS, CARD] if self.ours else [])]
+        return list(filter(self.location.find, names))
 
-        return [head for head in StoredModel(self.location).trained_heads() if head == "mlm"]
+    def files(self) -> dict[str, bytes]:
+        files = {name: self.location.get(name).read_bytes() for name in self.file_names()}
+        # The older forms of a tokenizer can be read only from a disk.
+        return files if "tokenizer.json" in files else files | self.tokenizer.files()
+
+    def in_memory(self) -> ModelLocation:
+        """Returns a copy that outlasts any change to the folder."""
+        return ModelLocation(self.location.name, self.files())
 
 
-def weight_files(location: ModelLocation) -> list[Path]:
-    for name in ("model.safetensors", "pytorch_model.bin"):
+def weight_files(location: ModelLocation) -> list[File]:
+    for name in _WEIGHT_FILES:
         if whole := location.find(name):
             return [whole]
         if index := location.find(f"{name}.index.json"):
@@ -121,3 +140,56 @@ def weight_files(location: ModelLocation) -> list[Path]:
             )
             return [location.get(shard) for shard in shards]
     raise InputError(f"{location}: has no model.safetensors or pytorch_model.bin")
+
+
+def read_task_spec(theirs: Mapping[str, Any], ours: Mapping[str, Any] | None) -> TaskSpec | None:
+    """Returns None for a model that was not fine-tuned.
+
+    Label names are taken from config.json, since that is where users edit them.
+    """
+    labels = _label_names(theirs)
+    if not ours:
+        return _public_task(theirs, labels)
+    require(ours.get("task") in TASKS, f"the task {ours.get('task')!r} is not known")
+    kind, trained = TASKS[ours["task"]], tuple(ours.get("labels", ()))
+    stated = {one.name: ours[one.name] for one in fields(TaskSpec)[1:] if one.name in ours}
+    spec = replace(TaskSpec(kind, **stated), pooling=Pooling(**ours.get("pooling", {})))
+    spec = replace(spec, labels=labels if kind.output_per_label else trained)
+    if spec.positive in trained and len(trained) == len(spec.labels):
+        spec = replace(spec, positive=spec.labels[trained.index(spec.positive)])
+    return spec if spec.labels == trained else replace(spec, label_type=None)
+
+
+def _public_task(theirs: Mapping[str, Any], labels: tuple[str, ...]) -> TaskSpec | None:
+    """Finds the task from transformers' class and `problem_type`."""
+    architecture, problem = (
+        str((theirs.get("architectures") or [""])[0]),
+        theirs.get("problem_type"),
+    )
+    kinds = [
+        kind
+        for kind in TASKS.values()
+        if kind.head.trained_on_labels and architecture.endswith(kind.head.architecture)
+    ]
+    if not kinds:
+        return None
+    kind = next((one for one in kinds if problem and one.problem_type == problem), kinds[0])
+    if len(labels) == 1 and kind.schema.label_kind == "class":  # a lone logit is a number
+        kind = next(one for one in kinds if one.schema.label_kind == "number")
+    require(
+        kind.output_per_label or not kind.head.names_outputs or len(labels) == 1,
+        f"{kind.name} with several outputs is not supported",
+    )
+    return TaskSpec(kind, labels if kind.output_per_label else ())
+
+
+def _label_names(theirs: Mapping[str, Any]) -> tuple[str, ...]:
+    names = theirs.get("id2label")
+    if not names:
+        return tuple(f"LABEL_{index}" for index in range(theirs.get("num_labels", 2)))
+    indices = list(map(str, range(len(names))))
+    require(
+        isinstance(names, dict) and set(names) == set(indices),
+        "id2label must name each class from 0 upward",
+    )
+    return tuple(str(names[index]) for index in indices)

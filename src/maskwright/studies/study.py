@@ -1,6 +1,5 @@
 """Running a study, and reporting on one."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Unpack, overload
 
@@ -8,8 +7,11 @@ from maskwright.errors import InputError, require, require_positive
 from maskwright.launch import current_launch
 from maskwright.locations import RUN_FILE
 from maskwright.notices import counted, log
-from maskwright.options.parsing import as_path, checked
+from maskwright.options import keywords
+from maskwright.options.base import takes
+from maskwright.options.parsing import as_path, parse
 from maskwright.options.studies import StudyOptions, VerdictOptions
+from maskwright.results import Result, record_of
 from maskwright.storage import PathLike, locked
 from maskwright.studies.analysis.comparisons import EVERY_TASK, require_arms
 from maskwright.studies.analysis.findings import Findings, findings_of_study
@@ -25,15 +27,20 @@ from maskwright.studies.runner.submission import submit
 from maskwright.training.run_folder import RunFolder
 
 
-@dataclass(frozen=True)
-class StudyEstimate:
-    """The totals are of the runs still to do, where their cost is known, with no early stop."""
+@dataclass(frozen=True, repr=False)
+class StudyEstimate(Result):
+    """What a study's remaining runs would cost, where that is known, with no early stop."""
+
+    _shown = ("tokens", "flops", "seconds", "absent")
 
     runs: list[PlannedRun]
     tokens: int
     flops: float
     seconds: float  # one after another, on the first device
     absent: list[str]
+
+    def _records(self) -> list[dict[str, Any]]:
+        return list(map(record_of, self.runs))
 
 
 @overload
@@ -42,7 +49,7 @@ def study(
     out: PathLike,
     *,
     dry_run: Literal[False] = False,
-    **options: Unpack[StudyOptions],
+    **options: Unpack[keywords.Study],
 ) -> Findings: ...
 @overload
 def study(
@@ -50,32 +57,33 @@ def study(
     out: PathLike | None = None,
     *,
     dry_run: Literal[True],
-    **options: Unpack[StudyOptions],
+    **options: Unpack[keywords.Study],
 ) -> StudyEstimate: ...
+@takes(StudyOptions)
 def study(
     file: PathLike,
     out: PathLike | None = None,
     *,
     dry_run: bool = False,
-    **options: Unpack[StudyOptions],
+    **options: Unpack[keywords.Study],
 ) -> Findings | StudyEstimate:
     """Does those runs of the TOML file that `out` lacks, and compares the arms.
 
     A run that fails is listed in the result, and raises nothing.
     """
-    given = checked(options, StudyOptions)
-    require_positive(**{name: given.get(name) for name in ("seeds", "workers", "margin")})
+    asked = parse(StudyOptions, options)
+    require_positive(seeds=asked.seeds, workers=asked.workers, margin=asked.margin)
     require(out is not None or dry_run, "--out is missing: name a folder for the study")
     require(current_launch().size == 1, "a study spreads its own runs; start it without torchrun")
-    design = _design(file, given)
+    design = _design(file, asked)
     folder = None if out is None else StudyFolder(as_path(out))
     if folder:
         folder.require_usable()
-    root = as_path(given["data"]) if "data" in given else design.path.parent
+    root = as_path(asked.data) if asked.data else design.path.parent
     require(root.is_dir(), f"--data {root}: no such folder")
     chains, workers = (
         Chains(design, root),
-        workers_for(given.get("device", ()), given.get("workers", 1)),
+        workers_for(asked.device, asked.workers),
     )
     absent = absent_files(chains)
     if absent and not dry_run:
@@ -95,23 +103,24 @@ def study(
     log.info(f"{design.title}: {counted(len(runs), 'run')}, {len(done):,} done; on {places}")
     with locked(folder.path):
         folder.store_outline(outline := chains.outline())
-        Schedule(folder, outline, chains.runs, given.get("keep_weights", False)).complete(workers)
+        Schedule(folder, outline, chains.runs, asked.keep_weights).complete(workers)
         findings = _reported(folder, outline)
         submit(folder, outline, chains, workers[0].device)
     return findings
 
 
-def report(folder: PathLike, **options: Unpack[VerdictOptions]) -> Findings:
+@takes(VerdictOptions)
+def report(folder: PathLike, **options: Unpack[keywords.Verdict]) -> Findings:
     """Writes a study's report and tables again, from the runs that have ended so far."""
-    given, path = checked(options, VerdictOptions), as_path(folder)
-    require_positive(margin=given.get("margin"))
+    asked, path = parse(VerdictOptions, options), as_path(folder)
+    require_positive(margin=asked.margin)
     if (path / RUN_FILE).is_file():
         run = RunFolder(path)
         require(run.report.exists(), f"{path}: this run has not finished; run its command again")
         return Findings(path.resolve().name, report=run.report)
     require((path / STUDY_FILE).is_file(), f"{path}: is not the folder of a study or of a run")
     outline = StudyFolder(path).outline()
-    return _reported(StudyFolder(path), replace(outline, **_verdict_changes(given)))
+    return _reported(StudyFolder(path), replace(outline, **_verdict_changes(asked)))
 
 
 def _not_to_be_run(folder: StudyFolder, chains: Chains, design: Design) -> set[str]:
@@ -129,15 +138,15 @@ def _not_to_be_run(folder: StudyFolder, chains: Chains, design: Design) -> set[s
     return records.keys() - with_their_starts(chains.runs.keys() - records, chains.runs, held)
 
 
-def _verdict_changes(given: Mapping[str, Any]) -> dict[str, Any]:
-    changes = {"baselines": given["baseline"]} if "baseline" in given else {}
-    return changes | ({"margins": {EVERY_TASK: given["margin"]}} if "margin" in given else {})
+def _verdict_changes(asked: VerdictOptions) -> dict[str, Any]:
+    changes = {"baselines": list(asked.baseline)} if asked.baseline else {}
+    return changes | ({"margins": {EVERY_TASK: asked.margin}} if asked.margin else {})
 
 
-def _design(file: PathLike, given: Mapping[str, Any]) -> Design:
-    design = replace(read_design(file), **_verdict_changes(given))
+def _design(file: PathLike, asked: StudyOptions) -> Design:
+    design = replace(read_design(file), **_verdict_changes(asked))
     require_arms(design.baselines, list(design.arms))
-    return replace(design, seeds=list(range(given["seeds"]))) if "seeds" in given else design
+    return replace(design, seeds=list(range(asked.seeds))) if asked.seeds else design
 
 
 def _reported(folder: StudyFolder, outline: Outline) -> Findings:

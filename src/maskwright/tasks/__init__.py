@@ -1,8 +1,7 @@
 """The tasks of fine-tuning, one file each."""
 
-from typing import Any, TypeAlias
-
-from maskwright.tasks.base import LabelledTask
+from maskwright.errors import require_choice
+from maskwright.tasks.base import AnyTask
 from maskwright.tasks.classification import Classification
 from maskwright.tasks.multi_label import MultiLabel
 from maskwright.tasks.multiple_choice import MultipleChoice
@@ -13,16 +12,24 @@ from maskwright.tasks.regression import Regression
 from maskwright.tasks.similarity import Similarity
 from maskwright.tasks.tagging import Tagging
 
-AnyTask: TypeAlias = LabelledTask[Any, Any]
-
+# Where several tasks fit a table's labels or a public model's head, the first is taken.
 TASKS: dict[str, type[AnyTask]] = {
-    "classification": Classification,
-    "multi-label": MultiLabel,
-    "regression": Regression,
-    "tagging": Tagging,
-    "question-answering": QuestionAnswering,
-    "multiple-choice": MultipleChoice,
-    "ranking": CandidateRanking,
-    "pronouns": Pronouns,
-    "similarity": Similarity,
+    kind.name: kind
+    for kind in (
+        Classification,
+        MultiLabel,
+        Regression,
+        Tagging,
+        QuestionAnswering,
+        MultipleChoice,
+        CandidateRanking,
+        Pronouns,
+        Similarity,
+    )
 }
+
+
+def task_named(name: str) -> type[AnyTask]:
+    name = next((kind.name for kind in TASKS.values() if name in kind.aliases), name)
+    require_choice("task", name, TASKS)
+    return TASKS[name]

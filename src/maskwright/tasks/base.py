@@ -1,26 +1,30 @@
-"""What a labelled task is. None imports torch: a loss uses the methods of the tensor it is given.
+"""What a task is. None imports torch: a loss uses the methods of the tensor that it is given.
 
-An example is encoded as windows. Their outputs become a belief, which no longer depends on the
-tokenizer, so an ensemble can average it. Predictions and scores follow from beliefs.
+An example is encoded as windows. The model's outputs for them are aggregated into one output for
+the example, which no longer depends on the tokenizer, so an ensemble can average it. Predictions
+and scores follow from those.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from maskwright.arrays import Floats
 from maskwright.data.examples import Example
 from maskwright.data.labels import names_in
-from maskwright.errors import require, require_choice
+from maskwright.data.settings import Schema
+from maskwright.errors import require
+from maskwright.options.finetuning import LossOptions
 from maskwright.scoring.assessment import Assessment
+from maskwright.tasks.heads import MASKED_LM, SENTENCE, HeadKind
+from maskwright.tasks.pooling import Pooling
 from maskwright.tasks.prediction import Prediction
-from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import InputEncoder, Window
 
 if TYPE_CHECKING:
@@ -40,7 +44,7 @@ _Encoded = TypeVar("_Encoded", bound=Encoded)
 
 @dataclass(frozen=True)
 class TrainingInstance:
-    """Windows that one term of the loss reads together, so that no micro-batch parts them."""
+    """Windows that one term of the loss reads together, so no micro-batch separates them."""
 
     windows: Sequence[Window]
     target: Any
@@ -56,17 +60,6 @@ def joined(instances: Sequence[TrainingInstance]) -> TrainingInstance:
 
 
 @dataclass(frozen=True)
-class LossSettings:
-    class_weights: bool = False
-    pronoun_loss: str = "cross-entropy"
-    margin_weight: float = 1.0
-    margin: float = 0.0
-
-    def __post_init__(self) -> None:
-        require_choice("pronoun_loss", self.pronoun_loss, ("cross-entropy", "margin"))
-
-
-@dataclass(frozen=True)
 class TaskDefaults:
     """The paper's settings, which are for a large model on a large data set."""
 
@@ -77,39 +70,101 @@ class TaskDefaults:
     max_length: int | None = None
 
 
-class LabelledTask(ABC, Generic[_Example, _Encoded]):
+@dataclass(frozen=True)
+class TaskSpec:
+    """What a fine-tuned model does. It is stored in the model's folder."""
+
+    kind: type[AnyTask]
+    labels: tuple[str, ...] = ()
+    positive: str | None = None  # of two labels, the one that F1 and the threshold are about
+    threshold: float | None = None
+    answerable: bool = False  # whether it has SQuAD 2.0's classifier
+    # Numbers are learned on a standard scale. Only checkpoints have other values than these.
+    target_mean: float = 0.0
+    target_scale: float = 1.0
+    columns: Mapping[str, list[str]] = field(default_factory=dict)  # of its training data
+    pooling: Pooling = field(default_factory=Pooling)
+    matching: bool = False  # whether similarity was learned from pairs with no scores
+    label_type: str | None = None  # that predicted labels take, where it is not text
+
+    @property
+    def task(self) -> str:
+        return self.kind.name
+
+    @property
+    def head(self) -> HeadKind:
+        return self.kind.head
+
+    @property
+    def heads(self) -> list[str]:
+        return [self.head.name, *(["answerable"] if self.answerable else [])]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.labels) if self.kind.output_per_label else 1
+
+    def to_json(self) -> dict[str, Any]:
+        return {"task": self.task} | {k: v for k, v in asdict(self).items() if k != "kind"}
+
+    def transformers_config(self) -> dict[str, Any]:
+        if not self.head.names_outputs:
+            return {}
+        names = self.labels if self.kind.output_per_label else [self.positive or "value"]
+        return {
+            "id2label": {str(index): name for index, name in enumerate(names)},
+            "label2id": {name: index for index, name in enumerate(names)},
+            **({"problem_type": self.kind.problem_type} if self.kind.problem_type else {}),
+        }
+
+
+class Task(ABC, Generic[_Example, _Encoded]):
+    """All that is known of a task. No code outside its class asks for it by name."""
+
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    schema: ClassVar[Schema]
+    head: ClassVar[HeadKind] = SENTENCE
+    problem_type: ClassVar[str | None] = None  # transformers' name for its loss
     metrics: ClassVar[tuple[str, ...]]  # those that can choose the best epoch
     defaults: ClassVar[TaskDefaults] = TaskDefaults()
-    weighs_classes: ClassVar[bool] = False
+    loss_options: ClassVar[tuple[str, ...]] = ()  # the fields of `LossOptions` that it honours
+    output_per_label: ClassVar[bool] = False
+    gives_probabilities: ClassVar[bool] = False
+    standardises_targets: ClassVar[bool] = False
+    takes_positive: ClassVar[bool] = True
+    learns_positive: ClassVar[bool] = False  # whether its one output scores the positive label
 
     def __init__(
-        self, spec: TaskSpec, input_encoder: InputEncoder, loss: LossSettings | None = None
+        self, spec: TaskSpec, input_encoder: InputEncoder, loss: LossOptions | None = None
     ) -> None:
-        self.spec, self.input_encoder, self.loss_settings = (
-            spec,
-            input_encoder,
-            loss or LossSettings(),
-        )
+        self.spec, self.input_encoder = spec, input_encoder
+        self.loss_settings = loss or LossOptions()
         self.index_of = {name: index for index, name in enumerate(spec.labels)}
 
     @classmethod
-    def spec_for(cls, name: str, examples: Sequence[_Example]) -> TaskSpec:
-        """Refuses examples from which nothing could be learned."""
-        return TaskSpec(name)
+    def spec_for(cls, examples: Sequence[_Example]) -> TaskSpec:
+        """Describes the task of these examples, and refuses them if nothing could be learned."""
+        return TaskSpec(cls)
+
+    @classmethod
+    def sample_row(cls, text: str, pair: bool) -> dict[str, object]:
+        """Makes an unlabelled row of a text, to check an export where the user gave none."""
+        opening = " ".join(text.split()[:5])
+        return {"text": opening, "text_pair": text} if pair else {"text": text}
 
     @classmethod
     def scorable(cls, examples: Sequence[_Example]) -> Sequence[_Example]:
-        """Says aloud which labelled examples it leaves out, if any."""
+        """Returns the labelled examples that can be scored, with a notice of any others."""
         return examples
 
     @classmethod
     def ties(cls, example: _Example) -> str:
-        """Examples that share this stay on one side of a split, and are drawn together."""
+        """Returns a key. Examples that share it stay on one side of a split or a resample."""
         return example.key
 
     @classmethod
     def strata(cls, examples: Sequence[_Example]) -> Sequence[Hashable]:
-        """By default an example goes by its rarest label."""
+        """Returns each example's stratum for a split: by default, its rarest label."""
         counts = Counter(name for example in examples for name in names_in(example))
         return [
             min(names_in(e), key=lambda name: (counts[name], name), default="") for e in examples
@@ -139,6 +194,18 @@ class LabelledTask(ABC, Generic[_Example, _Encoded]):
     def threshold(self) -> float:
         return 0.5 if self.spec.threshold is None else self.spec.threshold
 
+    @property
+    def threshold_is_probability(self) -> bool:
+        return True
+
+    @property
+    def allows_masking(self) -> bool:
+        """Whether masked language modelling can be added to it."""
+        return self.head is not MASKED_LM and not self.joins_batch
+
+    def announce(self, first: _Example) -> None:
+        """Says how data that begins with this example will be treated, if that is not plain."""
+
     @abstractmethod
     def encode(self, examples: Sequence[_Example]) -> list[_Encoded]: ...
 
@@ -146,19 +213,33 @@ class LabelledTask(ABC, Generic[_Example, _Encoded]):
     def instances(
         self, examples: Sequence[_Example], encoded: Sequence[_Encoded]
     ) -> list[list[TrainingInstance]]:
-        """An inner list counts as one example of a batch."""
+        """Pairs windows with their targets. An inner list counts as one example of a batch."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
-        """The weighted sum. `outputs` has a row for each position that each window reads."""
+        """Returns the weighted sum. `outputs` has a row for each output position of each window."""
 
     @abstractmethod
     def aggregate(self, encoded: _Encoded, outputs: Sequence[Floats]) -> Any:
-        """`outputs` has an array for each of the example's windows."""
+        """Returns the example's output, from an array for each of its windows."""
 
     def averaged(self, outputs: Sequence[Any]) -> Any:
-        """Several models' beliefs about one example, as one."""
+        """Combines several models' outputs for one example."""
         return np.mean(outputs, 0)
+
+    def probabilities(self, examples: Sequence[_Example], outputs: Sequence[Any]) -> list[Floats]:
+        """Returns an array for each example, where the task `gives_probabilities`."""
+        return list(outputs)
+
+    def stacked(self, probabilities: list[Floats]) -> Floats | list[Floats]:
+        """Makes one array of the examples' probabilities, where all have the same shape."""
+        if self.head.per_token or not self.spec.labels:
+            return probabilities
+        return np.array(probabilities).reshape(-1, len(self.spec.labels))
+
+    def decisions(self, prediction: Prediction) -> Sequence[object]:
+        """Returns what an export must agree on."""
+        return [(prediction.label, prediction.start, prediction.end)]
 
     @abstractmethod
     def predictions(
@@ -167,6 +248,9 @@ class LabelledTask(ABC, Generic[_Example, _Encoded]):
 
     @abstractmethod
     def assess(self, examples: Sequence[_Example], outputs: Sequence[Any]) -> Assessment: ...
+
+
+AnyTask: TypeAlias = Task[Any, Any]
 
 
 def require_classes(labels: Sequence[str], examples: Sequence[Example]) -> None:

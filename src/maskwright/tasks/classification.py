@@ -10,12 +10,12 @@ import numpy as np
 from maskwright.arrays import Floats, Ints
 from maskwright.data.examples import TextExample
 from maskwright.data.labels import class_names, positive_label
+from maskwright.data.schemas.texts import CLASS
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.metrics import Ranking, Tallies, mean
-from maskwright.tasks.base import LabelledTask, TrainingInstance, require_classes
+from maskwright.tasks.base import Task, TaskSpec, TrainingInstance, require_classes
 from maskwright.tasks.losses import balancing, class_losses, nll, softmax, weighted_sum
 from maskwright.tasks.prediction import Prediction
-from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Windowed
 
 if TYPE_CHECKING:
@@ -30,15 +30,19 @@ def window_instances(text: Windowed, target: object, weight: float = 1.0) -> lis
     ]
 
 
-class Classification(LabelledTask[TextExample, Windowed]):
+class Classification(Task[TextExample, Windowed]):
+    name = "classification"
+    schema = CLASS
+    problem_type = "single_label_classification"
     metrics = ("accuracy", "f1", "macro_f1", "matthews", "loss")
-    weighs_classes = True
+    loss_options = ("class_weights",)
+    output_per_label = gives_probabilities = True
 
     @classmethod
-    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+    def spec_for(cls, examples: Sequence[TextExample]) -> TaskSpec:
         labels = class_names(examples)
         require_classes(labels, examples)
-        return TaskSpec(name, labels, positive_label(labels))
+        return TaskSpec(cls, labels, positive_label(labels))
 
     @property
     def metric(self) -> str:

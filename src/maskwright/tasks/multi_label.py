@@ -10,30 +10,35 @@ import numpy as np
 from maskwright.arrays import Flags, Floats
 from maskwright.data.examples import TextExample
 from maskwright.data.labels import class_names
+from maskwright.data.schemas.texts import CLASSES
 from maskwright.scoring.assessment import Assessment, Mistake, per_class
 from maskwright.scoring.metrics import Ranking, Tallies, mean
-from maskwright.tasks.base import LabelledTask, TrainingInstance, require_classes
+from maskwright.tasks.base import Task, TaskSpec, TrainingInstance, require_classes
 from maskwright.tasks.classification import window_instances
 from maskwright.tasks.losses import binary_losses, floats_beside, nll, sigmoid, weighted_sum
 from maskwright.tasks.prediction import Prediction
-from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Windowed
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class MultiLabel(LabelledTask[TextExample, Windowed]):
+class MultiLabel(Task[TextExample, Windowed]):
     """F1 and the areas pool all the labels' decisions."""
 
+    name, aliases = "multi-label", ("multilabel",)
+    schema = CLASSES
+    problem_type = "multi_label_classification"
+    takes_positive = False
     metrics = ("f1", "macro_f1", "accuracy", "pr_auc", "loss")
-    weighs_classes = True
+    loss_options = ("class_weights",)
+    output_per_label = gives_probabilities = True
 
     @classmethod
-    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+    def spec_for(cls, examples: Sequence[TextExample]) -> TaskSpec:
         labels = class_names(examples)
         require_classes(labels, examples)
-        return TaskSpec(name, labels)
+        return TaskSpec(cls, labels)
 
     @property
     def has_threshold(self) -> bool:

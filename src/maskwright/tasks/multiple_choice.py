@@ -10,9 +10,11 @@ import numpy as np
 
 from maskwright.arrays import Floats, Ints
 from maskwright.data.examples import Choice
+from maskwright.data.schemas.choices import CHOICES
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.metrics import mean
-from maskwright.tasks.base import LabelledTask, TaskDefaults, TrainingInstance
+from maskwright.tasks.base import Task, TaskDefaults, TrainingInstance
+from maskwright.tasks.heads import CHOICE
 from maskwright.tasks.losses import class_losses, nll, padded_rows, softmax, weighted_sum
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.windows import Window, Windowed, window_weights
@@ -24,15 +26,23 @@ _BLANK_OR_NAME = re.compile(r"_{3,}|(?P<name>\b_+[^\W_]\w*)|_+(?!\w)")
 _LONGEST_OPTION = 128  # with its question
 
 
-class MultipleChoice(LabelledTask[Choice, Windowed]):
+class MultipleChoice(Task[Choice, Windowed]):
     """The windows run over the options, for one part of the passage after another."""
 
+    name, aliases = "multiple-choice", ("choice", "race")
+    schema, head = CHOICES, CHOICE
+    gives_probabilities = True
     metrics = ("accuracy", "loss")
     defaults = TaskDefaults(batch_size=16, epochs=4)
 
     @classmethod
     def strata(cls, examples: Sequence[Choice]) -> Sequence[Hashable]:
         return [example.subset for example in examples]
+
+    @classmethod
+    def sample_row(cls, text: str, pair: bool) -> dict[str, object]:
+        words = text.split()
+        return {"question": " ".join(words[:5]), "context": text, "options": words[-3:]}
 
     def encode(self, examples: Sequence[Choice]) -> list[Windowed]:
         passages = list(dict.fromkeys(example.text for example in examples))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from maskwright.arrays import Floats
 from maskwright.errors import require
 from maskwright.locations import ModelLocation
-from maskwright.storage import read_json, read_json_value, write_json
+from maskwright.storage import File, json_bytes, read_json, read_json_value
 
 MODULES = "modules.json"
 _LIMITS = "sentence_bert_config.json"
@@ -45,9 +45,9 @@ class Pooling:
         ]
         return np.concatenate(parts)
 
-    def save(self, folder: Path, width: int, max_length: int) -> None:
-        """In the older form, which every version reads."""
-        stages = ["Transformer", "Pooling", *["Normalize"] * self.normalize]
+    def files(self, width: int, max_length: int) -> dict[str, bytes]:
+        """Returns sentence-transformers' files, in the older form that every version reads."""
+        stages = ["Transformer", "Pooling", *(["Normalize"] if self.normalize else [])]
         modules = [
             {
                 "idx": index,
@@ -57,12 +57,12 @@ class Pooling:
             }
             for index, stage in enumerate(stages)
         ]
-        write_json(folder / MODULES, modules)
         switches = {f"pooling_mode_{older}": ours in self.modes for ours, _, older in _MODES}
-        write_json(folder / "1_Pooling/config.json", {"word_embedding_dimension": width} | switches)
-        write_json(
-            folder / _LIMITS, {"max_seq_length": max_length, "do_lower_case": self.lowercase}
-        )
+        return {
+            MODULES: json_bytes(modules),
+            "1_Pooling/config.json": json_bytes({"word_embedding_dimension": width} | switches),
+            _LIMITS: json_bytes({"max_seq_length": max_length, "do_lower_case": self.lowercase}),
+        }
 
 
 def token_weights(mode: str, tokens: int) -> Floats:
@@ -82,27 +82,40 @@ def unit_length(vectors: Floats) -> Floats:
     return scaled
 
 
-def read_pooling(location: ModelLocation) -> Pooling | None:
-    if not (path := location.find(MODULES)):
-        return None
-    modules = read_json_value(path)
+def pooling_files(location: ModelLocation) -> list[str]:
+    """Names the files that `read_pooling` reads, if the model has them."""
+    stages = _stages(location)
+    return [MODULES, _LIMITS, _pooling_config(stages)] if "Pooling" in stages else []
+
+
+def _stages(location: ModelLocation) -> dict[str, str]:
+    """Returns each stage's folder, by the name of its class."""
+    modules = read_json_value(path) if (path := location.find(MODULES)) else []
     require(
         isinstance(modules, list) and all(isinstance(one, dict) for one in modules),
         f"{path}: expected a list of stages",
     )
     stages = {str(one.get("type")).rpartition(".")[2]: str(one.get("path", "")) for one in modules}
-    if "Pooling" not in stages:
-        return None
-    inner = PurePosixPath(stages["Pooling"], "config.json")
+    inner = PurePosixPath(stages.get("Pooling", ""))
     require(
         not inner.is_absolute() and ".." not in inner.parts, f"{path}: points out of its folder"
     )
+    return stages
+
+
+def _pooling_config(stages: dict[str, str]) -> str:
+    return str(PurePosixPath(stages["Pooling"], "config.json"))
+
+
+def read_pooling(location: ModelLocation) -> Pooling | None:
+    if "Pooling" not in (stages := _stages(location)):
+        return None
     limits, tokenizer = (
         _json_if_any(location, name) for name in (_LIMITS, "tokenizer_config.json")
     )
     length = limits.get("max_seq_length") or tokenizer.get("model_max_length")
     return Pooling(
-        _modes(location.get(str(inner))),
+        _modes(location.get(_pooling_config(stages))),
         normalize="Normalize" in stages,
         lowercase=bool(limits.get("do_lower_case")),
         max_length=length if isinstance(length, int) else None,
@@ -114,7 +127,7 @@ def _json_if_any(location: ModelLocation, name: str) -> dict[str, Any]:
     return read_json(path) if (path := location.find(name)) else {}
 
 
-def _modes(path: Path) -> list[str]:
+def _modes(path: File) -> list[str]:
     config = read_json(path)
     if not (named := config.get("pooling_mode")):
         return [ours for ours, _, older in _MODES if config.get(f"pooling_mode_{older}")] or [

@@ -1,10 +1,14 @@
 """What a model says of one example."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from maskwright.results import Result
 
 
-@dataclass(frozen=True)
-class Entity:
+@dataclass(frozen=True, repr=False)
+class Entity(Result):
     """A span of a text that a tagger has labelled."""
 
     text: str
@@ -14,17 +18,46 @@ class Entity:
     score: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Prediction:
-    """A field that the task lacks is None, and is left out of JSON."""
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Prediction(Result):
+    """What a model says of one row. A field that the task lacks is None, and absent from JSON."""
 
-    label: str | float | bool | list[str] | None = None
+    _shown = ("label", "answer", "score", "entities", "long")
+
+    label: str | int | float | bool | list[Any] | None = None
     answer: str | None = None  # a span of the passage, or the chosen option
     start: int | None = None
     end: int | None = None
     score: float | None = None  # the probability of what is predicted; for regression, the value
-    scores: dict[str, float] | None = None  # that of every label
+    scores: dict[Any, float] | None = None  # that of every label
     no_answer_score: float | None = None
     entities: list[Entity] | None = None
-    tags: list[str] | None = None  # one for each word
+    tags: list[Any] | None = None  # one for each word
     long: str | None = None  # `window` or `truncate`, where the input was past the limit
+
+
+_LABEL_TYPES: dict[str, Callable[[str], object]] = {
+    "int": int,
+    "float": float,
+    "bool": "true".__eq__,
+}
+
+
+def typed_label(label: Any, label_type: str | None) -> Any:
+    """Turns a label's name, or a list of names, into the type that it was trained in."""
+    if isinstance(label, list):
+        return [typed_label(one, label_type) for one in label]
+    convert = _LABEL_TYPES.get(label_type or "")
+    return convert(label) if convert and label else label
+
+
+def typed(prediction: Prediction, label_type: str | None) -> Prediction:
+    if label_type is None:
+        return prediction
+    scores = prediction.scores
+    return replace(
+        prediction,
+        label=typed_label(prediction.label, label_type),
+        tags=typed_label(prediction.tags, label_type),
+        scores=scores and {typed_label(name, label_type): one for name, one in scores.items()},
+    )

@@ -10,11 +10,13 @@ import numpy as np
 
 from maskwright.arrays import Flags, Floats
 from maskwright.data.examples import Pronoun
-from maskwright.errors import require
+from maskwright.data.schemas.pronouns import PRONOUNS
+from maskwright.errors import require, require_choice
 from maskwright.notices import counted, log
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.metrics import Tallies, mean
-from maskwright.tasks.base import LabelledTask, TaskDefaults, TrainingInstance
+from maskwright.tasks.base import Task, TaskDefaults, TrainingInstance
+from maskwright.tasks.heads import MASKED_LM
 from maskwright.tasks.losses import floats_beside, softmax
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.windows import Window
@@ -31,7 +33,10 @@ class Phrases:
     long: str | None
 
 
-class Pronouns(LabelledTask[Pronoun, Phrases]):
+class Pronouns(Task[Pronoun, Phrases]):
+    name, aliases = "pronouns", ("wsc",)
+    schema, head = PRONOUNS, MASKED_LM
+    loss_options = ("pronoun_loss", "margin", "margin_weight")
     metrics = ("accuracy", "f1", "matthews")
     defaults = TaskDefaults(lr=2e-5, batch_size=64)
 
@@ -45,6 +50,8 @@ class Pronouns(LabelledTask[Pronoun, Phrases]):
     def instances(
         self, examples: Sequence[Pronoun], encoded: Sequence[Phrases]
     ) -> list[list[TrainingInstance]]:
+        loss = self.loss_settings.pronoun_loss
+        require_choice("pronoun_loss", loss, ("cross-entropy", "margin"))
         pairs = zip(examples, encoded, strict=True)
         instances = [
             [TrainingInstance(phrases.windows, None)]

@@ -11,12 +11,14 @@ import numpy as np
 
 from maskwright.arrays import Floats, Ints
 from maskwright.data.examples import Question
+from maskwright.data.schemas.questions import QUESTIONS
 from maskwright.errors import require
 from maskwright.notices import counted, log
 from maskwright.scoring.answers import answer_scores
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.metrics import mean
-from maskwright.tasks.base import LabelledTask, TaskDefaults, TrainingInstance
+from maskwright.tasks.base import Task, TaskDefaults, TaskSpec, TrainingInstance
+from maskwright.tasks.heads import SPAN
 from maskwright.tasks.losses import (
     binary_losses,
     class_losses,
@@ -27,7 +29,6 @@ from maskwright.tasks.losses import (
     weighted_sum,
 )
 from maskwright.tasks.prediction import Prediction
-from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Window
 
 if TYPE_CHECKING:
@@ -55,19 +56,37 @@ class AnswerSpans:
         return max(self.probabilities, key=self.probabilities.__getitem__, default=(0, 0))
 
 
-class QuestionAnswering(LabelledTask[Question, PassageWindows]):
+class QuestionAnswering(Task[Question, PassageWindows]):
+    name, aliases = "question-answering", ("qa", "squad")
+    schema, head = QUESTIONS, SPAN
     metrics = ("f1", "exact_match")
     defaults = TaskDefaults(lr=1.5e-5, batch_size=48, epochs=2, weight_decay=0.01, max_length=384)
 
     @classmethod
-    def spec_for(cls, name: str, examples: Sequence[Question]) -> TaskSpec:
+    def spec_for(cls, examples: Sequence[Question]) -> TaskSpec:
         answered = [bool(example.label) for example in examples]
         require(any(answered), f"{examples[0].place} and every later row: no answer is given")
-        return TaskSpec(name, answerable=not all(answered))
+        return TaskSpec(cls, answerable=not all(answered))
 
     @classmethod
     def strata(cls, examples: Sequence[Question]) -> Sequence[Hashable]:
         return [bool(example.label) for example in examples]
+
+    @classmethod
+    def sample_row(cls, text: str, pair: bool) -> dict[str, object]:
+        return {"question": " ".join(text.split()[:5]), "context": text}
+
+    @property
+    def threshold_is_probability(self) -> bool:
+        return self.spec.answerable  # without that classifier it is a difference of logits
+
+    def announce(self, first: Question) -> None:
+        if not self.spec.answerable and self.spec.threshold is None:
+            log.info(
+                "the file has unanswerable questions, so the model may decline to answer"
+                if first.may_lack_answer
+                else "every question gets an answer; --threshold 0 lets a SQuAD 2.0 model decline"
+            )
 
     @property
     def has_threshold(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,31 +13,34 @@ from maskwright.arrays import Floats
 from maskwright.data.examples import TextExample
 from maskwright.data.labels import affirmative, class_names
 from maskwright.data.rows import listed
+from maskwright.data.schemas.texts import CLASS
 from maskwright.errors import require
 from maskwright.notices import counted, log
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.metrics import mean
-from maskwright.tasks.base import LabelledTask, TrainingInstance, require_classes
+from maskwright.tasks.base import Task, TaskSpec, TrainingInstance, require_classes
 from maskwright.tasks.losses import floats_beside, indices_beside, nll, softmax
 from maskwright.tasks.prediction import Prediction
-from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Windowed
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class CandidateRanking(LabelledTask[TextExample, Windowed]):
-    """A belief is a row's logit. It becomes a probability only beside the other candidates'."""
+class CandidateRanking(Task[TextExample, Windowed]):
+    """An example's output is its logit. A softmax over the question's rows follows."""
 
+    name = "ranking"
+    schema = replace(CLASS, needs_pairs=True, compares_rows=True)
+    learns_positive = gives_probabilities = True
     metrics = ("accuracy", "loss")
 
     @classmethod
-    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+    def spec_for(cls, examples: Sequence[TextExample]) -> TaskSpec:
         labels = class_names(examples)
         require_classes(labels, examples)
         require(len(labels) == 2, f"ranking needs two labels, true and false, not {listed(labels)}")
-        return TaskSpec(name, labels, affirmative(labels))
+        return TaskSpec(cls, labels, affirmative(labels))
 
     @classmethod
     def scorable(cls, examples: Sequence[TextExample]) -> Sequence[TextExample]:
@@ -114,6 +118,12 @@ class CandidateRanking(LabelledTask[TextExample, Windowed]):
                 f"{counted(alone, 'question')} with one candidate only, which so ranks first"
             )
         return [said[row] for row in range(len(examples))]
+
+    def probabilities(
+        self, examples: Sequence[TextExample], outputs: Sequence[float]
+    ) -> list[Floats]:
+        scores = (one.scores or {} for one in self.predictions(examples, outputs))
+        return [np.array([row[label] for label in self.spec.labels]) for row in scores]
 
     def assess(self, examples: Sequence[TextExample], outputs: Sequence[float]) -> Assessment:
         """Every question counts once, through its first row."""

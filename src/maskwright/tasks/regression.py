@@ -9,14 +9,14 @@ import numpy as np
 
 from maskwright.arrays import Floats
 from maskwright.data.examples import TextExample
+from maskwright.data.schemas.texts import NUMBER
 from maskwright.errors import require
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.metrics import RankedValues, mean, pearson
-from maskwright.tasks.base import LabelledTask, TrainingInstance
+from maskwright.tasks.base import Task, TaskSpec, TrainingInstance
 from maskwright.tasks.classification import window_instances
 from maskwright.tasks.losses import floats_beside, weighted_sum
 from maskwright.tasks.prediction import Prediction
-from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Windowed
 
 if TYPE_CHECKING:
@@ -25,19 +25,22 @@ if TYPE_CHECKING:
 _STRATA = 5
 
 
-class Regression(LabelledTask[TextExample, Windowed]):
+class Regression(Task[TextExample, Windowed]):
     """It learns standardised targets, so that prices train as well as ratings."""
 
+    name = problem_type = "regression"
+    schema = NUMBER
+    standardises_targets = True
     metrics = ("pearson", "spearman", "loss")
 
     @classmethod
-    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+    def spec_for(cls, examples: Sequence[TextExample]) -> TaskSpec:
         values = _values(examples)
         require(
             np.ptp(values) > 0,
             f"{examples[0].place} and every later row: the label is always {values[0]:g}",
         )
-        return TaskSpec(name, target_mean=float(values.mean()), target_scale=float(values.std()))
+        return TaskSpec(cls, target_mean=float(values.mean()), target_scale=float(values.std()))
 
     @classmethod
     def strata(cls, examples: Sequence[TextExample]) -> Sequence[Hashable]:

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from maskwright.arrays import Floats
 from maskwright.data.examples import TextExample
+from maskwright.data.schemas.texts import NUMBER
 from maskwright.errors import require
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.metrics import RankedValues, mean, pearson
-from maskwright.tasks.base import LabelledTask, TaskDefaults, TrainingInstance
+from maskwright.tasks.base import Task, TaskDefaults, TaskSpec, TrainingInstance
+from maskwright.tasks.heads import VECTOR
 from maskwright.tasks.losses import class_losses, floats_beside
 from maskwright.tasks.pooling import token_weights, unit_length
 from maskwright.tasks.prediction import Prediction
 from maskwright.tasks.regression import Regression
-from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Window, Windowed
 
 if TYPE_CHECKING:
@@ -49,19 +50,21 @@ class _Pair:
     words: tuple[str, str | None]
 
 
-class Similarity(LabelledTask[TextExample, TwoTexts]):
-    """A belief is the two texts' vectors, at unit length. A lesson's target is a list of pairs."""
+class Similarity(Task[TextExample, TwoTexts]):
+    """An example's output is its two unit vectors. An instance's target is a list of pairs."""
 
+    name = "similarity"
+    schema, head = replace(NUMBER, needs_pairs=True, needs_labels=False), VECTOR
     metrics = ("spearman", "pearson", "accuracy")
     defaults = TaskDefaults(lr=2e-5, epochs=4, weight_decay=0.01)
 
     @classmethod
-    def spec_for(cls, name: str, examples: Sequence[TextExample]) -> TaskSpec:
+    def spec_for(cls, examples: Sequence[TextExample]) -> TaskSpec:
         if examples[0].label is None:
-            return TaskSpec(name, matching=True)
-        Regression.spec_for(name, examples)
+            return TaskSpec(cls, matching=True)
+        Regression.spec_for(examples)
         scores = [example.label for example in examples]
-        return TaskSpec(name, target_mean=min(scores), target_scale=max(scores) - min(scores))
+        return TaskSpec(cls, target_mean=min(scores), target_scale=max(scores) - min(scores))
 
     @classmethod
     def strata(cls, examples: Sequence[TextExample]) -> Sequence[Hashable]:

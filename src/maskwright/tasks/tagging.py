@@ -13,15 +13,16 @@ import numpy as np
 from maskwright.arrays import Floats, Ints
 from maskwright.data.examples import Span, TaggedText
 from maskwright.data.labels import class_names, folded
+from maskwright.data.schemas.tagged import TAGS
 from maskwright.errors import InputError
 from maskwright.notices import log
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.entities import entities_in, marks_entities, strays
 from maskwright.scoring.metrics import Tallies, mean
-from maskwright.tasks.base import LabelledTask, TrainingInstance, require_classes
+from maskwright.tasks.base import Task, TaskSpec, TrainingInstance, require_classes
+from maskwright.tasks.heads import TOKEN
 from maskwright.tasks.losses import balancing, class_losses, floats_beside, nll, softmax
 from maskwright.tasks.prediction import Entity, Prediction
-from maskwright.tasks.spec import TaskSpec
 from maskwright.tasks.windows import Window, most_context
 
 if TYPE_CHECKING:
@@ -37,12 +38,15 @@ class TaggedWindows:
     long: str | None
 
 
-class Tagging(LabelledTask[TaggedText, TaggedWindows]):
+class Tagging(Task[TaggedText, TaggedWindows]):
+    name, aliases = "tagging", ("ner", "pos")
+    schema, head = TAGS, TOKEN
     metrics = ("f1", "accuracy", "macro_f1", "loss")
-    weighs_classes = True
+    loss_options = ("class_weights",)
+    output_per_label = gives_probabilities = True
 
     @classmethod
-    def spec_for(cls, name: str, examples: Sequence[TaggedText]) -> TaskSpec:
+    def spec_for(cls, examples: Sequence[TaggedText]) -> TaskSpec:
         tags = class_names(examples)
         require_classes(tags, examples)
         if (odd := strays(tags)) and 2 * len(odd) < len(tags) - 1:
@@ -54,7 +58,7 @@ class Tagging(LabelledTask[TaggedText, TaggedWindows]):
             kinds = {folded(tag[2:]): tag[2:] for tag in reversed(tags) if tag != "O"}
             prefixes = sorted({tag[0] for tag in tags if tag != "O"} | {"B", "I"})
             tags = ("O", *(f"{p}-{kinds[kind]}" for kind in sorted(kinds) for p in prefixes))
-        return TaskSpec(name, tags)
+        return TaskSpec(cls, tags)
 
     @cached_property
     def finds_entities(self) -> bool:
@@ -113,6 +117,9 @@ class Tagging(LabelledTask[TaggedText, TaggedWindows]):
                 entities.append(Entity(example.text[start:end], label, start, end, score))
             predictions.append(Prediction(entities=entities, tags=tags))
         return predictions
+
+    def decisions(self, prediction: Prediction) -> Sequence[object]:
+        return prediction.tags or ()
 
     def assess(self, examples: Sequence[TaggedText], outputs: Sequence[Floats]) -> Assessment:
         said = self.predictions(examples, outputs)

@@ -12,7 +12,7 @@ import tokenizers
 
 from maskwright.arrays import Flags, Ints
 from maskwright.errors import InputError, require
-from maskwright.storage import write_json
+from maskwright.storage import json_bytes, write_files
 
 _USUAL_SPECIALS = {
     "cls": ("<s>", "[CLS]"),
@@ -115,8 +115,10 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.backend.decode(list(ids), skip_special_tokens=False))
 
-    def save(self, folder: Path, max_length: int | None = None, segments: bool = False) -> None:
-        (folder / "tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
+    def save(self, folder: Path, max_length: int | None = None) -> None:
+        write_files(folder, self.files(max_length))
+
+    def files(self, max_length: int | None = None, segments: bool = False) -> dict[str, bytes]:
         names = {f"{role}_token": token for role, token in self.roles().items()}
         inputs = ["input_ids", *(["token_type_ids"] if segments else []), "attention_mask"]
         config = {
@@ -129,7 +131,10 @@ class Tokenizer:
             **names,
             **({"model_max_length": max_length} if max_length else {}),
         }
-        write_json(folder / "tokenizer_config.json", config)
+        return {
+            "tokenizer.json": self.backend.to_str().encode(),
+            "tokenizer_config.json": json_bytes(config),
+        }
 
     def roles(self) -> dict[str, str]:
         return {role: self.tokens[index] for role, index in asdict(self.special).items()}

@@ -31,7 +31,7 @@ def load_tokenizer(location: ModelLocation) -> Tokenizer:
 
 def _backend(location: ModelLocation, config: dict[str, Any]) -> tokenizers.Tokenizer:
     if whole := location.find("tokenizer.json"):
-        return tokenizers.Tokenizer.from_file(str(whole))
+        return tokenizers.Tokenizer.from_buffer(whole.read_bytes())
     if pieces := location.find("vocab.txt"):
         backend = pipelines.wordpiece(
             models.WordPiece.from_file(str(pieces), unk_token="[UNK]"),

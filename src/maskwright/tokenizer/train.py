@@ -9,6 +9,7 @@ from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 from maskwright.errors import require, require_choice, require_positive
 from maskwright.notices import log
+from maskwright.options.pretraining import TokenizerOptions
 from maskwright.tokenizer import pipelines
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.sample import sample_text
@@ -21,7 +22,7 @@ class TokenizerSettings:
     vocab_size: int
     kind: str = "byte"
     nfc: bool = False
-    sample_mb: float = 100.0
+    sample_mb: float = TokenizerOptions.sample_mb
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, _LEARNERS)

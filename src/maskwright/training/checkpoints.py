@@ -13,8 +13,9 @@ from torch import Tensor
 from maskwright.arrays import Arrays
 from maskwright.errors import InputError, RunError
 from maskwright.model.heads import Model
-from maskwright.model.io import ModelArtifact, StoredModel, read_tensors, write_tensors
+from maskwright.model.io import ModelArtifact, load_model, read_tensors, write_tensors
 from maskwright.notices import log
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import (
     DISCARDED,
     PARTIAL,
@@ -93,7 +94,7 @@ class Checkpoint:
         )
 
     def load_into(self, model: Model) -> None:
-        model.load_state_dict(StoredModel(self.folder).load(list(model.heads)).state_dict())
+        model.load_state_dict(load_model(ModelInfo(self.folder), list(model.heads)).state_dict())
 
 
 class Checkpoints:

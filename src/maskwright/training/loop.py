@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, NoReturn
 
+from torch import Tensor
+
 from maskwright.errors import Interrupted, RunError
 from maskwright.model.io import ModelArtifact
 from maskwright.notices import log
@@ -69,30 +71,34 @@ _MOST_SKIPPED_IN_A_ROW = 5
 
 
 class Trainer(Generic[Example]):
-    """Every process runs this same loop, on the same figures, and so takes the same turns."""
+    """Trains a model. All processes see the same counters, so they take the same branches."""
 
     def __init__(
         self,
         artifact: ModelArtifact,
         objective: Objective[Example],
         settings: TrainSettings,
-        run: RunFolder,
+        run: RunFolder | None = None,
         distributed: Distributed = SINGLE_PROCESS,
     ) -> None:
-        """Goes on from the run's newest whole checkpoint, if it has one."""
+        """Resumes from the run's newest whole checkpoint. With no `run`, nothing is written."""
         self.artifact, self.objective, self.settings = artifact, objective, settings
         self.run, self.distributed = run, distributed
         self.train_step = TrainStep(artifact.model, objective, settings, distributed)
         self.prefetcher = BatchPrefetcher(objective, settings, artifact.model.config, distributed)
         self.progress = self._resume()
         self.resumed_from_step = self.progress.steps
-        self._logger = RunLogger(run, artifact, self.progress) if distributed.is_main else None
+        self._logger = (
+            RunLogger(run, artifact, self.progress) if run and distributed.is_main else None
+        )
+        self._best_weights: dict[str, Tensor] = {}  # kept only where no checkpoint holds them
+        self._best_epochs: float | None = None
         self._saved_step, self._saved_minutes = self.progress.steps, self.progress.minutes
         self._clock = time.perf_counter()
 
     @property
     def share(self) -> float:
-        """Of the budget, spent so far."""
+        """The share of the budget that is spent."""
         unit, amount = self.settings.budget
         return float(getattr(self.progress, unit) / amount)
 
@@ -106,6 +112,13 @@ class Trainer(Generic[Example]):
         stalled = patience and every and best and self.progress.steps - best >= patience * every
         return self.share >= 1 or bool(stalled)
 
+    def best_epochs(self) -> float:
+        """Returns how far the best weights had come, which after a resume only the log knows."""
+        if self._best_epochs is not None or self.run is None:
+            return self._best_epochs or 0.0
+        lines = self.distributed.on_main(self.run.log)
+        return float(next(one["epochs"] for one in lines if one["step"] == self.progress.best_step))
+
     def evaluate_start(self) -> None:
         if not self.progress.steps:
             self.progress.initial = self._evaluate()
@@ -113,7 +126,7 @@ class Trainer(Generic[Example]):
                 self._logger.record({}, self.progress.initial)
 
     def train(self) -> None:
-        """Spends what is left of the budget, and leaves the best weights in the leader's model."""
+        """Spends what is left of the budget, and leaves the best weights in the model."""
         self._clock = time.perf_counter()
         with stop_requests() as stopping, progress_display() as show:
             while not self.finished:
@@ -125,15 +138,14 @@ class Trainer(Generic[Example]):
                     self._logger.record(line, held_out)
                 if self.finished or self._save_due():
                     self._save()
-            if signal := self.distributed.highest(
-                [stopping()]
-            ).item():  # a further stage may follow
+            # A signal in the last step must still stop the stages that follow.
+            if signal := self.distributed.highest([stopping()]).item():
                 self._stop(int(signal))
-        self.distributed.on_main(self._load_best)
+        self._load_best()
 
     def _resume(self) -> Progress:
-        step = self.distributed.on_main(self.run.checkpoints.newest_whole)
-        if step is None:
+        step = self.distributed.on_main(self.run.checkpoints.newest_whole) if self.run else None
+        if self.run is None or step is None:
             return Progress()
         checkpoint = self.run.checkpoints.at(step)
         checkpoint.load_into(self.artifact.model)
@@ -145,7 +157,7 @@ class Trainer(Generic[Example]):
         return checkpoint.progress()
 
     def _step(self, stopping: Callable[[], int]) -> Metrics:
-        """Returns the step's line of the log."""
+        """Makes one update, and returns its line of the log."""
         started, before = time.perf_counter(), self.share
         progress, train_step = self.progress, self.train_step
         drawn, ceiling = self.prefetcher.peek(before), train_step.adapted.micro_batch_tokens
@@ -176,7 +188,7 @@ class Trainer(Generic[Example]):
         return {"loss": total, **terms, "lr": rate, "gradient_norm": outcome.norm, **scale}
 
     def _agree(self, signal: int, earlier_ceiling: int | None) -> tuple[int, float]:
-        """The signal that stopped any process, and the seconds since the last step.
+        """Returns the signal that stopped any process, and the seconds since the last step.
 
         All also take the smallest micro-batch that any has needed.
         """
@@ -191,9 +203,9 @@ class Trainer(Generic[Example]):
 
     def _stop(self, signal: int) -> NoReturn:
         self._save()
-        raise Interrupted(
-            f"stopped at step {self.progress.steps:,}; the same command goes on", signal
-        )
+        kept = self.run and self.run.resumable
+        fate = "the same command goes on" if kept else "a run with no `out` is not kept"
+        raise Interrupted(f"stopped at step {self.progress.steps:,}; {fate}", signal)
 
     def _skip(self, outcome: Outcome) -> None:
         skipped = f"step {self.progress.steps:,} was skipped"
@@ -236,6 +248,10 @@ class Trainer(Generic[Example]):
         progress.evaluated_share, progress.evaluated_tokens = self.share, progress.tokens
         if not progress.best or score(progress.latest) >= score(progress.best):
             progress.best, progress.best_step = progress.latest, progress.steps
+            self._best_epochs = round(progress.epochs, 6)
+            if self.run is None and not self.finished:
+                weights = self.artifact.model.state_dict().items()
+                self._best_weights = {name: one.to("cpu", copy=True) for name, one in weights}
         return progress.latest
 
     def _save_due(self) -> bool:
@@ -248,7 +264,7 @@ class Trainer(Generic[Example]):
 
     def _save(self) -> None:
         progress = self.progress
-        if progress.steps > self._saved_step:
+        if self.run and progress.steps > self._saved_step:
             if self._logger:
                 train_step = self.train_step
                 snapshot = Snapshot(
@@ -262,9 +278,13 @@ class Trainer(Generic[Example]):
         progress = self.progress
         if progress.best_step is None or progress.best_step == progress.steps:
             return
+        if self.run is None:
+            self.artifact.model.load_state_dict(self._best_weights)
+            return
         best = self.run.checkpoints.at(progress.best_step)
-        if damage := best.damage():
+        if damage := self.distributed.on_main(best.damage):
             log.warning(f"passed over the best checkpoint, {best.folder}, for the last: {damage}")
             progress.best, progress.best_step = progress.latest, progress.steps
+            self._best_epochs = None
         else:
             best.load_into(self.artifact.model)

@@ -1,10 +1,11 @@
-"""Showing how a run is going: a bar on a terminal, and plain lines anywhere else."""
+"""Showing a run's progress: a bar on a terminal or in a notebook, and plain lines elsewhere."""
 
 import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TypeAlias
 
 from maskwright.notices import duration, log
@@ -12,7 +13,7 @@ from maskwright.training.checkpoints import Progress
 from maskwright.training.objective import Metrics
 
 Show: TypeAlias = Callable[[Progress, float, float | None], None]
-_SECONDS_BETWEEN_LINES = 20.0
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_UPDATES = 20.0, 0.5
 
 
 class _Status:
@@ -34,8 +35,9 @@ class _Status:
 def progress_display() -> Iterator[Show]:
     """Yields a function to call after each step, with the budget's share spent and the loss."""
     status = _Status()
-    if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
-        with _bar(status) as show:
+    bar = _notebook_bar if _in_notebook() else _terminal_bar if sys.stderr.isatty() else None
+    if bar and log.isEnabledFor(logging.INFO):
+        with bar(status) as show:
             yield show
         return
     next_line = 0.0
@@ -51,7 +53,7 @@ def progress_display() -> Iterator[Show]:
 
 
 @contextmanager
-def _bar(status: _Status) -> Iterator[Show]:
+def _terminal_bar(status: _Status) -> Iterator[Show]:
     from rich import progress as bars
     from rich.console import Console
 
@@ -64,6 +66,35 @@ def _bar(status: _Status) -> Iterator[Show]:
         yield lambda progress, share, loss: bar.update(
             task, completed=share, description=status.line(progress, share, loss)
         )
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return bool(ipython and getattr(ipython.get_ipython(), "kernel", None))
+
+
+@contextmanager
+def _notebook_bar(status: _Status) -> Iterator[Show]:
+    """Updates one output of the cell. It is plain HTML, so it needs no widget extension."""
+    display, next_update = import_module("IPython.display").display, 0.0
+
+    def bundle(share: float, line: str) -> dict[str, str]:
+        html = f'<progress value="{share:.3f}" max="1"></progress> <code>{line}</code>'
+        return {"text/html": html, "text/plain": f"{share:4.0%}  {line}"}
+
+    handle = display(latest := bundle(0, "starting"), raw=True, display_id=True)
+
+    def show(progress: Progress, share: float, loss: float | None) -> None:
+        nonlocal latest, next_update
+        latest = bundle(min(share, 1), status.line(progress, share, loss))
+        if time.monotonic() >= next_update:
+            handle.update(latest, raw=True)
+            next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+
+    try:
+        yield show
+    finally:
+        handle.update(latest, raw=True)
 
 
 def announce_evaluation(step: int, metrics: Metrics) -> None:

@@ -1,7 +1,6 @@
 """A run's folder: who may write to it, and whether a command is the one that started it."""
 
 import json
-import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +18,7 @@ from maskwright.storage import (
     locked,
     read_json,
     read_versioned,
+    remove,
     require_vacant,
     write_json,
 )
@@ -26,6 +26,7 @@ from maskwright.training.checkpoints import Checkpoints
 from maskwright.training.distributed import Distributed
 
 FORMAT_VERSION = 1
+VALIDATION, SEED_RESULTS, _MASKING_RATES = "validation.jsonl", "results.csv", "masking_rates.txt"
 _ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names
 # They change where and how often work is saved or done, and not what is learned from which batch.
 _OWN_TO_A_PROCESS = {"compile", "micro_batch_tokens", "checkpoint_activations", "keep_checkpoints"}
@@ -37,6 +38,7 @@ _BEFORE_THEY_EXISTED: dict[str, Any] = {
     "sampled_words": 0,
     "keep_layers": None,
 }
+_UNLISTED_STAGES = ("masking",)  # all that a run can have whose settings.json lists none
 _SECONDS_TO_APPEAR = 70  # NFS remembers for up to a minute that a name did not exist
 
 
@@ -48,6 +50,7 @@ class RunFingerprint:
     names: Mapping[str, Any]  # what the command called them, for the reader
     preparation: str  # a digest of all that `prepared/` depends on
     defaults: Sequence[str] = ()  # the settings that were chosen for the user
+    stages: Sequence[str] = ()  # the folders of those before the last, in order
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,8 @@ class SavedSettings:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, resumable: bool = True) -> None:
+        self.path, self.resumable = path, resumable  # a temporary one is not
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.metrics = path / "metrics.jsonl"
         self.tensorboard = path / "tensorboard"
@@ -68,11 +71,22 @@ class RunFolder:
         self.model = path / "model"
         self.prepared = path / "prepared"
         self.report = path / "report.html"
-        self.first_stage = path / "masking"  # a run of its own, whose model this one starts from
+
+    def stage(self, name: str) -> "RunFolder":
+        """Returns a stage's folder. The last stage has no name, and uses the run's own."""
+        return RunFolder(self.path / name)
+
+    @property
+    def earlier_stages(self) -> list["RunFolder"]:
+        """The folders of the stages before the last that have begun, in order."""
+        path = self.path / RUN_FILE
+        names = read_json(path).get("stages", _UNLISTED_STAGES) if path.exists() else ()
+        inner = {entry.name for entry in self.path.glob("*/")}
+        return [self.stage(name) for name in names if name in inner]
 
     @property
     def has_results(self) -> bool:
-        staged = self.first_stage.is_dir() and RunFolder(self.first_stage).has_results
+        staged = any(stage.has_results for stage in self.earlier_stages)
         return staged or self.model.exists() or any(self.checkpoints.folder.glob("step-*"))
 
     def log(self) -> list[dict[str, Any]]:
@@ -80,21 +94,21 @@ class RunFolder:
             return [json.loads(line) for line in lines]
 
     def store_result(self, figures: Mapping[str, Any]) -> None:
-        """Without the model's path, since the folder may move."""
+        """Stores the figures without the model's path, since the folder may move."""
         write_json(self.result, {key: value for key, value in figures.items() if key != "model"})
 
     def store_masking_rates(self, table: str | None) -> None:
         if table:
-            (self.path / "masking_rates.txt").write_text(table, encoding="utf-8")
+            (self.path / _MASKING_RATES).write_text(table, encoding="utf-8")
 
     def stored_result(self) -> dict[str, Any]:
-        """That of a finished run, which needs none of its checkpoints."""
+        """Returns the figures of a finished run, which needs none of its checkpoints."""
         log.info(f"{self.path}: this run has already finished")
         figures = read_json(self.result)
         return figures | {"resumed_from_step": figures["steps"], "model": self.model}
 
     def saved(self, command: str) -> SavedSettings | None:
-        """None unless that command has left something here to go on from."""
+        """Returns None unless that command has left something here to resume."""
         self.require_usable()
         if not self.has_results:
             return None
@@ -103,7 +117,7 @@ class RunFolder:
         return saved if stored["command"] == command else None
 
     def require_usable(self) -> None:
-        """It must be a run of ours, or hold nothing."""
+        """Refuses a folder that is neither a run of ours nor empty."""
         with suppress(InputError):
             if {"format_version", "command", "inputs"} <= read_json(self.path / RUN_FILE).keys():
                 return
@@ -116,7 +130,7 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, fingerprint: RunFingerprint, distributed: Distributed) -> Iterator[bool]:
-        """The leader holds the folder for all. Yields whether its run has already finished."""
+        """Locks the folder, through the main process. Yields whether its run has finished."""
         for rank, other in enumerate(everyone := distributed.gathered(fingerprint)):
             changes = _changes(vars(everyone[0]), other, _OWN_TO_A_PROCESS)
             require(not changes, f"from process 0 to process {rank}: {'; '.join(changes[:3])}")
@@ -151,23 +165,49 @@ class RunFolder:
             how = (
                 f"--from {self.path}"
                 if fingerprint.command == "pretrain"
-                else f"{self.path} as MODEL"
+                else f"{self.path} as the model"
             )
-            further = f", with {how} to train this one further" * self.model.exists()
+            further = f", with {how} to train this one further" if self.model.exists() else ""
             require(
                 not self.has_results,
                 f"--out {self.path} holds a different run: {'; '.join(changes[:3])}. "
-                f"Name a new --out{further}",
+                f"Add --overwrite to replace it, or name a new --out{further}",
             )
             if stored.get("preparation") != fingerprint.preparation:
                 self._clear()
         write_json(path, {"format_version": FORMAT_VERSION, **vars(fingerprint)})
 
     def _clear(self) -> None:
-        shutil.rmtree(self.prepared, ignore_errors=True)
-        shutil.rmtree(self.first_stage, ignore_errors=True)
-        shutil.rmtree(self.tensorboard, ignore_errors=True)
-        self.metrics.unlink(missing_ok=True)
+        stages = [stage.path for stage in self.earlier_stages]
+        for path in (self.prepared, *stages, self.tensorboard, self.metrics):
+            remove(path)
+
+    def delete(self) -> None:
+        """Deletes what the run wrote. Its settings stay, to mark the folder as a run's."""
+        with locked(self.path):
+            # The model goes first, since it marks a run as finished.
+            for path in (self.model, self.checkpoints.folder, self.result, self.report):
+                remove(path)
+            self._clear()
+            for name in (VALIDATION, _MASKING_RATES):
+                remove(self.path / name)
+
+
+def clear_runs(out: Path) -> None:
+    """Deletes the run in `out`, or those of its seeds. Files that no run wrote stay."""
+    seeds = [path.parent for path in out.glob(f"seed-*/{RUN_FILE}")]
+    for run in map(RunFolder, seeds or [out]):
+        run.require_usable()
+        if run.path.exists():
+            run.delete()
+        # With nothing else in it, the folder is free for any kind of run.
+        if {entry.name for entry in run.path.glob("*")} <= {RUN_FILE, LOCK}:
+            for name in (RUN_FILE, LOCK):
+                remove(run.path / name)
+        if seeds:
+            remove(out / SEED_RESULTS)
+            with suppress(OSError):
+                run.path.rmdir()
 
 
 def _appears(path: Path) -> bool:

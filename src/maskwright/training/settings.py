@@ -1,6 +1,6 @@
 """How long to train, and at what rate."""
 
-from dataclasses import dataclass
+from dataclasses import field
 
 from maskwright.errors import (
     flag,
@@ -8,60 +8,53 @@ from maskwright.errors import (
     require_below_one,
     require_choice,
     require_positive,
+    require_seed,
     require_share,
 )
+from maskwright.options.base import declared
+from maskwright.options.pretraining import BudgetOptions
+from maskwright.options.training import ComputeOptions, OptimizerOptions, RunOptions
 
-BUDGET_UNITS = ("steps", "tokens", "epochs", "minutes")
+BUDGET_UNITS = tuple(declared(BudgetOptions))
 OPTIMIZERS = ("adamw", "muon")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 
 
-@dataclass(frozen=True)
-class TrainSettings:
-    batch_size: int
-    lr: float
-    steps: int | None = None
-    tokens: int | None = None
-    epochs: float | None = None
-    minutes: float | None = None
-    warmup: float = 0.06  # shares of the budget
+class TrainSettings(BudgetOptions, OptimizerOptions, RunOptions, ComputeOptions):
+    """The training options, with every open one settled."""
+
+    batch_size: int = field()
+    lr: float = field()
     decay: float = 1.0
     optimizer: str = "adamw"
-    embedding_lr: float | None = None  # the peak rate of the tables, where it is not `lr`
+    embedding_lr: float | None = None  # the peak rate of the embedding tables, where it is not `lr`
     weight_decay: float = 0.01
-    beta1: float = 0.9
-    beta2: float = 0.98
-    epsilon: float = 1e-6
-    clip: float | None = None
-    seed: int = 0
-    eval_every: int | None = None
     patience: int | None = None  # evaluations in a row without a new best that end the run
-    save_every: int | None = None
-    save_minutes: float = 10.0
     keep_checkpoints: int = 2
-    micro_batch_tokens: int | None = None
     device: str = "cpu"
-    precision: str = "auto"
-    compile: bool | None = None  # None leaves it to the device
-    checkpoint_activations: bool = False
 
     def __post_init__(self) -> None:
-        given = [flag(unit) for unit in BUDGET_UNITS if getattr(self, unit) is not None]
+        require_seed(self.seed)
+        given = list(map(flag, self.given(BudgetOptions)))
         require(
             len(given) == 1,
             f"give one budget of {', '.join(map(flag, BUDGET_UNITS))}, "
             f"not {' and '.join(given) or 'none'}",
         )
-        counts = (
-            "batch_size",
-            "eval_every",
-            "patience",
-            "save_every",
-            "keep_checkpoints",
-            "micro_batch_tokens",
+        require_positive(
+            batch_size=self.batch_size,
+            eval_every=self.eval_every,
+            patience=self.patience,
+            save_every=self.save_every,
+            keep_checkpoints=self.keep_checkpoints,
+            micro_batch_tokens=self.micro_batch_tokens,
+            lr=self.lr,
+            embedding_lr=self.embedding_lr,
+            epsilon=self.epsilon,
+            clip=self.clip,
+            save_minutes=self.save_minutes,
+            **self.given(BudgetOptions),
         )
-        amounts = ("lr", "embedding_lr", "epsilon", "clip", "save_minutes", *BUDGET_UNITS)
-        require_positive(**{name: getattr(self, name) for name in (*counts, *amounts)})
         require_share(warmup=self.warmup, decay=self.decay, weight_decay=self.weight_decay)
         require_below_one(beta1=self.beta1, beta2=self.beta2)
         require_choice("optimizer", self.optimizer, OPTIMIZERS)
@@ -70,7 +63,7 @@ class TrainSettings:
     @property
     def budget(self) -> tuple[str, float]:
         """Its unit and its amount."""
-        return next((unit, amount) for unit in BUDGET_UNITS if (amount := getattr(self, unit)))
+        return next(iter(self.given(BudgetOptions).items()))
 
     def rate_at(self, progress: float) -> float:
         """Rises over the warm-up, holds, and falls to 0 over the last `decay` of the budget."""
@@ -78,3 +71,8 @@ class TrainSettings:
             return self.lr * progress / self.warmup
         falling = min(self.decay, 1 - self.warmup)
         return self.lr * min(1.0, max(0.0, 1 - progress) / falling) if falling else self.lr
+
+
+def rounded(rate: float) -> float:
+    """Rounds to two significant digits."""
+    return float(f"{rate:.2g}")

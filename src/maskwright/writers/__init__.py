@@ -8,8 +8,8 @@ from typing import TypeAlias
 from maskwright.data.dataset import Dataset
 from maskwright.errors import require
 from maskwright.storage import replacing, require_writable
+from maskwright.tasks.base import TaskSpec
 from maskwright.tasks.prediction import Prediction
-from maskwright.tasks.spec import TaskSpec
 from maskwright.writers import submissions, tables
 
 Writer: TypeAlias = Callable[[Iterable[Prediction]], None]
@@ -21,14 +21,14 @@ def writer_for(out: Path, dataset: Dataset, spec: TaskSpec, wnli: Path | None = 
     require(suffix in known, f"--out {out}: its name must end in one of {', '.join(known)}")
     require_writable(out, "--out")
     require(
-        not (out.exists() and dataset.path.exists() and out.samefile(dataset.path)),
+        not (out.exists() and dataset.path and out.samefile(dataset.path)),
         f"--out {out} is the data itself; name another file",
     )
     require(wnli is None or suffix == ".zip", "--wnli needs --out with a .zip file")
     fill: Callable[[Path, Iterable[Prediction]], None]
     if suffix == ".zip":
         fill = submissions.GlueArchive(out, dataset, spec, wnli).write
-    elif suffix == ".json" and spec.task == "question-answering":
+    elif suffix == ".json" and spec.kind.schema.label_kind == "spans":
         fill = submissions.SquadAnswers(dataset).write
     else:
         if suffix == ".xlsx":

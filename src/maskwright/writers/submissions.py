@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from maskwright.data.dataset import Dataset, read_dataset, split_or_whole
+from maskwright.data.cells import without_zeros
+from maskwright.data.dataset import Dataset
 from maskwright.data.examples import Pronoun, TextExample
 from maskwright.data.formats.glue import GLUE_TASKS, GlueTask, glue_task_named
 from maskwright.data.labels import folded, positive_label
@@ -15,8 +16,9 @@ from maskwright.data.rows import listed
 from maskwright.data.settings import DataSettings
 from maskwright.errors import InputError, require
 from maskwright.notices import log
+from maskwright.tasks.base import TaskSpec
 from maskwright.tasks.prediction import Prediction
-from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.reading import read_dataset, split_or_whole
 
 _MEMBERS = [
     *(task.name for task in GLUE_TASKS if task.name != "MNLI"),
@@ -43,12 +45,12 @@ class GlueArchive:
     def __init__(self, out: Path, dataset: Dataset, spec: TaskSpec, wnli: Path | None) -> None:
         self.out, self.others = out, _members_of(out)
         require(
-            (spec.task == "pronouns") == (wnli is not None),
+            isinstance(dataset.examples[0], Pronoun) == (wnli is not None),
             "a pronoun model, and no other, needs --wnli with WNLI's test.tsv to enter GLUE",
         )
         if wnli:
             self.member, self.rows = "WNLI", wnli_rows(wnli, dataset)
-            self.spelling = {"False": "0", "True": "1"}
+            self.spelling = {"false": "0", "true": "1"}
             return
         self.member, task = _member_for(dataset)
         self.spelling = _spelling(task, spec)
@@ -71,9 +73,9 @@ class GlueArchive:
         log.info(f"{self.out}: has {self.member}.tsv, and {state}")
 
     def _spelt(self, prediction: Prediction) -> str:
-        if isinstance(prediction.label, float):
+        if not self.spelling and isinstance(prediction.label, float):
             return f"{min(max(prediction.label, 0), 5):.3f}"
-        return self.spelling[str(prediction.label)]
+        return self.spelling[folded(without_zeros(str(prediction.label)))]
 
 
 def _members_of(out: Path) -> dict[str, bytes]:
@@ -87,12 +89,12 @@ def _members_of(out: Path) -> dict[str, bytes]:
 
 
 def _member_for(dataset: Dataset) -> tuple[str, GlueTask]:
-    stem, task = dataset.path.stem.lower(), dataset.glue
+    stem, task = Path(dataset.name).stem.lower(), dataset.glue
     if stem in ("diagnostic", "ax"):
         task = glue_task_named("MNLI")
     if task is None:
         raise InputError(
-            f"{dataset.path}: a .zip is a GLUE submission, and this file is neither in a GLUE "
+            f"{dataset.name}: a .zip is a GLUE submission, and this file is neither in a GLUE "
             "task's folder nor diagnostic.tsv"
         )
     if task.name != "MNLI":
@@ -105,15 +107,15 @@ def _member_for(dataset: Dataset) -> tuple[str, GlueTask]:
 
 def _spelling(task: GlueTask, spec: TaskSpec) -> dict[str, str]:
     """GLUE's word for each of the model's labels."""
-    single = spec.task in ("classification", "ranking")
+    single = spec.kind.schema.label_kind == "class"
     if single and sorted(map(folded, spec.labels)) == sorted(task.labels):
-        return {label: folded(label) for label in spec.labels}
+        return {folded(label): folded(label) for label in spec.labels}
     if single and task.labels == ("0", "1") and len(spec.labels) == 2:
         positive = spec.positive or positive_label(spec.labels)
         log.info(f"{positive!r} is written as {task.name}'s 1")
-        return {label: str(int(label == positive)) for label in spec.labels}
+        return {folded(label): str(int(label == positive)) for label in spec.labels}
     require(
-        not task.labels and spec.task == "regression",
+        not task.labels and spec.kind.standardises_targets,
         f"{task.name} takes {listed(task.labels) or 'numbers'}, "
         f"and the model gives {listed(spec.labels) or spec.task}",
     )
@@ -132,12 +134,12 @@ def wnli_rows(path: Path, wsc: Dataset) -> list[tuple[str, int]]:
     pronouns = [one for one in wsc.examples if isinstance(one, Pronoun)]
     require(
         len(pairs) == len(pronouns),
-        f"{wnli.path} has {len(pairs):,} rows and {wsc.path} {len(pronouns):,}; they must match",
+        f"{wnli.name} has {len(pairs):,} rows and {wsc.name} {len(pronouns):,}; they must match",
     )
     likeness = [[_likeness(pair, pronoun) for pronoun in pronouns] for pair in pairs]
     rows = []
     for ours, theirs in zip(*linear_sum_assignment(likeness, maximize=True), strict=True):
-        require(likeness[ours][theirs], f"{pairs[ours].place}: {wsc.path} has no such text")
+        require(likeness[ours][theirs], f"{pairs[ours].place}: {wsc.name} has no such text")
         rows.append((str(pairs[ours].cells.get("index", ours)), int(theirs)))
     return rows
 

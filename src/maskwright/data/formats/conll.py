@@ -24,7 +24,7 @@ _Sentence = list[tuple[int, str]]
 def is_conll(file: TextFile, settings: DataSettings, labelled: bool) -> bool:
     if file.suffix in _SUFFIXES:
         return True
-    if settings.task not in (None, "tagging") or settings.delimiter or file.suffix == ".csv":
+    if settings.label_kind not in (None, "tags") or settings.delimiter or file.suffix == ".csv":
         return False
     head = [line.strip(_BLANK) for line in file.head(100_000)]
     lines = [line for line in head if line and not _COMMENT.fullmatch(line)]
@@ -40,7 +40,7 @@ def is_conll(file: TextFile, settings: DataSettings, labelled: bool) -> bool:
         return True
     short = all(" " not in field for row in rows for field in row)
     breaks = "" in head[head.index(lines[0]) : -1] and len(tags) < len(rows)
-    likely = settings.task == "tagging" or file.suffix not in SUFFIXES or len(tags) > 4
+    likely = settings.label_kind == "tags" or file.suffix not in SUFFIXES or len(tags) > 4
     return short and breaks and likely and (tabbed or labelled)
 
 

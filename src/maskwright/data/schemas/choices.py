@@ -7,9 +7,9 @@ from string import ascii_uppercase
 
 from maskwright.data.cells import decoded, list_of, name_of, text_of
 from maskwright.data.columns import PASSAGES, column_for, given_or_remembered
-from maskwright.data.examples import Choice, Found
+from maskwright.data.examples import Choice
 from maskwright.data.rows import Row, listed
-from maskwright.data.settings import DataSettings
+from maskwright.data.settings import DataSettings, Found, Schema
 from maskwright.data.table import BadRow, Table, is_empty
 from maskwright.errors import require
 
@@ -54,7 +54,7 @@ def read_choices(table: Table, settings: DataSettings, labelled: bool) -> Found:
         )
 
     found = {"text": question, "text_pair": passage, "choices": columns, "label": answer}
-    return Found("multiple-choice", table.parsed(example), found)
+    return Found("choice", table.parsed(example), found)
 
 
 def _option_columns(table: Table) -> list[str]:
@@ -102,3 +102,6 @@ def _right_option(cell: object, options: list[str], numbering: Sequence[str] | N
     if name not in names:
         raise BadRow(f"the answer {cell!r} is none of its options ({listed(names)})")
     return names.index(name)
+
+
+CHOICES = Schema("choice", read_choices, has_choices, inputs=("question", "options", "context"))

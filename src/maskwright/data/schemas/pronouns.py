@@ -10,9 +10,9 @@ from typing import Any
 
 from maskwright.data.cells import index_of, name_of, text_of
 from maskwright.data.columns import column_for
-from maskwright.data.examples import Found, Pronoun, Span
+from maskwright.data.examples import Pronoun, Span
 from maskwright.data.rows import Row
-from maskwright.data.settings import DataSettings
+from maskwright.data.settings import DataSettings, Found, Schema
 from maskwright.data.table import BadRow, Table
 from maskwright.errors import require
 
@@ -50,7 +50,7 @@ def read_pronouns(table: Table, settings: DataSettings, labelled: bool) -> Found
     examples = table.parsed(example)
     parser = noun_phrase_parser()
     table.note(f"candidates are {'spaCy' if parser else 'the file'}'s phrases for each pronoun")
-    return Found("pronouns", _with_rivals(examples, parser), {"text": columns, "label": label})
+    return Found("truth", _with_rivals(examples, parser), {"text": columns, "label": label})
 
 
 @cache
@@ -108,3 +108,6 @@ def _rivals(query: str, phrases: Iterable[str]) -> tuple[str, ...]:
         return bool(re.search(rf"(?<!\w){re.escape(inner)}(?!\w)", outer, re.IGNORECASE))
 
     return tuple(sorted({p for p in phrases if not (within(p, query) or within(query, p))}))
+
+
+PRONOUNS = Schema("truth", read_pronouns, has_pronouns, ("text", *_FIELDS), compares_rows=True)

@@ -4,9 +4,9 @@ from typing import Any
 
 from maskwright.data.cells import index_of, list_of, name_of, text_of
 from maskwright.data.columns import PASSAGES, column_for
-from maskwright.data.examples import Found, Question, Span
+from maskwright.data.examples import Question, Span
 from maskwright.data.rows import Row
-from maskwright.data.settings import DataSettings
+from maskwright.data.settings import DataSettings, Found, Schema
 from maskwright.data.table import BadRow, Table, is_empty
 from maskwright.notices import counted
 
@@ -62,9 +62,7 @@ def read_questions(table: Table, settings: DataSettings, labelled: bool) -> Foun
     examples = table.parsed(example)
     if unsure:
         table.note(f"took the first occurrence of {counted(len(unsure), 'answer')} with no offset")
-    return Found(
-        "question-answering", examples, {"text": question, "text_pair": passage, "label": answer}
-    )
+    return Found("spans", examples, {"text": question, "text_pair": passage, "label": answer})
 
 
 def _unanswered(row: Row, column: str, labelled: bool) -> bool:
@@ -101,3 +99,6 @@ def _span(text: str, words: str, offset: object) -> Span:
         )
     start += len(words) - len(words.lstrip())
     return Span(start, start + len(words.strip()))
+
+
+QUESTIONS = Schema("spans", read_questions, has_questions, inputs=("question", "context"))

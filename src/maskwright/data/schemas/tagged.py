@@ -6,10 +6,10 @@ from typing import Any
 
 from maskwright.data.cells import decoded, index_of, list_of, name_of, text_of
 from maskwright.data.columns import column_for, given_or_remembered, text_and_pair
-from maskwright.data.examples import Found, Span, TaggedText
+from maskwright.data.examples import Span, TaggedText
 from maskwright.data.rows import Row
 from maskwright.data.schemas.words import joined, words_of
-from maskwright.data.settings import DataSettings
+from maskwright.data.settings import DataSettings, Found, Schema
 from maskwright.data.table import BadRow, Table, is_empty
 from maskwright.errors import require
 from maskwright.notices import counted
@@ -39,7 +39,7 @@ def read_tagged(table: Table, settings: DataSettings, labelled: bool) -> Found:
     if words and _holds(table, words[0], str) and not by_offsets:
         tags = column_for(table, settings, "label", _TAGS, "the tags") if labelled else []
         examples = table.parsed(lambda row: _from_lists(table, row, words[0], tags))
-        return Found("tagging", examples, {"text": words, "label": tags})
+        return Found("tags", examples, {"text": words, "label": tags})
     text = text or [*filter(None, [table.first_of("text")])] or text_and_pair(table, settings)[0]
     if labelled:
         entities = entities or column_for(table, settings, "label", _ENTITIES, "the entities")
@@ -50,7 +50,7 @@ def read_tagged(table: Table, settings: DataSettings, labelled: bool) -> Found:
             f"{counted(cutting, 'entity span')} with an end inside a word: training takes the "
             "whole word, and scoring the given offsets"
         )
-    return Found("tagging", examples, {"text": text, "label": entities})
+    return Found("tags", examples, {"text": text, "label": entities})
 
 
 def _holds(table: Table, column: str, kind: Any) -> bool:
@@ -131,3 +131,6 @@ def _tags(words: list[Span], entities: list[Span]) -> tuple[str, ...]:
 def _cutting(example: TaggedText) -> int:
     starts, ends = {word.start for word in example.words}, {word.end for word in example.words}
     return sum(one.start not in starts or one.end not in ends for one in example.entities or ())
+
+
+TAGS = Schema("tags", read_tagged, has_tags, inputs=("tokens",))

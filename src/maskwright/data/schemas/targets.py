@@ -7,7 +7,7 @@ from typing import Any
 
 from maskwright.data.cells import list_of, name_of, number_of, without_zeros
 from maskwright.data.rows import Row, listed
-from maskwright.data.settings import DataSettings
+from maskwright.data.settings import DataSettings, LabelKind
 from maskwright.data.table import BadRow, Table, is_empty
 from maskwright.errors import InputError, require
 
@@ -16,29 +16,29 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _FEW_CLASSES = 20
 
 
-def task_of(table: Table, columns: list[str], settings: DataSettings) -> str:
+def label_kind_of(table: Table, columns: list[str], settings: DataSettings) -> LabelKind:
     cells = table.cells(columns[0])
     if columns[1:] or settings.label_separator or any(list_of(cell) for cell in cells):
-        return "multi-label"
+        return "classes"
     names = {str(cell).strip() for cell in cells}
     readings = [{number_of(name, mark) for mark in ("point", "comma")} - {None} for name in names]
     numbers = [number for reading in readings for number in reading if number is not None]
     lists = [name.split(",") for name in names if re.fullmatch(r"\d+(,\d+)+", name)]
     if any(number_of(",".join(parts)) is None for parts in lists if parts[2:]):
-        return "multi-label"
+        return "classes"
     if sum(map(bool, readings)) <= 0.5 * len(names):
-        return "multi-label" if _list_separator(names) else "classification"
+        return "classes" if _list_separator(names) else "class"
     unclear = f"{table.name}: {columns[0]!r} could hold"
     if lists and not settings.decimal and all(parts[-1] in names for parts in lists):
         raise InputError(
             f"{unclear} decimals or lists; add --task regression or --task multi-label"
         )
     if not all(number.is_integer() for number in numbers):
-        return "regression"
+        return "number"
     whole = set(numbers)
     numbered = max(whole) - min(whole) < 1.1 * len(whole) and len(cells) >= 5 * len(whole)
     if len(whole) <= _FEW_CLASSES or numbered:
-        return "classification"
+        return "class"
     raise InputError(
         f"{unclear} amounts or classes, with {len(whole):,} different whole numbers; "
         "add --task regression or --task classification"
@@ -46,13 +46,16 @@ def task_of(table: Table, columns: list[str], settings: DataSettings) -> str:
 
 
 def label_reader(
-    table: Table, columns: list[str], task: str, settings: DataSettings
+    table: Table, columns: list[str], kind: LabelKind, settings: DataSettings
 ) -> Callable[[Row], Any]:
-    if task == "multi-label":
+    if kind == "classes":
         return _marks_reader(columns) if columns[1:] else _list_reader(table, columns[0], settings)
-    require(not columns[1:], f"several --label columns make a multi-label task, and this is {task}")
+    require(
+        not columns[1:],
+        f"several --label columns make a multi-label task, and this is {settings.task}",
+    )
     (column,) = columns
-    numeric = task in ("regression", "similarity")
+    numeric = kind == "number"
     decimal = settings.decimal or (_decimal_mark(table, column) if numeric else "")
     if not numeric:
         _announce_merged(table, column)

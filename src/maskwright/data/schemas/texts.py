@@ -3,17 +3,11 @@
 from collections import Counter
 
 from maskwright.data.cells import text_of
-from maskwright.data.columns import (
-    LABEL_NAMES,
-    PAIR_TASKS,
-    label_columns,
-    score_column,
-    text_and_pair,
-)
-from maskwright.data.examples import Found, TextExample
+from maskwright.data.columns import LABEL_NAMES, label_columns, score_column, text_and_pair
+from maskwright.data.examples import TextExample
 from maskwright.data.rows import Row
-from maskwright.data.schemas.targets import label_reader, task_of
-from maskwright.data.settings import DataSettings
+from maskwright.data.schemas.targets import label_kind_of, label_reader
+from maskwright.data.settings import DataSettings, Found, Schema
 from maskwright.data.table import Table, is_empty
 from maskwright.errors import InputError, require
 from maskwright.notices import counted, log
@@ -21,18 +15,18 @@ from maskwright.notices import counted, log
 
 def read_texts(table: Table, settings: DataSettings, labelled: bool) -> Found:
     text, pair = text_and_pair(table, settings)
-    find = score_column if settings.task == "similarity" else label_columns
+    find = score_column if settings.schema and not settings.schema.needs_labels else label_columns
     columns = find(table, settings, [*text, *pair]) if labelled else []
     for column in set(columns) & {*text, *pair}:
         raise InputError(f"{table.name}: {column!r} cannot be both the text and the label")
     if columns:
         _require_sure_header(table, columns[0], settings)
-    task = settings.task or (task_of(table, columns, settings) if labelled else "classification")
+    kind = settings.label_kind or (label_kind_of(table, columns, settings) if labelled else "class")
     require(
-        pair or not (task in PAIR_TASKS or settings.remembered.get("text_pair")),
+        pair or not settings.needs_pairs,
         f"{table.name}: this task needs pairs of texts; name them with --text and --text-pair",
     )
-    label_of = label_reader(table, columns, task, settings) if columns else lambda row: None
+    label_of = label_reader(table, columns, kind, settings) if columns else lambda row: None
     spill = _spill_columns(table, text, [*pair, *columns])
 
     def example(row: Row) -> TextExample:
@@ -47,7 +41,7 @@ def read_texts(table: Table, settings: DataSettings, labelled: bool) -> Found:
 
     examples = table.parsed(example)
     _warn_of_merged_rows(table, examples)
-    return Found(task, examples, {"text": text, "text_pair": pair, "label": columns})
+    return Found(kind, examples, {"text": text, "text_pair": pair, "label": columns})
 
 
 def _spill_columns(table: Table, text: list[str], others: list[str]) -> list[str]:
@@ -95,3 +89,8 @@ def _warn_of_merged_rows(table: Table, examples: list[TextExample]) -> None:
             f"{merged[0].place}: this quoted text has lines that look like rows of their own "
             f"({counted(len(merged), 'such text')}); if they are, add --no-quoting"
         )
+
+
+CLASS = Schema("class", read_texts)
+CLASSES = Schema("classes", read_texts)
+NUMBER = Schema("number", read_texts)

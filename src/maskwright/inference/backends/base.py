@@ -9,9 +9,7 @@ import numpy as np
 from maskwright.arrays import Floats
 from maskwright.errors import require
 from maskwright.grouping import by_budget
-from maskwright.spec.info import ModelInfo
-from maskwright.tasks import AnyTask
-from maskwright.tasks.base import Encoded
+from maskwright.tasks.base import AnyTask, Encoded
 from maskwright.tasks.windows import Window
 
 
@@ -33,25 +31,7 @@ class Backend(Protocol):
     def batch_tokens(self) -> int: ...
 
     def run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:
-        """An array for each window, which does not depend on the other windows."""
-
-
-def open_backend(
-    stored: ModelInfo, heads: Sequence[str], device: str = "auto", for_one_text: bool = False
-) -> Backend:
-    if stored.exported:
-        lacking = set(heads) - set(stored.usable_heads())
-        require(not lacking, f"{stored.location}: was exported without the head that this needs")
-        from maskwright.inference.backends.onnxruntime import OnnxBackend
-
-        require(device in ("auto", "cpu"), f"--device {device}: an exported model runs on the CPU")
-        return OnnxBackend(stored)
-    from maskwright.inference.backends.pytorch import TorchBackend
-
-    backend = TorchBackend(stored, heads, device, mapped=for_one_text)
-    if not for_one_text:
-        backend.arrange()
-    return backend
+        """Returns an array for each window, which does not depend on the other windows."""
 
 
 def run_all(
@@ -77,13 +57,13 @@ def log_softmax(logits: Floats) -> Floats:
 
 
 def hidden_log_probs(window: Window, logits: Floats) -> Floats:
-    """A column: the log-probability of each token that the window hides."""
+    """Returns a column with the log-probability of each token that the window hides."""
     assert window.hidden is not None
     return np.take_along_axis(log_softmax(logits), window.hidden[:, None], 1).astype(np.float64)
 
 
 def output_kind_of(task: AnyTask) -> OutputKind:
-    return {"mlm": VOCABULARY, "vector": STATES}.get(task.spec.heads[0], TASK)
+    return {"mlm": VOCABULARY, "vector": STATES}.get(task.head.name, TASK)
 
 
 def example_outputs(backend: Backend, task: AnyTask, encoded: Sequence[Encoded]) -> list[Any]:

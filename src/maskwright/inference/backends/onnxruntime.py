@@ -1,6 +1,7 @@
 """Running an exported folder in ONNX Runtime."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,11 @@ class OnnxBackend:
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it meets
         options.log_severity_level = 3  # it would warn that `read_mask` has a default
         try:
-            self.session: Any = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            graph = path if isinstance(path, Path) else path.read_bytes()
+            self.session: Any = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors have no common class
             raise InputError(f"{path}: cannot be run: {first_line(error)}") from None
-        self._name, self._is_masked = stored.location, "mlm" in stored.usable_heads()
+        self._name, self._is_masked = stored.location, "mlm" in stored.exported_heads
 
     def run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:
         require(

@@ -8,7 +8,7 @@ from torch import Tensor
 from maskwright.arrays import Floats
 from maskwright.errors import require
 from maskwright.inference.backends.base import TASK, VOCABULARY, OutputKind
-from maskwright.model.io import StoredModel
+from maskwright.model.io import load_model
 from maskwright.model.kernels.matmul import arrange_for_inference
 from maskwright.objectives.outputs import outputs_of, packed, rows_read
 from maskwright.spec.info import ModelInfo
@@ -22,13 +22,13 @@ class TorchBackend:
     ) -> None:
         where = choose_device(device)
         self.heads = heads
-        self.model = StoredModel(stored.location).load(heads, mapped=mapped).to(where)
+        self.model = load_model(stored, heads, mapped=mapped).to(where)
         self.batch_tokens = 1024 if where.type == "cpu" else 16_384
         finite = all(weight.detach().sum().isfinite() for weight in self.model.parameters())
         require(finite, f"{stored.location}: some of its weights are not finite")
 
     def arrange(self) -> None:
-        """Quickens every later batch, and takes as long as a few hundred tokens do."""
+        """Lays the weights out for speed, which takes as long as a few hundred tokens do."""
         if self.model.words.is_cpu:
             arrange_for_inference(self.model.encoder)
 

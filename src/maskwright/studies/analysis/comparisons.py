@@ -9,6 +9,7 @@ import numpy as np
 from maskwright.data.rows import listed
 from maskwright.errors import require, suggestion
 from maskwright.notices import counted, joined_names
+from maskwright.results import Result
 from maskwright.studies.analysis.scores import Score
 from maskwright.studies.analysis.statistics import ALPHA, MOST_SEEDS, Paired, holm, sign_flip
 from maskwright.studies.outline import LOSS_TASK
@@ -32,9 +33,11 @@ class Summary:
     picked: float  # the share of the seeds that all arms have on which this one is the best
 
 
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """A figure that the seeds do not allow is None."""
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Result):
+    """An arm against a baseline. A figure that the seeds do not allow is None."""
+
+    _shown = ("arm", "baseline", "task", "verdict", "difference", "ci_low", "ci_high")
 
     arm: str
     baseline: str

@@ -8,6 +8,7 @@ from typing import Any
 
 from maskwright.errors import InputError, require
 from maskwright.notices import counted
+from maskwright.results import Result, record_of
 from maskwright.studies.analysis.comparisons import Comparison, Summary, judge, title_of
 from maskwright.studies.analysis.results import (
     Cost,
@@ -29,9 +30,11 @@ class Failure:
     error: str
 
 
-@dataclass(frozen=True)
-class Findings:
+@dataclass(frozen=True, repr=False)
+class Findings(Result):
     """A study's scores and verdicts."""
+
+    _shown = ("title", "comparisons", "report")
 
     title: str
     comparisons: list[Comparison] = field(default_factory=list)
@@ -43,6 +46,9 @@ class Findings:
     scaling: ScalingFit | None = None
     failed: list[Failure] = field(default_factory=list)
     report: Path | None = None
+
+    def _records(self) -> list[dict[str, Any]]:
+        return list(map(record_of, self.comparisons))
 
 
 def findings_of_scores(

@@ -9,6 +9,7 @@ from scipy import optimize
 
 from maskwright.arrays import Floats, Ints
 from maskwright.errors import require
+from maskwright.results import Result
 
 _HUBER = 1e-3
 _RESAMPLES = 200
@@ -44,15 +45,20 @@ class BestSize:
     extrapolated: bool
 
 
-@dataclass(frozen=True)
-class ScalingFit:
+@dataclass(frozen=True, repr=False)
+class ScalingFit(Result):
     """Loss as a power law of parameters and tokens."""
+
+    _shown = ("runs", "error")
 
     runs: int
     constants: dict[str, Interval]
     error: float  # the root mean square of the fitted runs' residuals, in nats
     forecasts: list[Forecast] = field(default_factory=list)
     best_sizes: list[BestSize] = field(default_factory=list)
+
+    def _records(self) -> list[dict[str, object]]:
+        return [{"constant": name} | vars(one) for name, one in self.constants.items()]
 
     def loss(self, parameters: float, tokens: float) -> float:
         values = {name: one.value for name, one in self.constants.items()}
@@ -67,7 +73,7 @@ def fit_scaling(
     forecast: Sequence[tuple[float, float]] = (),
     flops: Sequence[float] = (),
 ) -> ScalingFit:
-    """From each run's non-embedding parameters, tokens and final loss.
+    """Fits a scaling law to each run's non-embedding parameters, tokens and final loss.
 
     `forecast` has pairs of parameters and tokens. `flops` has budgets to find the best size for.
     """

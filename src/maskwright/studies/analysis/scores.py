@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
+from maskwright.data import frames
 from maskwright.data.cells import decoded, name_of, number_of
 from maskwright.data.rows import Row, listed
 from maskwright.data.settings import DataSettings
@@ -30,14 +31,11 @@ class Score:
     run: str = ""
 
 
-def read_scores(paths: Sequence[Path], lower: bool) -> list[Score]:
+def read_scores(sources: Sequence[object], lower: bool) -> list[Score]:
     places: dict[tuple[str, ...], str] = {}
     scores = []
-    for path in paths:
-        require(path.exists(), f"{path}: no such file")
-        require(not path.is_dir(), f"{path}: is a folder; `report` reads a study's folder")
-        table = read_table(path, DataSettings(header=True), labelled=False)
-        for place, one in _scores_in(table, lower):
+    for source in sources:
+        for place, one in _scores_in(_table(source), lower):
             if (key := (one.arm, one.seed, one.task, one.model)) in places:
                 raise InputError(
                     f"{place}: arm {one.arm!r} has seed {one.seed} already, at {places[key]}; "
@@ -46,6 +44,16 @@ def read_scores(paths: Sequence[Path], lower: bool) -> list[Score]:
             places[key] = place
             scores.append(one)
     return scores
+
+
+def _table(source: object) -> Table:
+    if not isinstance(source, Path):
+        if table := frames.table_of(source, "results", DataSettings(), labelled=False):
+            return table
+        raise InputError("no results were given")
+    require(source.exists(), f"{source}: no such file")
+    require(not source.is_dir(), f"{source}: is a folder; `report` reads a study's folder")
+    return read_table(source, DataSettings(header=True), labelled=False)
 
 
 def _scores_in(table: Table, lower: bool) -> list[tuple[str, Score]]:

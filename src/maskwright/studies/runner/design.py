@@ -10,8 +10,9 @@ from typing import Any
 
 from maskwright.errors import InputError, suggestion
 from maskwright.notices import joined_names
-from maskwright.options.parsing import checked, declared, option_names, read_toml
-from maskwright.options.studies import HeaderOptions, ScalingOptions, StageOptions, TaskOptions
+from maskwright.options.base import Options, declared
+from maskwright.options.parsing import checked_table, option_name, read_toml
+from maskwright.options.studies import HeaderTable, PretrainTable, ScalingTable, TaskTable
 from maskwright.storage import PathLike
 from maskwright.studies.analysis.comparisons import EVERY_TASK, require_arms
 from maskwright.studies.outline import LOSS_TASK
@@ -19,7 +20,7 @@ from maskwright.studies.outline import LOSS_TASK
 STAGES = ("pretrain", "adapt")
 _SETTINGS = ("model", *STAGES, "finetune", "tasks")
 _STUDY = ("title", "seeds", "baseline", "margin", "ensemble", "scaling")
-_HOMES = {"pretrain": StageOptions, "finetune": TaskOptions}
+_HOMES = {"pretrain": PretrainTable, "finetune": TaskTable}
 _SEEDS = 5
 
 
@@ -48,7 +49,7 @@ class Design:
     scaling: dict[str, Any] | None
 
 
-class _Fault(Exception):
+class _KeyError(Exception):
     def __init__(self, keys: tuple[str, ...], cause: str) -> None:
         self.keys, self.cause = keys, cause
 
@@ -57,7 +58,7 @@ def read_design(file: PathLike) -> Design:
     path, content = Path(file).expanduser(), read_toml(file)
     try:
         return _design(path, content)
-    except _Fault as fault:
+    except _KeyError as fault:
         line = _line_of(fault.keys, path.read_text(encoding="utf-8-sig"))
         raise InputError(f"{path}{line}: {'.'.join(fault.keys)}: {fault.cause}") from None
     except InputError as error:
@@ -66,9 +67,8 @@ def read_design(file: PathLike) -> Design:
 
 def _design(path: Path, content: dict[str, Any]) -> Design:
     shared = _settings(content, (), [*_STUDY, "models", "arms", "grid", "search"])
-    header = _options(
-        {key: content[key] for key in declared(HeaderOptions) if key in content}, HeaderOptions, ()
-    )
+    top = {key: content[key] for key in declared(HeaderTable) if key in content}
+    header = HeaderTable(**_options(top, HeaderTable, ()))
     grid, arms = _points(content.get("grid", {}), ("grid",)), dict[str, list[Settings]]()
     for name, table in (_table(content.get("arms", {}), ("arms",)) or {"": {}}).items():
         own = _settings(table, ("arms", name), ["grid"])
@@ -94,11 +94,11 @@ def _design(path: Path, content: dict[str, Any]) -> Design:
         )
     for name, layers in arms.items():
         for key in _tuned(layers) & _tuned(next(iter(search.values()))):
-            raise _Fault(("search",), f"would override the {key} of the arm {name!r}")
-    _demand(header.get("ensemble", 0) >= 0, ("ensemble",), "must be a number of models")
+            raise _KeyError(("search",), f"would override the {key} of the arm {name!r}")
+    _demand(header.ensemble >= 0, ("ensemble",), "must be a number of models")
     return Design(
         path=path,
-        title=header.get("title", path.stem),
+        title=header.title or path.stem,
         seeds=_seeds(content.get("seeds", _SEEDS)),
         baselines=baselines,
         margins=_margins(content.get("margin", {})),
@@ -106,7 +106,7 @@ def _design(path: Path, content: dict[str, Any]) -> Design:
         models=models or {"": []},
         arms=arms,
         search=search,
-        ensemble=header.get("ensemble", 0),
+        ensemble=header.ensemble,
         scaling=scaling,
     )
 
@@ -118,27 +118,27 @@ def _tuned(layers: list[Settings]) -> set[str]:
 
 def _demand(condition: object, keys: tuple[str, ...], cause: str) -> None:
     if not condition:
-        raise _Fault(keys, cause)
+        raise _KeyError(keys, cause)
 
 
 def _table(value: Any, keys: tuple[str, ...], known: Collection[str] = ()) -> dict[str, Any]:
     _demand(isinstance(value, dict), keys, f"must be a table, such as [{'.'.join(keys)}]")
     for key in (key for key in value if known and key not in known):
-        (name,) = option_names({key: None})
+        name = option_name(key)
         homes = [f"`{home}`" for home, options in _HOMES.items() if name in declared(options)]
         elsewhere = f"; it belongs under {' or '.join(homes)}" if homes else ""
-        raise _Fault((*keys, key), "is not known here" + (suggestion(key, known) or elsewhere))
+        raise _KeyError((*keys, key), "is not known here" + (suggestion(key, known) or elsewhere))
     return dict(value)
 
 
-def _options(value: Any, options: type, keys: tuple[str, ...]) -> dict[str, Any]:
+def _options(value: Any, options: type[Options], keys: tuple[str, ...]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, one in _table(value, keys).items():
         _demand(key != "device", (*keys, key), "a study's devices are named by --device")
         try:
-            found |= checked(option_names({key: one}), options)
+            found |= checked_table({key: one}, options)
         except InputError as error:
-            raise _Fault((*keys, key), str(error)) from None
+            raise _KeyError((*keys, key), str(error)) from None
     return found
 
 
@@ -152,14 +152,14 @@ def _settings(value: Any, keys: tuple[str, ...], others: Collection[str] = ()) -
         LOSS_TASK not in tasks, (*keys, "tasks", LOSS_TASK), "is the name of pretraining's score"
     )
 
-    def unless_off(one: Any, options: type, *inner: str) -> Any:
+    def unless_off(one: Any, options: type[Options], *inner: str) -> Any:
         return one is not False and _options(one, options, (*keys, *inner))
 
     return Settings(
         model,
-        {name: unless_off(table[name], StageOptions, name) for name in STAGES if name in table},
-        _options(table.get("finetune", {}), TaskOptions, (*keys, "finetune")),
-        {name: unless_off(one, TaskOptions, "tasks", name) for name, one in tasks.items()},
+        {name: unless_off(table[name], PretrainTable, name) for name in STAGES if name in table},
+        _options(table.get("finetune", {}), TaskTable, (*keys, "finetune")),
+        {name: unless_off(one, TaskTable, "tasks", name) for name, one in tasks.items()},
     )
 
 
@@ -219,7 +219,7 @@ def _margins(value: Any) -> dict[str, float]:
 
 
 def _scaling(value: Any, arms: Collection[str]) -> dict[str, Any]:
-    scaling = _options(value, ScalingOptions, ("scaling",))
+    scaling = _options(value, ScalingTable, ("scaling",))
     for name in scaling.get("leave_out", ()):
         _demand(
             name in arms, ("scaling", "leave-out"), f"{name!r} is no arm" + suggestion(name, arms)

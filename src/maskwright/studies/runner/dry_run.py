@@ -12,21 +12,25 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.corpus.python_prose import write_prose
-from maskwright.data.dataset import read_unlabelled, split_or_whole
 from maskwright.errors import InputError, require_choice
-from maskwright.finetuning.plan import FinetunePlan, make_finetune_plan
-from maskwright.inference.inputs import data_settings
+from maskwright.finetuning.plan import FinetunePlan, plan_fit
+from maskwright.finetuning.splits import read_splits, task_to_learn
 from maskwright.locations import locate
 from maskwright.notices import hushed
+from maskwright.options.base import Options
+from maskwright.options.parsing import as_paths
+from maskwright.options.studies import PretrainTable, TaskTable
 from maskwright.pretraining.estimate import estimate, require_memory
 from maskwright.pretraining.plan import Plan, make_plan
 from maskwright.pretraining.speed import step_speed
+from maskwright.results import Result
 from maskwright.spec.families import FAMILIES
-from maskwright.spec.info import FORMAT_VERSION, OUR_FILE
+from maskwright.spec.info import FORMAT_VERSION, OUR_FILE, ModelInfo
 from maskwright.storage import write_json
 from maskwright.studies.outline import Cell
 from maskwright.studies.runner.runs import FILES, Chains, Run, listed_paths
-from maskwright.studies.runner.worker import command_options, examples_for_test
+from maskwright.studies.runner.worker import examples_for_test, model_and_task_table, pretrain_table
+from maskwright.tasks.reading import data_settings, read_unlabelled, split_or_whole
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.train import learn_tokenizer
 from maskwright.writers import writer_for
@@ -34,9 +38,9 @@ from maskwright.writers import writer_for
 _SAMPLE_CHARACTERS = 2_000_000
 
 
-@dataclass(frozen=True)
-class PlannedRun:
-    """The costs are None where they depend on data or a model that is absent."""
+@dataclass(frozen=True, repr=False)
+class PlannedRun(Result):
+    """One run of a study. Its costs are None where its data or its model is absent."""
 
     run: str
     label: str
@@ -92,7 +96,7 @@ class _DryRun:
         self._tokenizers: dict[str, Tokenizer] = {}
 
     def of(self, run: Run) -> _Checked:
-        """Runs that differ in their seed alone are rehearsed once."""
+        """Runs that differ in their seed alone are checked once."""
         parent = self.of(self._chains.runs[run.parent]) if run.parent else None
         given = {**run.options, "seed": 0, "device": self._device}
         if parent:
@@ -104,15 +108,20 @@ class _DryRun:
         cells = self._cells[run.key]
         asked = [[cell.score, cell.submit, cell.wnli] for cell in cells]
         if (key := json.dumps([given, asked], sort_keys=True)) not in self._known:
-            pretrains = run.command == "pretrain"
-            self._known[key] = self._pretrain(given) if pretrains else self._finetune(given, cells)
+            absent = not all(Path(path).exists() for path in _files(given))
+            self._known[key] = (
+                self._pretrain(pretrain_table(given), absent)
+                if run.command == "pretrain"
+                else self._finetune(*model_and_task_table(given), cells, absent)
+            )
         return self._known[key]
 
-    def _pretrain(self, given: dict[str, Any]) -> _Checked:
-        if absent := _lacks_data(given):
-            given["corpus"] = [self._prose(number) for number in range(len(given["corpus"]))]
-            given.pop("valid", None)
-        plan = make_plan(given["corpus"], command_options(given), None)
+    def _pretrain(self, table: PretrainTable, absent: bool) -> _Checked:
+        if absent:
+            table = replace(
+                table, corpus=list(map(self._prose, range(len(table.corpus)))), valid=None
+            )
+        plan = make_plan(as_paths(table.corpus), table)
         if not self._costs:
             require_memory(plan)
         if not self._costs or (absent and plan.train.epochs):
@@ -120,18 +129,20 @@ class _DryRun:
         cost = estimate(plan)
         return _Checked(self._stand_in(plan), (cost.tokens, cost.flops, cost.seconds))
 
-    def _finetune(self, given: dict[str, Any], cells: Iterable[Cell]) -> _Checked:
-        if _lacks_data(given):
-            return _Checked(given["model"])
-        plan = make_finetune_plan(given["model"], given["data"], command_options(given), None)
+    def _finetune(
+        self, model: str, table: TaskTable, cells: Iterable[Cell], absent: bool
+    ) -> _Checked:
+        if absent:
+            return _Checked(model)
+        splits, info = read_splits(table.data, table), ModelInfo(model)
+        task = task_to_learn(info, splits.spec, table)
+        plan = plan_fit(info, task, splits.train, splits.valid, table)
         for cell in cells:
-            require_choice(
-                "score", cell.score or plan.dataset.metric, plan.dataset.task.usable_metrics
-            )
+            require_choice("score", cell.score or plan.encoded.metric, task.usable_metrics)
             _require_submittable(plan, cell, self._scratch / "glue.zip")
-        if "test" in given:
-            plan.dataset.task.require_scorable(examples_for_test(given, plan.dataset.task.spec))
-        return _Checked(given["model"], tuning_cost(plan) if self._costs else ())
+        if table.test:
+            task.require_scorable(examples_for_test(table, task.spec))
+        return _Checked(model, finetuning_cost(plan) if self._costs else ())
 
     def _prose(self, number: int) -> str:
         path = self._scratch / f"prose-{number}.jsonl"
@@ -155,10 +166,12 @@ class _DryRun:
 
 
 def _require_submittable(plan: FinetunePlan, cell: Cell, archive: Path) -> None:
-    spec, wnli = plan.dataset.task.spec, Path(cell.wnli) if cell.wnli else None
+    spec, wnli = plan.task.spec, Path(cell.wnli) if cell.wnli else None
     paths = list(map(Path, cell.submit))
     for path in paths if all(one.exists() for one in filter(None, [*paths, wnli])) else ():
-        dataset = read_unlabelled(split_or_whole(path, "test", "dev"), data_settings({}, spec))
+        dataset = read_unlabelled(
+            split_or_whole(path, "test", "dev"), data_settings(Options(), spec)
+        )
         writer_for(archive, dataset, spec, wnli)
 
 
@@ -173,10 +186,6 @@ def _files(options: Mapping[str, Any]) -> list[str]:
     return [path for name in FILES for path in listed_paths(options.get(name, []))]
 
 
-def _lacks_data(options: Mapping[str, Any]) -> bool:
-    return not all(Path(path).exists() for path in _files(options))
-
-
 def _sample(documents: Iterable[str]) -> Iterator[str]:
     room = _SAMPLE_CHARACTERS
     for text in documents:
@@ -188,32 +197,26 @@ def _sample(documents: Iterable[str]) -> Iterator[str]:
 _PROBE_WORDS = 2000
 
 
-def tuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
-    """Tokens, FLOPs and seconds, if no stage stops early."""
-    config, masking, instances = plan.config, plan.masking, plan.dataset.instances
-    windows = plan.dataset.windows
-    an_epoch, steps_an_epoch = sum(map(len, windows)), len(instances) / plan.train.batch_size
+def finetuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
+    """Estimates the tokens, FLOPs and seconds of a run in which no stage stops early."""
+    config, data, last = plan.config, plan.encoded, plan.stages[-1].train
+    windows = data.windows
+    an_epoch, steps_an_epoch = sum(map(len, windows)), len(data.instances) / last.batch_size
     length = an_epoch / len(windows)
-    clean = sum(plan.dataset.flops(config, window) for window in windows) / an_epoch
-    stages = [(plan.train, [clean])]  # each with its passes over the text
-    if masking:
-        passes = [config.training_flops(length, masking.settings.rate_at(0.5))]
-        passes += [clean] * (masking.when == "beside")
-        stages = (
-            [*stages, (masking.first_stage, passes)]
-            if masking.first_stage
-            else [(plan.train, passes)]
-        )
-    # A task alone updates only the words that it uses.
+    clean = sum(data.flops(config, window) for window in windows) / an_epoch
+    # A task alone updates only the embeddings of the tokens that it uses.
     probe = replace(config, vocab_size=min(config.vocab_size, config.pad_id + _PROBE_WORDS))
     tokens = flops = updates = 0.0
-    if plan.teacher:
-        flops = sum(plan.dataset.flops(plan.teacher.stored.config, one) for one in windows) / 3
-    for stage, passes in stages:
-        epochs = stage.epochs or (stage.steps or 0) / steps_an_epoch
+    for stage in plan.stages:
+        passes = [clean] if stage.learns_labels else []  # the FLOPs a token of each
+        if stage.masking:
+            passes.append(config.training_flops(length, stage.masking.settings.rate_at(0.5)))
+        if stage.teacher:
+            flops += sum(data.flops(stage.teacher.stored.config, one) for one in windows) / 3
+        epochs = stage.train.epochs or (stage.train.steps or 0) / steps_an_epoch
         tokens += epochs * an_epoch * len(passes)
         flops += epochs * an_epoch * sum(passes)
-        updates += epochs * steps_an_epoch * (probe if passes == [clean] else config).parameters
-    batch_tokens = min(int(an_epoch / steps_an_epoch), plan.train.micro_batch_tokens or an_epoch)
-    rate, a_parameter = step_speed(probe, plan.train, round(length), 0.15, batch_tokens)
+        updates += epochs * steps_an_epoch * (config if stage.masking else probe).parameters
+    batch_tokens = min(int(an_epoch / steps_an_epoch), last.micro_batch_tokens or an_epoch)
+    rate, a_parameter = step_speed(probe, last, round(length), 0.15, batch_tokens)
     return round(tokens), flops, flops / rate + updates * a_parameter

@@ -62,7 +62,8 @@ class StudyFolder:
 
     def trim(self, key: str, keep_model: bool) -> None:
         run = self.run(key)
-        for folder in (run.checkpoints.folder, run.first_stage, *[run.model] * (not keep_model)):
+        stages = [stage.path for stage in run.earlier_stages]
+        for folder in (run.checkpoints.folder, *stages, *([] if keep_model else [run.model])):
             discard(folder)
 
     def clear_if_trimmed(self, key: str) -> None:

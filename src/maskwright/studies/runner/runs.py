@@ -11,9 +11,9 @@ from maskwright.corpus.shards import MANIFEST, is_prepared
 from maskwright.data.files import files_under
 from maskwright.data.formats.glue import split_in
 from maskwright.errors import InputError, require, suggestion
-from maskwright.finetuning import plan as finetune_plan
 from maskwright.locations import RUN_FILE
 from maskwright.notices import joined_names
+from maskwright.options import finetuning
 from maskwright.pretraining import plan
 from maskwright.storage import digest_of
 from maskwright.studies.analysis.comparisons import EVERY_TASK
@@ -193,5 +193,5 @@ def _task(layers: list[Settings], name: str) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for one in layers:
         for own in (one.finetune, one.tasks.get(name) or {}):
-            options = finetune_plan.merge_options(own, options)
+            options = finetuning.merge_options(dict(own), options)
     return options

@@ -19,55 +19,49 @@ from typing import Any
 from filelock import FileLock
 
 from maskwright.allocator import keeping_freed_memory
-from maskwright.data.dataset import read_dataset, split_or_whole
 from maskwright.data.examples import Example
 from maskwright.data.labels import matched
 from maskwright.errors import MaskwrightError, first_line
-from maskwright.finetuning.run import finetune
-from maskwright.finetuning.splits import read_splits
-from maskwright.inference.evaluate import evaluate
+from maskwright.finetuning.fit import fit
+from maskwright.finetuning.splits import read_splits, task_to_learn
+from maskwright.inference.evaluate import evaluate_with
 from maskwright.inference.evaluation import Evaluation
-from maskwright.inference.inputs import data_settings
 from maskwright.notices import hushed, log
-from maskwright.options.finetuning import EvaluateOptions
-from maskwright.options.parsing import declared
+from maskwright.options.inference import EvaluateOptions
+from maskwright.options.parsing import as_paths, parse, with_paths
+from maskwright.options.studies import PretrainTable, TaskTable
 from maskwright.pretraining.plan import make_plan
 from maskwright.pretraining.run import run_plan
 from maskwright.pretraining.speed import measured_pace
 from maskwright.scoring.names import METRIC_TITLES
 from maskwright.spec.info import ModelInfo
+from maskwright.spelling import spelling_flags
 from maskwright.storage import LOCK, digest_of, read_json, write_json
 from maskwright.studies.outline import Record
 from maskwright.studies.runner.folder import StudyFolder
-from maskwright.tasks.spec import TaskSpec
+from maskwright.tasks.base import TaskSpec
+from maskwright.tasks.reading import data_settings, read_dataset, split_or_whole
 from maskwright.training.distributed import SINGLE_PROCESS
 from maskwright.training.run_folder import RunFolder
 from maskwright.training.settings import TrainSettings
 
-_ARGUMENTS = ("corpus", "model", "data", "test")
+
+def pretrain_table(given: Mapping[str, Any]) -> PretrainTable:
+    return parse(PretrainTable, with_paths(dict(given), PretrainTable))
 
 
-def command_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if name not in _ARGUMENTS}
+def model_and_task_table(given: Mapping[str, Any]) -> tuple[str, TaskTable]:
+    table = dict(given)
+    return table.pop("model"), parse(TaskTable, table)
 
 
-def examples_for_test(given: Mapping[str, Any], spec: TaskSpec) -> Sequence[Example]:
-    dataset = read_dataset(_file_for_test(given), data_settings(_options_for_test(given), spec))
-    return matched(dataset.examples, spec.labels, given["data"])
-
-
-def _options_for_test(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A threshold that was tuned is the model's by then."""
-    names = declared(EvaluateOptions).keys() - {"tune_threshold", "task"}
-    return {name: value for name, value in given.items() if name in names}
-
-
-def _file_for_test(given: Mapping[str, Any]) -> Path:
-    return split_or_whole(Path(given["test"]), "test")
+def examples_for_test(table: TaskTable, spec: TaskSpec) -> Sequence[Example]:
+    dataset = read_dataset(split_or_whole(table.test, "test"), data_settings(table, spec))
+    return matched(dataset.examples, spec.labels, str(table.data))
 
 
 def _shared_pace(path: Path, size: str, train: TrainSettings) -> float:
-    """Measured once, so that noise gives no two seeds or arms different defaults."""
+    """Measures the speed once, so that noise gives no two seeds or arms different defaults."""
     with FileLock(path.with_suffix(LOCK)):
         known = read_json(path) if path.exists() else {}
         if size not in known:
@@ -75,10 +69,10 @@ def _shared_pace(path: Path, size: str, train: TrainSettings) -> float:
     return float(known[size])
 
 
-def pretrained(study: StudyFolder, run: RunFolder, given: Mapping[str, Any]) -> Record:
+def pretrained(study: StudyFolder, run: RunFolder, table: PretrainTable) -> Record:
     with keeping_freed_memory():
         pace = partial(_shared_pace, study.speed)
-        plan = make_plan(given["corpus"], command_options(given), None, run.saved("pretrain"), pace)
+        plan = make_plan(as_paths(table.corpus), table, run.saved("pretrain"), pace)
         result = run_plan(plan, run, SINGLE_PROCESS, study.prepared)
     sources, model = plan.sources, ModelInfo(run.model)
     own: list[Any] = [
@@ -92,17 +86,21 @@ def pretrained(study: StudyFolder, run: RunFolder, given: Mapping[str, Any]) -> 
     return Record(valid=scores, basis=digest_of([], basis)[:12])
 
 
-def finetuned(run: RunFolder, given: Mapping[str, Any]) -> Record:
-    result = finetune(given["model"], given["data"], run.path, **command_options(given))
-    record = Record(metric=result.metric, valid=_scores(result))
-    with hushed():
-        splits = read_splits(given["data"], given)
-        scored = examples_for_test(given, splits.spec) if "test" in given else splits.valid.examples
-    if "test" in given:
-        tested = evaluate(run.model, _file_for_test(given), **_options_for_test(given))
-        record = replace(record, test=_scores(tested))
+def finetuned(run: RunFolder, model: str, table: TaskTable) -> Record:
+    splits, info = read_splits(table.data, table), ModelInfo(model)
+    task, scored = task_to_learn(info, splits.spec, table), splits.valid.examples
+    with keeping_freed_memory():
+        fitted = fit(info, task, splits.train, splits.valid, table, run)
+        record = Record(metric=fitted.summary.metric, valid=_scores(fitted.summary))
+        if table.test:
+            with hushed():
+                scored = examples_for_test(table, splits.spec)
+            # A threshold that was tuned is the model's by now.
+            options = table.into(EvaluateOptions, tune_threshold=False, task=None)
+            tested = evaluate_with(fitted.predictor, split_or_whole(table.test, "test"), options)
+            record = replace(record, test=_scores(tested))
     # By their labels alone, so that arms may read other columns, or a cleaned copy of the text.
-    basis = repr([splits.spec.positive, [getattr(one, "label", None) for one in scored]])
+    basis = repr([splits.spec.positive, [example.label for example in scored]])
     return replace(record, basis=digest_of([], basis)[:12])
 
 
@@ -112,7 +110,7 @@ def _scores(result: Evaluation) -> dict[str, float]:
 
 def with_costs(record: Record, run: RunFolder) -> Record:
     tokens, flops, seconds, curve = 0, 0.0, 0.0, list[Mapping[str, float]]()
-    for stage in [RunFolder(run.first_stage)] * run.first_stage.exists() + [run]:
+    for stage in (*run.earlier_stages, run):
         curve = [
             {name: line[f"valid_{name}"] for name in METRIC_TITLES if f"valid_{name}" in line}
             | {"tokens": tokens + line["tokens"], "seconds": seconds + line["seconds"]}
@@ -141,11 +139,14 @@ class _Warnings(logging.Handler):
 
 
 def _do(study: StudyFolder, key: str, command: str, given: Mapping[str, Any]) -> str | None:
-    """Returns why it failed, if it did."""
+    """Does one run. Returns why it failed, if it did."""
     run, warnings = study.run(key), _Warnings()
     log.addHandler(warnings)
     try:
-        record = pretrained(study, run, given) if command == "pretrain" else finetuned(run, given)
+        if command == "pretrain":
+            record = pretrained(study, run, pretrain_table(given))
+        else:
+            record = finetuned(run, *model_and_task_table(given))
         earlier = study.record(key)
         if not earlier or earlier.error:
             study.store_record(key, replace(with_costs(record, run), warnings=warnings.said))
@@ -167,6 +168,7 @@ def _listen(jobs: SimpleQueue[str]) -> None:
     os._exit(0)  # the study has ended or been killed, and must find no run still locked
 
 
+@spelling_flags()  # the study spells them anew for its own caller
 def main() -> None:
     jobs: SimpleQueue[str] = SimpleQueue()
     answers = os.fdopen(os.dup(1), "w", buffering=1)

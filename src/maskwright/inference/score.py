@@ -1,20 +1,33 @@
 """Pseudo-log-likelihood: how well each token of a text is guessed from all the others."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Unpack
 
 import numpy as np
 
+from maskwright.allocator import keeping_freed_memory
 from maskwright.arrays import Ints
+from maskwright.data import frames
 from maskwright.data.examples import Example
-from maskwright.grouping import by_budget
+from maskwright.grouping import by_budget, in_batches
 from maskwright.inference.backends.base import VOCABULARY, Backend, hidden_log_probs, run_all
+from maskwright.inference.inputs import checked_texts, input_encoder_for
+from maskwright.inference.predictor import Predictor, predictor_for
+from maskwright.locations import ModelLike
+from maskwright.options import keywords
+from maskwright.options.base import Data, takes
+from maskwright.options.inference import LengthOptions, ScoreOptions
+from maskwright.options.parsing import parse
+from maskwright.results import Result, Results
 from maskwright.tasks.windows import InputEncoder, Window
 
+_TEXTS_IN_HAND = 1024
 
-@dataclass(frozen=True)
-class Scored:
+
+@dataclass(frozen=True, repr=False)
+class Scored(Result):
     """A text's pseudo-log-likelihood."""
 
     log_likelihood: float  # nats, summed over the tokens
@@ -23,7 +36,27 @@ class Scored:
     long: str | None = None
 
 
-def score_all(
+@takes(ScoreOptions)
+def score(model: ModelLike, data: Data, **options: Unpack[keywords.Score]) -> Results[Scored]:
+    """Gives each text of a file, a folder, a frame or a list its pseudo-log-likelihood."""
+    settings = parse(ScoreOptions, options)
+    predictor = predictor_for(model, settings.device)
+    encoder = input_encoder_for(predictor.info, settings, predictor.info.trained_length)
+    examples = checked_texts(data, settings, encoder)
+    with keeping_freed_memory():
+        return Results(score_texts(predictor, examples, settings), frames.index_of(data))
+
+
+def score_texts(
+    predictor: Predictor, examples: Iterable[Example], options: LengthOptions
+) -> Iterator[Scored]:
+    encoder = input_encoder_for(predictor.info, options, predictor.info.trained_length)
+    backend = predictor.backend_for("mlm", "score")
+    for part in in_batches(examples, _TEXTS_IN_HAND):
+        yield from _scored(backend, encoder, part)
+
+
+def _scored(
     backend: Backend, input_encoder: InputEncoder, examples: Sequence[Example]
 ) -> Iterator[Scored]:
     room, texts = (

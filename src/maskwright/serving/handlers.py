@@ -2,16 +2,18 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from maskwright.arrays import Floats
 from maskwright.errors import require
-from maskwright.inference.backends.base import Backend
-from maskwright.inference.inputs import examples_of
-from maskwright.inference.loaded import USUAL_TOP_K, Loaded
+from maskwright.inference.embed import Embedder
+from maskwright.inference.inputs import each_text
+from maskwright.inference.loaded import Loaded
+from maskwright.inference.predictor import Predictor
+from maskwright.options.inference import CandidateOptions, LengthOptions, VectorOptions
+from maskwright.options.parsing import parse
 from maskwright.serving.batcher import Allowance
 from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
 from maskwright.serving.settings import Refusal, ServerSettings
@@ -20,37 +22,32 @@ _MOST_CHARACTERS_OUT = 16_000_000
 
 
 class Handlers:
-    def __init__(
-        self, loaded: Loaded, backend: Backend, settings: ServerSettings, lengths: dict[str, Any]
-    ) -> None:
-        self._loaded, self._backend, self._settings, self._lengths = (
-            loaded,
-            backend,
-            settings,
-            lengths,
-        )
-        location = loaded.stored.location
+    def __init__(self, predictor: Predictor, settings: ServerSettings) -> None:
+        self._predictor, self._settings = predictor, settings
+        self._lengths = settings.given(LengthOptions)
+        location = predictor.info.location
         self.name = Path(location.name).resolve().name if location.folder else location.name
         self._counting = Lock()  # a long text takes a hundred times its size to tokenize
 
     def info(self) -> dict[str, Any]:
-        task = self._loaded.stored.task
+        task = self._predictor.info.task
         return {
             "model": self.name,
-            "verbs": [verb for verb in self._loaded.verbs if verb != "score"],
+            "verbs": [verb for verb in self._predictor.verbs if verb != "score"],
             "task": task.task if task else None,
             "labels": task.labels if task else [],
             "limits": self._settings.limits,
         }
 
     def predict(self, body: PredictBody) -> object:
-        return self._admitted(body, "predict").predict(body.items, **self._lengths | body.options)
+        return Loaded(self._admitted(body, "predict")).predict(
+            body.items, **self._lengths | body.options
+        )
 
     def fill(self, body: FillBody) -> object:
-        loaded = self._admitted(body, "fill")
-        copies = max(
-            body.top_k or USUAL_TOP_K, len(body.targets)
-        )  # each candidate quotes the whole text
+        loaded = Loaded(self._admitted(body, "fill"))
+        # Each candidate quotes the whole text.
+        copies = max(body.top_k or CandidateOptions.top_k, len(body.targets))
         masks = (text.lower().count("mask") * len(text) for text in body.items)
         if copies * sum(masks) > _MOST_CHARACTERS_OUT:
             raise Refusal(
@@ -59,10 +56,11 @@ class Handlers:
         return loaded.fill(body.input, **self._lengths | body.options)
 
     def embeddings(self, body: EmbeddingsBody) -> object:
-        loaded = self._admitted(body, "embed")
-        width = loaded.stored.config.width * len(loaded.stored.pooling.modes)
+        options = parse(VectorOptions, self._lengths | {"long": body.long or self._settings.long})
+        embedder = Embedder.of(self._admitted(body, "embed"), options)
+        width = embedder.width
         require(body.dimensions in (None, width), f"dimensions: this model's vectors have {width}")
-        results = list(loaded.embedded(examples_of(body.items), self._lengths | body.options))
+        results = list(embedder.each(each_text(body.items, options)))
         tokens = sum(one.tokens for one in results)
         data = [
             {"object": "embedding", "index": index, "embedding": _encoded(one.vector, body)}
@@ -72,24 +70,24 @@ class Handlers:
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return {"object": "list", "data": data, "model": self.name, "usage": usage}
 
-    def _admitted(self, body: Body, verb: str) -> Loaded:
+    def _admitted(self, body: Body, verb: str) -> Predictor:
         settings, count = self._settings, len(body.items)
-        if verb not in self._loaded.verbs:
+        if verb not in self._predictor.verbs:
             able = ", ".join(self.info()["verbs"])
             raise Refusal(404, f"this model cannot {verb}; it can {able}")
         if count > settings.max_items:
             raise Refusal(413, f"input: {count:,} items, and the limit is {settings.max_items:,}")
         texts = [list(_texts_in(item)) for item in body.items]
         most = sum(len(text.encode()) + 2 for own in texts for text in own)
-        if most > settings.max_tokens and (self._lengths | body.options).get("long") != "truncate":
+        if most > settings.max_tokens and (body.long or settings.long) != "truncate":
             self._count_tokens(texts)
-        return replace(self._loaded, backend=Allowance(self._backend, settings.max_tokens))
+        return self._predictor.through(Allowance(self._predictor.backend, settings.max_tokens))
 
     def _count_tokens(self, items: list[list[str]]) -> None:
         tokens, limit = 0, self._settings.max_tokens
         for number, texts in enumerate(items, 1):
             with self._counting:
-                tokens += sum(map(len, self._loaded.stored.tokenizer.encode_all(texts))) + 2
+                tokens += sum(map(len, self._predictor.info.tokenizer.encode_all(texts))) + 2
             if tokens > limit:
                 raise Refusal(
                     413,

@@ -1,0 +1,90 @@
+"""A model with the backend that runs it. Every verb that uses a model works through one."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+from maskwright.errors import require
+from maskwright.inference.backends import open_backend, usable_heads
+from maskwright.inference.backends.base import Backend
+from maskwright.locations import ModelHolder, ModelLike, ModelLocation
+from maskwright.spec.info import ModelInfo
+
+
+class Predictor(ModelHolder):
+    """The weights are not read until `backend` is first used, so bad input is found before."""
+
+    def __init__(self, model: ModelLike, device: str = "auto", for_one_text: bool = False) -> None:
+        self.info, self.device, self._for_one_text = ModelInfo(model), device, for_one_text
+        self._written_at = self._last_written()
+
+    def __model_location__(self) -> ModelLocation:
+        require(
+            self._last_written() == self._written_at,
+            f"{self.info.location}: has been replaced since it was loaded; load it again",
+        )
+        return self.info.location
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model's files, and so opens on any machine."""
+        return Predictor, (ModelInfo(self).in_memory(), "cpu" if self.device == "cpu" else "auto")
+
+    def __deepcopy__(self, memo: object) -> "Predictor":
+        return self  # it never changes
+
+    @cached_property
+    def heads(self) -> list[str]:
+        return usable_heads(self.info)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return open_backend(self.info, self.heads, self.device, self._for_one_text)
+
+    @property
+    def verbs(self) -> tuple[str, ...]:
+        able = {
+            "predict": self.info.task,
+            "fill": "mlm" in self.heads,
+            "score": "mlm" in self.heads,
+            "embed": not self.info.exported or self.heads[:1] in ([], ["mlm"], ["vector"]),
+        }
+        return tuple(verb for verb in able if able[verb])
+
+    def backend_for(self, head: str, verb: str) -> Backend:
+        """Returns the backend, if it can compute that head's outputs."""
+        embeds = head == "vector"
+        lack = "has no trained masked-language-model head"
+        require(
+            "embed" in self.verbs if embeds else head in self.heads,
+            f"{self.info.location}: {'was exported for its task alone' if embeds else lack}, "
+            f"so it cannot {verb}",
+        )
+        return self.backend
+
+    def through(self, backend: Backend) -> "Predictor":
+        """Returns the same model on another backend, such as a server's queue."""
+        other = object.__new__(Predictor)
+        vars(other).update(vars(self), backend=backend)
+        return other
+
+    def _last_written(self) -> int | None:
+        config = self.info.location.folder and self.info.location.folder / "config.json"
+        return config.stat().st_mtime_ns if config and config.exists() else None
+
+
+class PredictorHolder(ModelHolder):
+    __slots__ = ()
+
+    def __model_location__(self) -> ModelLocation:
+        return self.__predictor__().__model_location__()
+
+    @abstractmethod
+    def __predictor__(self) -> Predictor: ...
+
+
+def predictor_for(model: ModelLike, device: str, for_one_text: bool = False) -> Predictor:
+    """Returns a loaded model's own predictor, unless another device is asked for."""
+    held = model.__predictor__() if isinstance(model, PredictorHolder) else model
+    if isinstance(held, Predictor) and device in ("auto", held.device):
+        return held
+    return Predictor(model, device, for_one_text)
