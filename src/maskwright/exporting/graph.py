@@ -73,26 +73,26 @@ class _Graph:
             x = g.Add(x, g.Gather(tables.positions.weight, positions))
         return self._norm(tables.norm, x)
 
-    def _layer(
-        self, layer: Any, attention_spec: AttentionSpec, x: str, firsts_only: bool = False
-    ) -> str:
-        g, linear, config = self.g, self._linear, self.model.config
-        asking = context = self._norm(layer.attention_norm, x) if config.rotary else x
+    def _layer(self, layer: Any, spec: AttentionSpec, x: str, firsts_only: bool = False) -> str:
+        g, linear = self.g, self._linear
+        queries = context = self._norm(layer.attention_norm, x) if layer.pre_norm else x
         if firsts_only:
-            asking, x = (g.Gather(rows, self.layout.first_rows) for rows in (context, x))
+            queries, x = (g.Gather(rows, self.layout.first_rows) for rows in (context, x))
         key, value = linear(layer.key, context), linear(layer.value, context)
-        mixed = self.layout.attend(
-            linear(layer.query, asking), key, value, attention_spec, firsts_only
-        )
-        x = g.Add(x, linear(layer.attention_out, mixed))
-        if config.rotary:
-            both, size = linear(layer.ffn_in, self._norm(layer.ffn_norm, x)), config.ffn_width
-            inner, gate = (g.Slice(both, [start], [start + size], [1]) for start in (0, size))
-            inner = g.Mul(self._activation(config.activation, inner), gate)
-            return g.Add(x, linear(layer.ffn_out, inner))
+        attended = self.layout.attend(linear(layer.query, queries), key, value, spec, firsts_only)
+        x = g.Add(x, linear(layer.attention_out, attended))
+        if layer.pre_norm:
+            return g.Add(x, self._ffn(layer, self._norm(layer.ffn_norm, x)))
         x = self._norm(layer.attention_norm, x)
-        inner = self._activation(config.activation, linear(layer.ffn_in, x))
-        return self._norm(layer.ffn_norm, g.Add(x, linear(layer.ffn_out, inner)))
+        return self._norm(layer.ffn_norm, g.Add(x, self._ffn(layer, x)))
+
+    def _ffn(self, layer: Any, x: str) -> str:
+        g, config, hidden = self.g, self.model.config, self._linear(layer.ffn_in, x)
+        if not config.gated_ffn:
+            return self._linear(layer.ffn_out, self._activation(config.activation, hidden))
+        size = config.ffn_width
+        hidden, gate = (g.Slice(hidden, [start], [start + size], [1]) for start in (0, size))
+        return self._linear(layer.ffn_out, g.Mul(self._activation(config.activation, hidden), gate))
 
     def _task_head(self, head: Any, x: str) -> str:
         if head.activation:
@@ -148,7 +148,7 @@ class _Graph:
         product = self.g.MatMul(x, linear.weight.T)
         return product if linear.bias is None else self.g.Add(product, linear.bias)
 
-    def _norm(self, norm: nn.Module | None, x: str) -> str:
+    def _norm(self, norm: nn.Module, x: str) -> str:
         if not isinstance(norm, nn.LayerNorm):
             return x
         return self.g.LayerNormalization(x, *norm.parameters(), epsilon=norm.eps)

@@ -104,7 +104,7 @@ def schemes_for(
         for one in layers
         for group in ([one.key, one.value, one.query], [one.attention_out], [one.ffn_in])
     ]
-    if backend.model.config.rotary:  # a gated activation has both signs
+    if backend.model.config.gated_ffn:  # a gated activation has both signs
         groups += [[one.ffn_out] for one in layers]
     peaks: dict[nn.Module, Tensor] = {}
 

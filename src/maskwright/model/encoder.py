@@ -45,7 +45,7 @@ class ComputeAware(nn.Module):
 
 
 def norm_for(config: EncoderConfig) -> nn.LayerNorm:
-    return nn.LayerNorm(config.width, config.norm_epsilon, bias=not config.rotary)
+    return nn.LayerNorm(config.width, config.norm_epsilon, bias=config.bias)
 
 
 def on_device_of(tensor: Tensor, indices: Ints) -> Tensor:
@@ -53,80 +53,65 @@ def on_device_of(tensor: Tensor, indices: Ints) -> Tensor:
 
 
 class Layer(ComputeAware):
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: EncoderConfig, first: bool) -> None:
         super().__init__()
-        self.config = config
-        width, bias = config.width, not config.rotary
+        self.config, self.pre_norm = config, config.norm_position == "pre"
+        width, bias = config.width, config.bias
         self.query = Linear(width, width, bias)
         self.key = Linear(width, width, bias)
         self.value = Linear(width, width, bias)
         self.attention_out = Linear(width, width, bias)
+        # The gradient norm is summed in this order, so a stored run's rounding depends on it.
+        self.attention_norm = nn.Identity() if first and self.pre_norm else norm_for(config)
+        if self.pre_norm:
+            self.ffn_norm = norm_for(config)
+        self.ffn_in = Linear(width, config.ffn_in_width, bias)
+        self.ffn_out = Linear(config.ffn_width, width, bias)
+        if not self.pre_norm:
+            self.ffn_norm = norm_for(config)
 
     def forward(self, x: Tensor, attention: Attention, rows: Tensor | None = None) -> Tensor:
-        """New values for those rows, or for all. Either way they attend to all."""
+        """Returns the new states of `rows`, or of all rows. Every row serves as a key."""
         if self.compute.recomputes:
             result: Tensor = checkpoint(self._compute, x, attention, rows, use_reentrant=False)
             return result
         return self._compute(x, attention, rows)
 
     def _compute(self, x: Tensor, attention: Attention, rows: Tensor | None) -> Tensor:
-        asking = context = self._attended(x)
+        queries = context = self.attention_norm(x) if self.pre_norm else x
         if rows is not None:
-            asking = context.index_select(0, rows)
-            x = asking if context is x else x.index_select(0, rows)
+            queries = context.index_select(0, rows)
+            x = queries if context is x else x.index_select(0, rows)
         # Attention stays out of what is compiled, since its plan is new for every batch.
-        query, key, value = self.compute.run(Layer._projected, self, asking, context)
-        mixed = attention(query, key, value, self.config.attention_dropout * self.training)
-        return self.compute.run(type(self)._after_attention, self, x, mixed)
+        query, key, value = self.compute.run(Layer._project, self, queries, context)
+        attended = attention(query, key, value, self.config.attention_dropout * self.training)
+        return self.compute.run(Layer._after_attention, self, x, attended)
 
-    def _projected(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self.query(x), self.key(context), self.value(context)
+    def _project(self, queries: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.query(queries), self.key(context), self.value(context)
 
-    def _attended(self, x: Tensor) -> Tensor:
-        return x
-
-    def _after_attention(self, x: Tensor, mixed: Tensor) -> Tensor:
-        raise NotImplementedError
-
-
-class PostNormLayer(Layer):
-    """BERT's."""
-
-    def __init__(self, config: EncoderConfig) -> None:
-        super().__init__(config)
-        self.attention_norm = norm_for(config)
-        self.ffn_in = Linear(config.width, config.ffn_width)
-        self.ffn_out = Linear(config.ffn_width, config.width)
-        self.ffn_norm = norm_for(config)
-
-    def _after_attention(self, x: Tensor, mixed: Tensor) -> Tensor:
-        config, rate = self.config, self.config.dropout * self.training
-        x = add_dropped(x, self.attention_out(mixed), rate * config.drops_attention_output)
-        x = self.attention_norm(x)
-        inner = ACTIVATIONS[config.activation](self.ffn_in(x))
-        return self.ffn_norm.forward(add_dropped(x, self.ffn_out(inner), rate))
-
-
-class PreNormLayer(Layer):
-    """ModernBERT's. The first has no norm before its attention, since the embeddings end in one."""
-
-    def __init__(self, config: EncoderConfig, first: bool) -> None:
-        super().__init__(config)
-        self.attention_norm = None if first else norm_for(config)
-        self.ffn_norm = norm_for(config)
-        self.ffn_in = Linear(config.width, 2 * config.ffn_width, bias=False)
-        self.ffn_out = Linear(config.ffn_width, config.width, bias=False)
-
-    def _attended(self, x: Tensor) -> Tensor:
-        return self.attention_norm.forward(x) if self.attention_norm else x
-
-    def _after_attention(self, x: Tensor, mixed: Tensor) -> Tensor:
+    def _after_attention(self, x: Tensor, attended: Tensor) -> Tensor:
         config = self.config
-        x = add_dropped(x, self.attention_out(mixed), config.attention_dropout * self.training)
-        inner, gate = self.ffn_in(self.ffn_norm(x)).chunk(2, 1)
-        inner = ACTIVATIONS[config.activation](inner) * gate
-        change: Tensor = self.ffn_out(dropout(inner, config.dropout * self.training))
-        return x + change
+        rates = {"dropout": config.dropout, "attention_dropout": config.attention_dropout}
+        rate = rates.get(config.attention_output_dropout, 0.0) * self.training
+        x = add_dropped(x, self.attention_out(attended), rate)
+        if self.pre_norm:
+            return self._add_ffn(x, self.ffn_norm(x))
+        x = self.attention_norm(x)
+        return self.ffn_norm.forward(self._add_ffn(x, x))
+
+    def _add_ffn(self, residual: Tensor, x: Tensor) -> Tensor:
+        config, rate = self.config, self.config.dropout * self.training
+        activation = ACTIVATIONS[config.activation]
+        if config.gated_ffn:
+            hidden, gate = self.ffn_in(x).chunk(2, 1)
+            hidden = activation(hidden) * gate
+        else:
+            hidden = activation(self.ffn_in(x))
+        if config.ffn_dropout_position == "hidden":
+            change: Tensor = self.ffn_out(dropout(hidden, rate))
+            return residual + change
+        return add_dropped(residual, self.ffn_out(hidden), rate)
 
 
 class InputEmbeddings(ComputeAware):
@@ -135,7 +120,7 @@ class InputEmbeddings(ComputeAware):
         self.config = config
         self.words = Embedding(config.vocab_size, config.width)
         places = config.first_position + config.max_positions
-        self.positions = None if config.rotary else Embedding(places, config.width)
+        self.positions = Embedding(places, config.width) if config.positions == "table" else None
         self.segments = Embedding(config.segments, config.width) if config.segments else None
         self.norm = norm_for(config)
 
@@ -163,10 +148,9 @@ class Encoder(ComputeAware):
         self.config = config
         self.embeddings = InputEmbeddings(config)
         self.layers = nn.ModuleList(
-            PreNormLayer(config, first=not number) if config.rotary else PostNormLayer(config)
-            for number in range(config.layers)
+            Layer(config, first=number == 0) for number in range(config.layers)
         )
-        self.norm = norm_for(config) if config.rotary else nn.Identity()
+        self.norm = norm_for(config) if config.norm_position == "pre" else nn.Identity()
 
     def forward(
         self, batch: PackedBatch, rows: Ints | None = None, token_embeddings: Tensor | None = None

@@ -12,49 +12,35 @@ from maskwright.model.kernels.activations import ACTIVATIONS
 from maskwright.model.kernels.compute import ComputeConfig
 from maskwright.model.kernels.dropout import dropout
 from maskwright.model.kernels.matmul import linear, weight_gradient
-from maskwright.spec.config import EncoderConfig
+from maskwright.spec.config import EncoderConfig, HeadSpec
 
 
 class TaskHead(nn.Module):
-    """An output layer, after a hidden one if there is an `activation`."""
+    """The head that a `HeadSpec` describes."""
 
-    def __init__(
-        self,
-        config: EncoderConfig,
-        outputs: int,
-        activation: str | None,
-        rate: float,
-        input_rate: float = 0.0,
-    ) -> None:
+    def __init__(self, config: EncoderConfig, spec: HeadSpec, outputs: int) -> None:
         super().__init__()
-        self.activation, self.rate, self.input_rate = activation, rate, input_rate
-        if config.rotary:  # every ModernBERT head begins as its masked-LM head does
-            self.activation, self.rate = config.head_activation, config.dropout
-        if self.activation:
-            self.dense = Linear(config.width, config.width, bias=not config.rotary)
-        self.norm = norm_for(config) if config.rotary else nn.Identity()
+        self.activation = (spec.activation or config.head_activation) if spec.dense else None
+        self.dense_rate = config.scaled_dropout(spec.dense_dropout)
+        self.output_rate = config.scaled_dropout(spec.output_dropout)
+        if spec.dense:
+            self.dense = Linear(config.width, config.width, config.bias)
+        self.norm = norm_for(config) if spec.norm else nn.Identity()
         self.out = Linear(config.width, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.activation:
-            x = self.dense(dropout(x, self.input_rate * self.training))
-            x = self.norm(ACTIVATIONS[self.activation](x))
-        return self.out.forward(dropout(x, self.rate * self.training))
+            x = self.dense(dropout(x, self.dense_rate * self.training))
+            x = ACTIVATIONS[self.activation](x)
+        return self.out.forward(dropout(self.norm(x), self.output_rate * self.training))
 
 
 class SentenceHead(TaskHead):
     """Scores a whole input."""
 
-    def __init__(self, config: EncoderConfig, outputs: int, pooled: bool = False) -> None:
-        """RoBERTa drops its input too, except where it goes through the pooler."""
-        activation = "relu" if config.family == "distilbert" else "tanh"
-        input_rate = 0.0 if pooled or "roberta" not in config.family else config.dropout
-        super().__init__(config, outputs, activation, config.sentence_dropout, input_rate)
-
 
 class TokenHead(TaskHead):
-    def __init__(self, config: EncoderConfig, outputs: int, drops: bool = True) -> None:
-        super().__init__(config, outputs, None, config.dropout * drops)
+    """Scores each token."""
 
 
 _ALIGNMENT = 64
@@ -67,7 +53,7 @@ class MaskedLmHead(ComputeAware):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.activation = ACTIVATIONS[config.head_activation]
-        self.dense = Linear(config.width, config.width, bias=not config.rotary)
+        self.dense = Linear(config.width, config.width, config.bias)
         self.norm = norm_for(config)
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
@@ -139,12 +125,12 @@ class NextSentenceHead(nn.Module):
 HEADS: dict[str, Callable[[EncoderConfig, int], nn.Module]] = {
     "mlm": lambda config, _: MaskedLmHead(config),
     "nsp": lambda config, _: NextSentenceHead(config),
-    "sentence": SentenceHead,
-    "choice": lambda config, _: SentenceHead(config, 1, pooled=True),
-    "answerable": lambda config, _: SentenceHead(config, 1),
-    "token": TokenHead,
+    "sentence": lambda config, outputs: SentenceHead(config, config.sentence_head, outputs),
+    "choice": lambda config, _: SentenceHead(config, config.choice_head, 1),
+    "answerable": lambda config, _: SentenceHead(config, config.sentence_head, 1),
+    "token": lambda config, outputs: TokenHead(config, config.token_head, outputs),
     "vector": lambda config, _: nn.Identity(),
-    "span": lambda config, _: TokenHead(config, 2, drops=config.family == "distilbert"),
+    "span": lambda config, _: TokenHead(config, config.span_head, 2),
 }
 
 

@@ -47,10 +47,11 @@ def add_neighbour_init(model: Model, token_counts: Ints) -> None:
 
     A masked model can use context only once attention has found the neighbours, which from
     random weights takes tens of millions of tokens. docs/recipes.md gives the construction.
+    A model without positions gets only the output bias.
     """
-    if model.config.rotary:
+    if model.config.positions == "rotary":
         _aim_rotary_heads(model)
-    else:
+    elif model.config.positions == "table":
         _aim_by_position_table(model)
     counts = torch.from_numpy(token_counts) + 1.0
     model.head(MaskedLmHead).bias.copy_((counts / counts.sum()).log())

@@ -1,6 +1,7 @@
 """The shape of an encoder, and what follows from it by arithmetic."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from maskwright.errors import require, require_below_one, require_positive
 
@@ -24,29 +25,63 @@ class AttentionSpec:
 
 
 @dataclass(frozen=True)
+class HeadSpec:
+    """A task head: an optional hidden layer, then the output layer.
+
+    Its dropout rates are multiples of the encoder's, so that one setting changes them all.
+    """
+
+    dense: bool = False  # whether it has the hidden layer
+    activation: str | None = None  # of the hidden layer; None for the config's `head_activation`
+    norm: bool = False  # before the output layer and its dropout
+    dense_dropout: float = 0  # before the hidden layer
+    output_dropout: float = 1  # before the output layer
+
+
+POOLER_HEAD = HeadSpec(dense=True, activation="tanh")
+
+
+@dataclass(frozen=True)
 class EncoderConfig:
+    """The defaults are RoBERTa's. The architecture's fields can be combined freely."""
+
     vocab_size: int
     layers: int
     width: int
     heads: int
     ffn_width: int
-    max_positions: int  # the longest input, frame included
-    family: str = "roberta"
+    max_positions: int  # the longest input, special tokens included
+    family: str = "roberta"  # decides the names in a model folder, and nothing that is computed
     pad_id: int = 1
-    first_position: int = 2  # the row of the position table that a sequence's first token reads
     segments: int = 1  # rows of the token-type table; 0 for none
-    norm_epsilon: float = 1e-5
-    activation: str = "gelu"
-    head_activation: str = "gelu"
-    dropout: float = 0.1
-    attention_dropout: float = 0.1
-    drops_attention_output: bool = True
-    # Rotary positions, pre-norm layers, a gated feed-forward block and no biases: ModernBERT.
-    rotary: bool = False
+
+    positions: Literal["table", "rotary", "none"] = "table"
+    first_position: int = 2  # the row of the position table that a sequence's first token reads
+    global_theta: float = 160_000.0  # the rotary base of the layers that see the whole input
+    local_theta: float = 10_000.0
+
+    has_local_layers: bool = False  # whether the next two fields apply
     global_every: int = 1  # layers 0, n, 2n, … see the whole input, and the others a window
     local_window: int = 128  # half of it lies to each side
-    global_theta: float = 160_000.0
-    local_theta: float = 10_000.0
+
+    # "pre" adds a final norm, and omits the first layer's since the embeddings end in a norm.
+    norm_position: Literal["post", "pre"] = "post"
+    norm_epsilon: float = 1e-5
+    bias: bool = True  # in linear layers and norms; output layers and the NSP head always have one
+    gated_ffn: bool = False
+    activation: str = "gelu"
+
+    dropout: float = 0.1
+    attention_dropout: float = 0.1
+    # Which of those two rates applies after attention's output projection.
+    attention_output_dropout: Literal["dropout", "attention_dropout", "none"] = "dropout"
+    ffn_dropout_position: Literal["output", "hidden"] = "output"
+
+    head_activation: str = "gelu"  # of the masked-LM head
+    sentence_head: HeadSpec = HeadSpec(dense=True, activation="tanh", dense_dropout=1)
+    choice_head: HeadSpec = POOLER_HEAD
+    token_head: HeadSpec = HeadSpec()
+    span_head: HeadSpec = HeadSpec(output_dropout=0)
     sentence_pooling: str = "cls"  # what a sentence head reads: the first token, or the mean
 
     def __post_init__(self) -> None:
@@ -70,7 +105,7 @@ class EncoderConfig:
             f"activation {self.head_activation!r} is not supported",
         )
         require(
-            not self.rotary or self.width // self.heads % 2 == 0,
+            self.positions != "rotary" or self.width // self.heads % 2 == 0,
             f"rotary positions need heads of an even width, not {self.width // self.heads}",
         )
         require(
@@ -84,72 +119,74 @@ class EncoderConfig:
     def __str__(self) -> str:
         return f"{self.family}, {self.layers} layers x {self.width}, {self.heads} heads"
 
+    def scaled_dropout(self, multiple: float) -> float:
+        """The rate for one of a `HeadSpec`'s multiples. A raised rate is capped at 0.9."""
+        rate = multiple * self.dropout
+        return min(rate, 0.9) if multiple > 1 else rate
+
     @property
     def sentence_dropout(self) -> float:
-        """Before a sentence head's output. DistilBERT's is 0.2 beside the encoder's 0.1."""
-        return min(2 * self.dropout, 0.9) if self.family == "distilbert" else self.dropout
+        """The rate before a sentence head's output layer, which some config files state."""
+        return self.scaled_dropout(self.sentence_head.output_dropout)
 
     @property
     def attention_specs(self) -> list[AttentionSpec]:
         """One for each layer."""
-        if not self.rotary:
-            return [AttentionSpec()] * self.layers
-        whole, local = (
-            AttentionSpec(None, self.global_theta),
-            AttentionSpec(self.local_window // 2, self.local_theta),
-        )
-        return [local if number % self.global_every else whole for number in range(self.layers)]
-
-    @property
-    def has_local_layers(self) -> bool:
-        return self.rotary
+        rotary = self.positions == "rotary"
+        whole = AttentionSpec(None, self.global_theta if rotary else None)
+        local = AttentionSpec(self.local_window // 2, self.local_theta if rotary else None)
+        every = self.global_every if self.has_local_layers else 1
+        return [local if number % every else whole for number in range(self.layers)]
 
     def averages(self, head: str) -> bool:
         """Whether that head reads the mean of an input's tokens in place of its first."""
         return self.sentence_pooling == "mean" and head in ("sentence", "choice")
 
     @property
+    def ffn_in_width(self) -> int:
+        """Outputs of the feed-forward block's first matrix, which also computes the gate."""
+        return 2 * self.ffn_width if self.gated_ffn else self.ffn_width
+
+    @property
     def parameters(self) -> int:
-        """Of the encoder and its masked-LM head."""
-        width = self.width
-        places = 0 if self.rotary else self.first_position + self.max_positions + self.segments
-        head = width * width + self.vocab_size
-        norms_and_bias = (3 if self.rotary else 5) * width
-        return (self.vocab_size + places) * width + self.layer_parameters + head + norms_and_bias
+        """The parameter count of the encoder and its masked-LM head."""
+        width, rows = self.width, self.vocab_size + self.segments
+        if self.positions == "table":
+            rows += self.first_position + self.max_positions
+        norms = (3 if self.norm_position == "pre" else 2) * self._norm_parameters
+        head = width * width + (width if self.bias else 0) + self.vocab_size
+        return rows * width + self.layer_parameters + head + norms
 
     @property
     def layer_parameters(self) -> int:
-        width = self.width
-        matrices = 4 * width * width + self._ffn_products * width * self.ffn_width
-        if self.rotary:
-            return self.layers * (matrices + 2 * width) - width
-        return self.layers * (matrices + 9 * width + self.ffn_width)
+        """The parameter count of all the layers."""
+        biases = 5 * self.width + self.ffn_in_width if self.bias else 0
+        norms = 2 * self.layers - (1 if self.norm_position == "pre" else 0)
+        return self.layers * (self._layer_weights + biases) + norms * self._norm_parameters
 
     @property
-    def _ffn_products(self) -> int:
-        return 3 if self.rotary else 2
+    def _layer_weights(self) -> int:
+        return self.width * (4 * self.width + self.ffn_in_width + self.ffn_width)
+
+    @property
+    def _norm_parameters(self) -> int:
+        return 2 * self.width if self.bias else self.width
 
     def training_flops(self, length: float, read_share: float, vocabulary: bool = True) -> float:
-        """For one token, where a share of the rows is read: only the work that is really done."""
+        """FLOPs per token, if the last layer and the head compute only `read_share` of the rows."""
         width = self.width
-        keys_and_values = 4 * width * width
-        products = 4 * width * width + 2 * self._ffn_products * width * self.ffn_width
+        keys_and_values = 4 * width * width  # computed for every row, even in the last layer
+        matmuls = 2 * self._layer_weights - keys_and_values
         *lower, last = (
-            products
-            + 4
-            * width
-            * min(
-                length,
-                2 * attention_spec.window_radius + 1 if attention_spec.window_radius else length,
-            )
-            for attention_spec in self.attention_specs
+            matmuls + 4 * width * (min(length, 2 * radius + 1) if radius else length)
+            for radius in (spec.window_radius for spec in self.attention_specs)
         )
-        head = 2 * width * (width + self.vocab_size) * vocabulary
+        head = 2 * width * (width + self.vocab_size) if vocabulary else 0
         return 3 * (self.layers * keys_and_values + sum(lower) + read_share * (last + head))
 
     def activation_bytes(self, length: int, read_share: float, recomputes: bool = False) -> float:
         """What one token keeps for the backward pass, in fp32."""
-        layer = 4 * (9 * self.width + (4 if self.rotary else 2) * self.ffn_width)
+        layer = 4 * (9 * self.width + (4 if self.gated_ffn else 2) * self.ffn_width)
         if self.attention_dropout:
             layer += 5 * self.heads * min(length, LONGEST_KEPT)
         layers = layer + 4 * self.width * self.layers if recomputes else self.layers * layer

@@ -1,4 +1,4 @@
-"""A model family: how it names its settings and weights in a Hugging Face folder."""
+"""A model family: its architecture, and its names for settings and weights in a model folder."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -37,6 +37,12 @@ _EMBEDDINGS = {
     "encoder.embeddings.segments": "embeddings.token_type_embeddings",
     "encoder.embeddings.norm": "embeddings.LayerNorm",
 }
+OUTPUT_NAMES = {
+    "sentence.out": "classifier",
+    "choice.out": "classifier",
+    "token.out": "classifier",
+    "span.out": "qa_outputs",
+}
 # What transformers takes for a key that config.json leaves out.
 _UNSTATED = {"norm_epsilon": 1e-12, "segments": 2}
 # Keys whose other values ask for a computation that this encoder does not do.
@@ -51,7 +57,7 @@ class Family:
     prefix: str
     head_names: Mapping[str, str]  # ours to theirs, as are the other tables
     decoder: str  # where a file may keep its second copy of the word table and the output bias
-    traits: Mapping[str, Any]  # of a new model, and of any model where no key states them
+    traits: Mapping[str, Any]  # `EncoderConfig` fields, where no key of config.json states them
     config_keys: Mapping[str, str] = field(default_factory=lambda: _BERT_KEYS)
     derived_keys: Mapping[str, str] = field(default_factory=dict)  # written, and never read
     layer_stem: str = "encoder.layer"

@@ -1,4 +1,4 @@
-"""ModernBERT's names.
+"""ModernBERT.
 
 transformers 5 has new keys for the kinds of layer and their rotations. Both forms are read, and
 the older is written, since every version reads that.
@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from maskwright.errors import InputError, require
-from maskwright.spec.config import EncoderConfig
+from maskwright.spec.config import EncoderConfig, HeadSpec
 from maskwright.spec.families.base import Family
 
 _THETAS = {"full_attention": "global_rope_theta", "sliding_attention": "local_rope_theta"}
@@ -56,7 +56,15 @@ MODERNBERT = _ModernBert(
     },
     decoder="decoder",
     traits={
-        "rotary": True,
+        "positions": "rotary",
+        "has_local_layers": True,
+        "norm_position": "pre",
+        "bias": False,
+        "gated_ffn": True,
+        "attention_output_dropout": "attention_dropout",
+        "ffn_dropout_position": "hidden",
+        # Every head begins as the masked-LM head does.
+        **{f"{head}_head": HeadSpec(dense=True, norm=True) for head in _TASK_HEADS},
         "segments": 0,
         "global_every": 3,
         "sentence_pooling": "mean",
