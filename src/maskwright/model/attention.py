@@ -15,6 +15,8 @@ from maskwright.spec.config import AttentionSpec, EncoderConfig
 
 # From queries, keys, values and a rate of dropout. It is planned once, and serves many layers.
 Attention: TypeAlias = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+# Gives one batch's attention for a layer's spec and its query rows (None for all).
+AttentionPlan: TypeAlias = Callable[[AttentionSpec, Ints | None], Attention]
 
 
 def plan_attention(

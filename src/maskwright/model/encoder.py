@@ -1,15 +1,17 @@
 """The transformer encoder, over packed rows. Shapes are [rows, width] throughout."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from maskwright.arrays import Ints
-from maskwright.model.attention import Attention, plan_attention
+from maskwright.model.attention import Attention, AttentionPlan, plan_attention
 from maskwright.model.batch import PackedBatch
 from maskwright.model.kernels.activations import ACTIVATIONS
 from maskwright.model.kernels.compute import ComputeConfig, to_device
@@ -155,34 +157,57 @@ class Encoder(ComputeAware):
     def forward(
         self, batch: PackedBatch, rows: Ints | None = None, token_embeddings: Tensor | None = None
     ) -> Tensor:
-        """The final states of `rows`, or of all rows. The last layer computes no others.
+        """Returns the final states of `rows`, or of all rows."""
+        return self.run_layers(self.embed(batch, token_embeddings), batch, rows=rows)
+
+    def embed(self, batch: PackedBatch, token_embeddings: Tensor | None = None) -> Tensor:
+        """Returns the first layer's input.
 
         `token_embeddings` replaces the lookup of the batch's ids, for a caller who needs gradients.
         """
         x: Tensor = self.embeddings(batch, token_embeddings)
-        if rows is not None and not len(rows):
-            return x[:0]
-        *lower, (last, last_span) = zip(self.layers, self.config.attention_specs, strict=True)
-        plan = self._planner(batch, x)
-        shared = cache(plan)
+        return x
+
+    def run_layers(
+        self,
+        x: Tensor,
+        batch: PackedBatch,
+        start: int = 0,
+        stop: int | None = None,
+        rows: Ints | None = None,
+        plan: AttentionPlan | None = None,
+    ) -> Tensor:
+        """Runs `layers[start:stop]` on `x`, the states of all the batch's rows.
+
+        Returns the states of `rows`, or of all; the range's last layer computes no others.
+        The final norm counts as part of the top layer. Calls on one batch can share a `plan`.
+        """
+        depth, specs = len(self.layers), self.config.attention_specs
+        stop = depth if stop is None else stop
+        if not 0 <= start <= stop <= depth:
+            raise ValueError(f"layers {start} to {stop} are not a range within 0 to {depth}")
+        if start == stop or (rows is not None and not len(rows)):
+            return x if rows is None else x[on_device_of(x, rows)]
+        plan = plan or self.plan(batch)
         with self.compute.autocast(x.device):
-            for layer, attention_spec in lower:
-                x = layer(x, shared(attention_spec))
-            if rows is None:
-                x = last(x, shared(last_span))
-            else:
-                x = last(x, plan(last_span, rows), on_device_of(x, rows))
-        return self.norm.forward(x)
+            for number in range(start, stop):
+                wanted = rows if number == stop - 1 else None
+                indices = None if wanted is None else on_device_of(x, wanted)
+                x = self.layers[number](x, plan(specs[number], wanted), indices)
+        return self.norm.forward(x) if stop == depth else x
 
     def mean_of(self, layers: Sequence[int], batch: PackedBatch, rows: Ints | None) -> Tensor:
-        """Of those layers' states, where 0 is the embeddings. No layer above them is computed."""
-        x: Tensor = self.embeddings(batch, None)
-        shared, total = cache(self._planner(batch, x)), x * (0 in layers)
-        for number, attention_spec in enumerate(self.config.attention_specs[: max(layers)], 1):
-            x = self.layers[number - 1](x, shared(attention_spec))
-            if number in layers:
-                total += self.norm(x) if number == len(self.layers) else x
+        """Averages those layers' states, where 0 is the embeddings. No higher layer is run."""
+        x, plan = self.embed(batch), self.plan(batch)
+        total = torch.zeros_like(x)
+        for start, stop in pairwise([0, *sorted(layers)]):
+            x = self.run_layers(x, batch, start, stop, plan=plan)
+            total += x
         return (total if rows is None else total[on_device_of(x, rows)]) / len(layers)
 
-    def _planner(self, batch: PackedBatch, x: Tensor) -> Callable[..., Attention]:
-        return partial(plan_attention, self.config, batch, x.device, self.compute.dtype)
+    def plan(self, batch: PackedBatch) -> AttentionPlan:
+        """Plans the batch's attention on demand, once for all the layers with the same spec."""
+        device = self.embeddings.words.weight.device
+        planned = partial(plan_attention, self.config, batch, device, self.compute.dtype)
+        shared = cache(planned)
+        return lambda spec, rows: shared(spec) if rows is None else planned(spec, rows)
