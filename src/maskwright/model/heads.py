@@ -102,10 +102,10 @@ class _VocabularyLoss(torch.autograd.Function):
         return loss
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         states, words, errors = ctx.saved_tensors
         to_states = linear(errors, words.T).mul_(gradient)
-        to_words = weight_gradient(errors, states * gradient)
+        to_words = weight_gradient(errors, states * gradient) if ctx.needs_input_grad[1] else None
         return to_states, to_words, errors.sum(0).mul_(gradient), None
 
 

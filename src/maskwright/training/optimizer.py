@@ -19,12 +19,17 @@ _HIDDEN = ("encoder.layers.", "heads.mlm.")  # whose matrices neither read token
 
 
 class Optimizer:
+    """Updates the weights that require a gradient when it is made. It never touches the others."""
+
     def __init__(self, model: Model, settings: TrainSettings, token_ids: Ints | None) -> None:
         self.model, self.settings = model, settings
-        self._used = None if token_ids is None else UsedEmbeddingRows(model.words, token_ids)
+        self._used = None
+        if token_ids is not None and model.words.requires_grad:
+            self._used = UsedEmbeddingRows(model.words, token_ids)
         self._weights = {
             name: self._used.weight if self._used and weight is model.words else weight
             for name, weight in model.named_parameters()
+            if weight.requires_grad
         }
         matrices = {name: w for name, w in self._weights.items() if w.dim() > 1}
         tables = [matrices.pop(name) for name in list(matrices) if ".embeddings." in name]
