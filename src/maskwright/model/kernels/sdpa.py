@@ -50,17 +50,21 @@ class _WithDropout(torch.autograd.Function):
         weights = torch.softmax(scores if bias is None else scores.add_(bias), -1, out=scores)
         kept, ctx.scale = keep_mask(weights.shape, rate)
         ctx.save_for_backward(query, key, value, weights, kept)
+        ctx.bias_shape = None if bias is None else bias.shape
         return _product(kept.to(weights.dtype).mul_(weights), value, ctx.scale)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, weights, kept = ctx.saved_tensors
         used = kept.to(weights.dtype).mul_(weights)
         to_value = _product(used.mT, gradient, ctx.scale)
         # Softmax's gradient is w * (g - sum(w * g)); with dropout, `used` stands for w in w * g.
         to_scores = _product(gradient, value.mT, ctx.scale * query.shape[-1] ** -0.5).mul_(used)
         to_scores.addcmul_(weights, to_scores.sum(-1, keepdim=True), value=-1)
-        return to_scores @ key, to_scores.mT @ query, to_value, None, None
+        to_bias = None
+        if ctx.needs_input_grad[3]:  # `to_scores` includes the queries' scale; the bias has none
+            to_bias = to_scores.sum_to_size(ctx.bias_shape) * query.shape[-1] ** 0.5
+        return to_scores @ key, to_scores.mT @ query, to_value, to_bias, None
 
 
 class _InParts(torch.autograd.Function):
@@ -79,26 +83,34 @@ class _InParts(torch.autograd.Function):
         result = torch.empty_like(query)
         # As in the backward pass: with no gradient wanted, Apple's GPU would not drop.
         with seeded(ctx.seed, query.device), torch.set_grad_enabled(rate > 0):
-            for part, own_bias in _parts(query, bias):
+            for part, bias_part in _parts(query, bias):
+                own_bias = None if bias is None else bias[:, :, bias_part]
                 asking = query[:, :, part].detach().requires_grad_(rate > 0)
                 result[:, :, part] = _at_once(asking, key, value, own_bias, rate).detach()
         return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         *kept, bias = ctx.saved_tensors
         query, key, value = (one.detach().requires_grad_() for one in kept)
         to_query = torch.empty_like(query)
+        to_bias = torch.zeros_like(bias) if ctx.needs_input_grad[3] else None
         with seeded(ctx.seed, query.device), torch.enable_grad():
-            for part, own_bias in _parts(query, bias):
+            for part, bias_part in _parts(query, bias):
                 asking = query[:, :, part].detach().requires_grad_()
+                own_bias = bias
+                if bias is not None:
+                    own_bias = bias[:, :, bias_part].detach().requires_grad_(to_bias is not None)
                 mixed = _at_once(asking, key, value, own_bias, ctx.rate)
                 torch.autograd.backward(mixed, gradient[:, :, part])
                 to_query[:, :, part] = asking.grad
-        return to_query, key.grad, value.grad, None, None
+                if to_bias is not None:
+                    to_bias[:, :, bias_part] += own_bias.grad
+        return to_query, key.grad, value.grad, to_bias, None
 
 
-def _parts(query: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor | None]]:
+def _parts(query: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, slice]]:
+    """Yields each part's rows of the queries and of the bias, which may have one row for all."""
     for start in range(0, query.shape[2], _QUERIES_AT_ONCE):
         part = slice(start, start + _QUERIES_AT_ONCE)
-        yield part, bias if bias is None or bias.shape[2] == 1 else bias[:, :, part]
+        yield part, slice(None) if bias is None or bias.shape[2] == 1 else part
