@@ -13,10 +13,10 @@ from torch import Tensor
 from maskwright.spec.info import GRAPH_DATA
 
 FLOAT, INTEGER = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
-_FLAG = onnx.TensorProto.BOOL
+_BOOL = onnx.TensorProto.BOOL
 RUNTIME_DOMAIN = "com.microsoft"
 _OPSET, _IR_VERSION = 20, 9
-_LEAST_BYTES_OUTSIDE = 1024
+_MIN_EXTERNAL_BYTES = 1024
 _MOST_BYTES_INSIDE = 1.9e9  # a protocol buffer ends at 2 GB
 
 Shape = Sequence[int | str]
@@ -46,14 +46,14 @@ class Builder:
         return add
 
     def stacked(self, count: str, each: Callable[[str], str]) -> str:
-        """What `each` makes of every number below `count`, along a new first axis."""
+        """Adds a Loop that stacks `each(i)` for every i below `count`, along a new first axis."""
         outer, body = self._inner, onnx.GraphProto(name=f"loop_{self._nodes}")
-        number, going = f"{body.name}_number", f"{body.name}_going"
+        number, condition = f"{body.name}_number", f"{body.name}_going"
         self._inner = body
-        results = {self.Identity(going): _FLAG, each(number): FLOAT}
+        results = {self.Identity(condition): _BOOL, each(number): FLOAT}
         self._inner = outer
         describe = helper.make_tensor_value_info
-        body.input.extend([describe(number, INTEGER, []), describe(going, _FLAG, [])])
+        body.input.extend([describe(number, INTEGER, []), describe(condition, _BOOL, [])])
         body.output.extend(describe(name, kind, None) for name, kind in results.items())
         return self.Loop(count, True, body=body)
 
@@ -66,7 +66,7 @@ class Builder:
         return name
 
     def input(self, name: str, default: int | None = None) -> str:
-        """A whole number for each token. With a default, a caller may leave it out."""
+        """Declares an input of one integer per token. With a default, it is optional."""
         shape = ["batch", "tokens"] if default is None else [None, None]
         self._graph.input.append(helper.make_tensor_value_info(name, INTEGER, shape))
         return name if default is None else self.constant([[default]], name)
@@ -81,6 +81,6 @@ class Builder:
             self._model.opset_import.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
         # By hand, since `save_as_external_data` looks for its file in the working directory.
         for tensor in self._model.graph.initializer if self._bytes > _MOST_BYTES_INSIDE else ():
-            if len(tensor.raw_data) >= _LEAST_BYTES_OUTSIDE:
+            if len(tensor.raw_data) >= _MIN_EXTERNAL_BYTES:
                 set_external_data(tensor, GRAPH_DATA)
         onnx.save(self._model, path)

@@ -1,6 +1,6 @@
 """The encoder and its heads as an ONNX graph. docs/exporting.md has the signature.
 
-It is written out and not traced, so that products see no padding and no shape is baked in.
+It is written out and not traced, so that matmuls see no padding and no shape is baked in.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from torch import nn
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
 from maskwright.exporting.layout import Layout
-from maskwright.exporting.quantize import Int8Matmuls, Scheme
+from maskwright.exporting.quantize import Int8Matmuls, Quantizer
 from maskwright.model.heads import MaskedLmHead, Model, SentenceHead, TokenHead
 from maskwright.spec.config import AttentionSpec
 from maskwright.spec.info import ModelInfo
@@ -21,30 +21,30 @@ _AT_MASKS = -1
 
 
 def write_graph(
-    path: Path, model: Model, stored: ModelInfo, schemes: Mapping[nn.Module, Scheme]
+    path: Path, model: Model, stored: ModelInfo, quantizers: Mapping[nn.Module, Quantizer]
 ) -> None:
-    """The products that have a scheme are in int8."""
-    _Graph(model, stored, schemes).g.save(path)
+    """Writes the model as ONNX. The linear layers in `quantizers` run in int8."""
+    _Graph(model, stored, quantizers).g.save(path)
 
 
 class _Graph:
     def __init__(
-        self, model: Model, stored: ModelInfo, schemes: Mapping[nn.Module, Scheme]
+        self, model: Model, stored: ModelInfo, quantizers: Mapping[nn.Module, Quantizer]
     ) -> None:
         self.g = g = Builder()
         self.model, self.tokenizer = model, stored.tokenizer
-        self.int8, config = Int8Matmuls(g, schemes), model.config
+        self.int8, config = Int8Matmuls(g, quantizers), model.config
         self.ids = g.input("input_ids")
         self.layout = Layout(g, g.input("attention_mask"), config)
-        # The output layer is this table too, and is too sensitive to be rounded.
-        self.words = None if schemes and "mlm" not in model.heads else g.constant(model.words)
+        # The masked-LM head shares this table, and is too sensitive for it to be quantized.
+        self.table = None if quantizers and "mlm" not in model.heads else g.constant(model.words)
 
         head = next(iter(model.heads.values()), None)
         averages = config.averages(next(iter(model.heads), ""))
         *lower, last = zip(model.encoder.layers, config.attention_specs, strict=True)
         x = self._embeddings()
-        for layer, attention_spec in lower:
-            x = self._layer(layer, attention_spec, x)
+        for layer, spec in lower:
+            x = self._layer(layer, spec, x)
         x = self._layer(*last, x, firsts_only=isinstance(head, SentenceHead) and not averages)
         x = self._norm(model.encoder.norm, x)
         if isinstance(head, SentenceHead):
@@ -54,13 +54,13 @@ class _Graph:
             self._token_logits(head, x)
         else:
             if isinstance(head, MaskedLmHead):
-                g.output("logits", self._vocabulary(head, x), ["masks", config.vocab_size])
+                g.output("logits", self._mlm_logits(head, x), ["masks", config.vocab_size])
             self._vectors(self.layout.padded(x), stored.pooling)
 
     def _embeddings(self) -> str:
         g, layout, tables = self.g, self.layout, self.model.encoder.embeddings
         ids = layout.packed(self.ids)
-        x = g.Gather(self.words, ids) if self.words else self.int8.lookup(self.model.words, ids)
+        x = g.Gather(self.table, ids) if self.table else self.int8.lookup(self.model.words, ids)
         if tables.segments and self.model.config.segments > 1 and self.tokenizer.second_segment:
             # The second text of a pair is what follows the first separator.
             separators = g.Cast(g.Equal(self.ids, self.tokenizer.special.sep), to=INTEGER)
@@ -69,7 +69,7 @@ class _Graph:
         elif tables.segments:
             x = g.Add(x, tables.segments.weight[0])
         if tables.positions:
-            positions = g.Add(layout.packed(layout.places), self.model.config.first_position - 1)
+            positions = g.Add(layout.packed(layout.positions), self.model.config.first_position - 1)
             x = g.Add(x, g.Gather(tables.positions.weight, positions))
         return self._norm(tables.norm, x)
 
@@ -103,19 +103,20 @@ class _Graph:
         g, layout, columns = self.g, self.layout, head.out.out_features
         logits = layout.padded(self._task_head(head, x))
         if "answerable" in self.model.heads:
-            judged = self._task_head(self.model.heads["answerable"], g.Gather(x, layout.first_rows))
-            at_first = g.Mul(g.Unsqueeze(judged, [1]), self._is_place(1))
+            firsts = g.Gather(x, layout.first_rows)
+            answerable = self._task_head(self.model.heads["answerable"], firsts)
+            at_first = g.Mul(g.Unsqueeze(answerable, [1]), self._is_position(1))
             logits, columns = g.Concat(logits, at_first, axis=2), columns + 1
         g.output("logits", logits, ["batch", "tokens", columns])
 
-    def _vocabulary(self, head: MaskedLmHead, x: str) -> str:
+    def _mlm_logits(self, head: MaskedLmHead, x: str) -> str:
         g = self.g
-        asked = g.input("read_mask", default=_AT_MASKS)
+        requested = g.input("read_mask", default=_AT_MASKS)
         masks = g.Cast(g.Equal(self.ids, self.tokenizer.special.mask), to=INTEGER)
-        read = self.layout.packed(g.Where(g.Equal(asked, _AT_MASKS), masks, asked))
+        read = self.layout.packed(g.Where(g.Equal(requested, _AT_MASKS), masks, requested))
         x = self._linear(head.dense, g.Gather(x, g.Reshape(g.NonZero(read), [-1])))
         x = self._norm(head.norm, self._activation(self.model.config.head_activation, x))
-        return g.Gemm(x, self.words, head.bias, transB=1)
+        return g.Gemm(x, self.table, head.bias, transB=1)
 
     def _vectors(self, states: str, pooling: Pooling) -> None:
         g, width = self.g, self.model.config.width
@@ -126,27 +127,28 @@ class _Graph:
         g.output("sentence_embedding", vectors, ["batch", width * len(pooling.modes)])
 
     def _pooled(self, mode: str, states: str) -> str:
-        g, real, places = self.g, self.layout.real, self.layout.places
+        g, real, positions = self.g, self.layout.real, self.layout.positions
         if mode == "max":
             return g.ReduceMax(g.Add(states, g.Mul(g.Sub(real, 1.0), 1e30)), [1], keepdims=0)
         weights = real
         if mode in ("first", "last"):
-            weights = self._is_place(1 if mode == "first" else g.ReduceMax(places, [1]))
+            weights = self._is_position(1 if mode == "first" else g.ReduceMax(positions, [1]))
         elif mode == "weighted":
-            weights = g.Mul(g.Unsqueeze(g.Cast(places, to=FLOAT), [2]), real)
+            weights = g.Mul(g.Unsqueeze(g.Cast(positions, to=FLOAT), [2]), real)
         total = g.ReduceSum(weights, [1], keepdims=0)
         summed = g.Squeeze(g.MatMul(g.Transpose(weights, perm=[0, 2, 1]), states), [1])
         return g.Div(summed, g.Sqrt(total) if mode == "root" else total)
 
-    def _is_place(self, place: int | str) -> str:
+    def _is_position(self, position: int | str) -> str:
         g, layout = self.g, self.layout
-        return g.Mul(g.Unsqueeze(g.Cast(g.Equal(layout.places, place), to=FLOAT), [2]), layout.real)
+        matches = g.Cast(g.Equal(layout.positions, position), to=FLOAT)
+        return g.Mul(g.Unsqueeze(matches, [2]), layout.real)
 
     def _linear(self, linear: nn.Linear, x: str) -> str:
-        if linear in self.int8.schemes:
-            return self.int8.product(linear, x)
-        product = self.g.MatMul(x, linear.weight.T)
-        return product if linear.bias is None else self.g.Add(product, linear.bias)
+        if linear in self.int8.quantizers:
+            return self.int8.matmul(linear, x)
+        output = self.g.MatMul(x, linear.weight.T)
+        return output if linear.bias is None else self.g.Add(output, linear.bias)
 
     def _norm(self, norm: nn.Module, x: str) -> str:
         if not isinstance(norm, nn.LayerNorm):

@@ -3,13 +3,13 @@
 import numpy as np
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
-from maskwright.model import attention as rotary
+from maskwright.model import attention
 from maskwright.spec.config import LONGEST_KEPT, AttentionSpec, EncoderConfig
 
-# A sum over keys then falls into the same vector lanes in any batch, and so rounds the same way.
-# That matters in int8, where the smallest difference can move a value by a whole step.
+# Keys are padded to a multiple of this, so their sums use the same SIMD lanes and round alike in
+# any batch. That matters in int8, where the smallest difference can move a value by a whole step.
 _LANES = 16
-_UNSEEN = -1e30
+_MASKED = -1e30
 _QUERIES_AT_ONCE = 128  # the same in any batch, for the same reason
 
 
@@ -20,83 +20,83 @@ class Layout:
         real = g.Greater(attention_mask, 0)
         counted = g.Cast(real, to=INTEGER)
         self.real = g.Unsqueeze(g.Cast(real, to=FLOAT), [2])
-        self.places = g.CumSum(counted, 1)  # from 1
+        self.positions = g.CumSum(counted, 1)  # from 1
         self._cells = g.Reshape(g.NonZero(g.Reshape(real, [-1])), [-1])
         running = g.Reshape(g.CumSum(g.Reshape(counted, [-1]), 0), g.Shape(real))
         self._slots = g.Max(g.Sub(running, 1), 0)
         first = g.ArgMax(counted, axis=1, keepdims=1)
         self.first_rows = g.Reshape(g.GatherElements(self._slots, first, axis=1), [-1])
         self._first_columns = g.Unsqueeze(first, [1, 2])
-        self._waves: dict[float, tuple[str, str]] = {}
+        self._cos_sin: dict[float, tuple[str, str]] = {}
 
         tokens = g.Gather(g.Shape(real), [1])
         extra = g.Mod(g.Neg(tokens), _LANES)
-        margins = g.Concat([0, 0, 0], extra, axis=0)
-        seen = g.Greater(g.Pad(counted, margins), 0)
-        self._key_bias = g.Unsqueeze(g.Where(seen, 0.0, _UNSEEN), [1, 2])
+        padding = g.Concat([0, 0, 0], extra, axis=0)
+        seen = g.Greater(g.Pad(counted, padding), 0)
+        self._key_bias = g.Unsqueeze(g.Where(seen, 0.0, _MASKED), [1, 2])
         # A piece is one head's part of one row. These gather them as [batch, heads, tokens].
-        first_pieces = g.Unsqueeze(g.Mul(g.Pad(self._slots, margins), heads), [1])
-        self._spread = g.Add(first_pieces, np.arange(heads)[:, None])
+        first_pieces = g.Unsqueeze(g.Mul(g.Pad(self._slots, padding), heads), [1])
+        self._to_padded = g.Add(first_pieces, np.arange(heads)[:, None])
 
         self._length = length = g.Add(tokens, extra)
-        text, place = g.Div(self._cells, tokens), g.Mod(self._cells, tokens)
-        start = g.Add(g.Mul(text, g.Mul(length, heads)), place)
-        self._collect = g.Add(g.Unsqueeze(start, [1]), g.Mul(np.arange(heads), length))
+        text, column = g.Div(self._cells, tokens), g.Mod(self._cells, tokens)
+        start = g.Add(g.Mul(text, g.Mul(length, heads)), column)
+        self._to_packed = g.Add(g.Unsqueeze(start, [1]), g.Mul(np.arange(heads), length))
 
     def packed(self, by_token: str) -> str:
         return self.g.Gather(self.g.Reshape(by_token, [-1]), self._cells)
 
     def padded(self, rows: str) -> str:
-        """[batch, tokens, columns], with zeros for padding."""
+        """Unpacks rows to [batch, tokens, columns], with zeros for padding."""
         return self.g.Mul(self.g.Gather(rows, self._slots), self.real)
 
     def attend(
-        self, query: str, key: str, value: str, attention_spec: AttentionSpec, firsts_only: bool
+        self, query: str, key: str, value: str, spec: AttentionSpec, firsts_only: bool
     ) -> str:
-        g, config, size = self.g, self._config, self._head_width
-        if attention_spec.theta:  # a first token's turn is by no angle
-            query = query if firsts_only else self._rotated(query, attention_spec.theta)
-            key = self._rotated(key, attention_spec.theta)
+        g, config, size, radius = self.g, self._config, self._head_width, spec.window_radius
+        if spec.theta:  # position 0 is not rotated
+            query = query if firsts_only else self._rotated(query, spec.theta)
+            key = self._rotated(key, spec.theta)
         key, value = g.Transpose(self._by_head(key), perm=[0, 1, 3, 2]), self._by_head(value)
         if firsts_only:
             bias = self._key_bias
-            if attention_spec.window_radius:
-                bias = self._within(
-                    attention_spec.window_radius, self._first_columns, self._columns(), bias
-                )
-            mixed = self._mixed(g.Reshape(query, [-1, config.heads, 1, size]), key, value, bias)
-            return g.Reshape(mixed, [-1, config.width])
-        if attention_spec.window_radius or config.max_positions > LONGEST_KEPT:
-            mixed = self._in_blocks(self._by_head(query), key, value, attention_spec.window_radius)
+            if radius:
+                bias = self._windowed(radius, self._first_columns, self._columns(), bias)
+            query = g.Reshape(query, [-1, config.heads, 1, size])
+            return g.Reshape(self._attention(query, key, value, bias), [-1, config.width])
+        if radius or config.max_positions > LONGEST_KEPT:
+            output = self._in_blocks(self._by_head(query), key, value, radius)
         else:
-            mixed = self._mixed(self._by_head(query), key, value, self._key_bias)
-        return g.Reshape(g.Gather(g.Reshape(mixed, [-1, size]), self._collect), [-1, config.width])
+            output = self._attention(self._by_head(query), key, value, self._key_bias)
+        pieces = g.Gather(g.Reshape(output, [-1, size]), self._to_packed)
+        return g.Reshape(pieces, [-1, config.width])
 
     def _by_head(self, rows: str) -> str:
-        return self.g.Gather(self.g.Reshape(rows, [-1, self._head_width]), self._spread)
+        return self.g.Gather(self.g.Reshape(rows, [-1, self._head_width]), self._to_padded)
 
-    def _mixed(self, query: str, key: str, value: str, bias: str) -> str:
+    def _attention(self, query: str, key: str, value: str, bias: str) -> str:
         g = self.g
         scores = g.Mul(g.MatMul(query, key), self._head_width**-0.5)
         return g.MatMul(g.Softmax(g.Add(scores, bias)), value)
 
     def _in_blocks(self, query: str, key: str, value: str, window_radius: int | None) -> str:
-        """A few queries at a time, with only the keys in their reach, so that memory is linear."""
+        """Attends a block of queries at a time, to the keys in its window, so memory is linear."""
         g, length, columns = self.g, self._length, self._columns()
         block = g.Min(length, _QUERIES_AT_ONCE)
         steps = g.Range(0, g.Squeeze(block), 1)
 
         def one_block(number: str) -> str:
             start = g.Mul(number, block)
-            asking = g.Min(g.Add(start, steps), g.Sub(length, 1))  # all blocks need one shape
-            queries = g.Gather(query, asking, axis=2)
+            query_at = g.Min(g.Add(start, steps), g.Sub(length, 1))  # all blocks need one shape
+            queries = g.Gather(query, query_at, axis=2)
             if not window_radius:
-                return self._mixed(queries, key, value, self._key_bias)
+                return self._attention(queries, key, value, self._key_bias)
             margin = window_radius + -window_radius % _LANES
             near = g.Max(g.Sub(start, margin), 0), g.Add(g.Add(start, block), margin)
-            known, bias = g.Slice(columns, *near), g.Slice(self._key_bias, *near, [3])
-            bias = self._within(window_radius, g.Unsqueeze(asking, [1]), known, bias)
-            return self._mixed(queries, g.Slice(key, *near, [3]), g.Slice(value, *near, [2]), bias)
+            key_at, bias = g.Slice(columns, *near), g.Slice(self._key_bias, *near, [3])
+            bias = self._windowed(window_radius, g.Unsqueeze(query_at, [1]), key_at, bias)
+            keys, values = g.Slice(key, *near, [3]), g.Slice(value, *near, [2])
+            return self._attention(queries, keys, values, bias)
 
         count = g.Squeeze(g.Div(g.Add(length, _QUERIES_AT_ONCE - 1), _QUERIES_AT_ONCE))
         blocks = g.Transpose(g.stacked(count, one_block), perm=[1, 2, 0, 3, 4])
@@ -105,18 +105,18 @@ class Layout:
     def _columns(self) -> str:
         return self.g.Range(0, self.g.Squeeze(self._length), 1)
 
-    def _within(self, window_radius: int, asking: str, known: str, bias: str) -> str:
+    def _windowed(self, window_radius: int, query_at: str, key_at: str, bias: str) -> str:
         g = self.g
-        return g.Where(g.Greater(g.Abs(g.Sub(asking, known)), window_radius), _UNSEEN, bias)
+        return g.Where(g.Greater(g.Abs(g.Sub(query_at, key_at)), window_radius), _MASKED, bias)
 
     def _rotated(self, rows: str, theta: float) -> str:
         g, half = self.g, self._head_width // 2
-        if theta not in self._waves:
-            # From tables, since a runtime's own cosine may round by a value's place in the batch.
-            tables = rotary.cos_sin(self._config.max_positions, theta, self._head_width)
-            at = g.Sub(self.packed(self.places), 1)
+        if theta not in self._cos_sin:
+            # From tables, since a runtime's own cosine may round differently in another batch.
+            tables = attention.cos_sin(self._config.max_positions, theta, self._head_width)
+            at = g.Sub(self.packed(self.positions), 1)
             cos, sin = (g.Gather(table[:, None], at) for table in tables)
-            self._waves[theta] = cos, g.Concat(g.Neg(sin), sin, axis=2)
-        cos, sin = self._waves[theta]
+            self._cos_sin[theta] = cos, g.Concat(g.Neg(sin), sin, axis=2)
+        cos, sin = self._cos_sin[theta]
         pairs = g.Reshape(rows, [-1, self._config.heads, 2, half])
         return g.Add(g.Mul(pairs, cos), g.Mul(g.Gather(pairs, [1, 0], axis=2), sin))

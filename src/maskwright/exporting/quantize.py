@@ -1,4 +1,4 @@
-"""Int8 matmuls that cannot saturate and do not depend on the batch, and choosing their schemes.
+"""Int8 matmuls that cannot saturate and do not depend on the batch, and their calibration.
 
 Each token has its own scale, found as the graph runs. Weights keep to 7 bits, so that two
 products with an unsigned byte fit the 16 bits in which a CPU without VNNI adds them.
@@ -25,79 +25,81 @@ _TINY = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Scheme:
-    """How a product's input becomes bytes."""
+class Quantizer:
+    """How one matmul's input and weights are quantized."""
 
-    zero: int  # the byte that stands for 0
+    zero_point: int  # the byte that encodes 0
     # Multiplies each input channel, and divides its weights: outliers are shared between the two.
     smoothing: Tensor | None = None
 
     @property
     def is_signed(self) -> bool:
-        return self.zero == 128
+        return self.zero_point == 128
 
     @property
-    def least_step(self) -> float:
-        return _TINY if self.is_signed else -_LOWEST_ACTIVATION / self.zero
+    def min_scale(self) -> float:
+        return _TINY if self.is_signed else -_LOWEST_ACTIVATION / self.zero_point
 
-    def rounded_weights(self, linear: nn.Linear) -> tuple[Tensor, Tensor]:
+    def quantized_weights(self, linear: nn.Linear) -> tuple[Tensor, Tensor]:
         weights = linear.weight.detach()
-        return _rounded(weights if self.smoothing is None else weights / self.smoothing)
+        return _quantized(weights if self.smoothing is None else weights / self.smoothing)
 
     def simulated(self, linear: nn.Linear, x: Tensor) -> Tensor:
-        """What the graph would compute."""
+        """Computes in PyTorch what the int8 graph would."""
         x = x if self.smoothing is None else x * self.smoothing
         peak = (x.abs() if self.is_signed else x).amax(1, keepdim=True)
-        step = (peak / (255 - self.zero)).clamp(min=self.least_step)
-        weights, weight_steps = self.rounded_weights(linear)
-        return nn.functional.linear((x / step).round() * step, weights * weight_steps, linear.bias)
+        scale = (peak / (255 - self.zero_point)).clamp(min=self.min_scale)
+        weights, weight_scales = self.quantized_weights(linear)
+        rounded = (x / scale).round() * scale
+        return nn.functional.linear(rounded, weights * weight_scales, linear.bias)
 
 
-AFTER_ACTIVATION = Scheme(zero=16)
+AFTER_ACTIVATION = Quantizer(zero_point=16)
 
 
 class Int8Matmuls:
-    def __init__(self, g: Builder, schemes: Mapping[nn.Module, Scheme]) -> None:
-        self.g, self.schemes = g, schemes
-        self._bytes: dict[tuple[str, Scheme], tuple[str, str]] = {}
+    def __init__(self, g: Builder, quantizers: Mapping[nn.Module, Quantizer]) -> None:
+        self.g, self.quantizers = g, quantizers
+        self._inputs: dict[tuple[str, Quantizer], tuple[str, str]] = {}
 
-    def product(self, linear: nn.Linear, x: str) -> str:
-        g, scheme = self.g, self.schemes[linear]
-        if (x, scheme) not in self._bytes:
-            self._bytes[x, scheme] = self._as_bytes(x, scheme)
-        (x, steps), (weights, weight_steps) = self._bytes[x, scheme], scheme.rounded_weights(linear)
-        operands = x, weights.T, 1.0, weight_steps[:, 0], np.uint8(scheme.zero)
+    def matmul(self, linear: nn.Linear, x: str) -> str:
+        g, quantizer = self.g, self.quantizers[linear]
+        if (x, quantizer) not in self._inputs:
+            self._inputs[x, quantizer] = self._quantized_input(x, quantizer)
+        x, scales = self._inputs[x, quantizer]
+        weights, weight_scales = quantizer.quantized_weights(linear)
+        operands = x, weights.T, 1.0, weight_scales[:, 0], np.uint8(quantizer.zero_point)
         unscaled = g.MatMulIntegerToFloat(*operands, domain=RUNTIME_DOMAIN)
-        product = g.Mul(unscaled, steps)
-        return product if linear.bias is None else g.Add(product, linear.bias)
+        output = g.Mul(unscaled, scales)
+        return output if linear.bias is None else g.Add(output, linear.bias)
 
     def lookup(self, table: Tensor, ids: str) -> str:
-        g, (rows, steps) = self.g, _rounded(table.detach(), 127)
-        return g.Mul(g.Cast(g.Gather(rows, ids), to=FLOAT), g.Gather(steps, ids))
+        g, (rows, scales) = self.g, _quantized(table.detach(), 127)
+        return g.Mul(g.Cast(g.Gather(rows, ids), to=FLOAT), g.Gather(scales, ids))
 
-    def _as_bytes(self, x: str, scheme: Scheme) -> tuple[str, str]:
+    def _quantized_input(self, x: str, quantizer: Quantizer) -> tuple[str, str]:
         g = self.g
-        x = x if scheme.smoothing is None else g.Mul(x, scheme.smoothing)
+        x = x if quantizer.smoothing is None else g.Mul(x, quantizer.smoothing)
         peak = g.ReduceMax(x, [1])
-        if scheme.is_signed:
+        if quantizer.is_signed:
             peak = g.Max(peak, g.Neg(g.ReduceMin(x, [1])))
-        steps = g.Max(g.Div(peak, 255.0 - scheme.zero), scheme.least_step)
-        zeros = g.Expand(np.uint8(scheme.zero), g.Shape(x, end=1))
-        return g.QuantizeLinear(x, g.Reshape(steps, [-1]), zeros, axis=0), steps
+        scales = g.Max(g.Div(peak, 255.0 - quantizer.zero_point), quantizer.min_scale)
+        zero_points = g.Expand(np.uint8(quantizer.zero_point), g.Shape(x, end=1))
+        return g.QuantizeLinear(x, g.Reshape(scales, [-1]), zero_points, axis=0), scales
 
 
-def _rounded(rows: Tensor, largest: int = LARGEST_WEIGHT) -> tuple[Tensor, Tensor]:
-    steps = (rows.abs().amax(1, keepdim=True) / largest).clamp(min=_TINY)
-    return (rows / steps).round().to(torch.int8), steps
+def _quantized(rows: Tensor, largest: int = LARGEST_WEIGHT) -> tuple[Tensor, Tensor]:
+    scales = (rows.abs().amax(1, keepdim=True) / largest).clamp(min=_TINY)
+    return (rows / scales).round().to(torch.int8), scales
 
 
-_Watcher = Callable[[Any, tuple[Tensor], Tensor], None]
+_Hook = Callable[[Any, tuple[Tensor], Tensor], None]
 
 
 def schemes_for(
     backend: TorchBackend, output_kind: OutputKind, windows: Sequence[Window]
-) -> dict[nn.Module, Scheme]:
-    """For the encoder's products. The smoothing is SmoothQuant's, with a strength of a half."""
+) -> dict[nn.Module, Quantizer]:
+    """Calibrates a quantizer for each of the encoder's matmuls, by SmoothQuant with alpha 0.5."""
     layers: list[Any] = list(backend.model.encoder.layers)
     groups = [
         group
@@ -112,29 +114,29 @@ def schemes_for(
         peak = inputs[0].abs().amax(0)
         peaks[linear] = torch.maximum(peaks.get(linear, peak), peak)
 
-    with _watching([group[0] for group in groups], note_peaks):
+    with _hooked([group[0] for group in groups], note_peaks):
         for batch in by_budget(windows, backend.batch_tokens):
             backend.run(output_kind, batch)
-    schemes: dict[nn.Module, Scheme] = {layer.ffn_out: AFTER_ACTIVATION for layer in layers}
+    quantizers: dict[nn.Module, Quantizer] = {layer.ffn_out: AFTER_ACTIVATION for layer in layers}
     for group in groups:
         weights = torch.cat([linear.weight.detach() for linear in group]).abs().amax(0)
         smoothing = (_floored(weights) / _floored(peaks[group[0]])).sqrt()
-        schemes |= dict.fromkeys(group, Scheme(128, smoothing))
-    return schemes
+        quantizers |= dict.fromkeys(group, Quantizer(128, smoothing))
+    return quantizers
 
 
 def by_harm(
     backend: TorchBackend,
     output_kind: OutputKind,
     windows: Sequence[Window],
-    schemes: dict[nn.Module, Scheme],
+    quantizers: dict[nn.Module, Quantizer],
 ) -> list[nn.Module]:
-    """From the worst: by how far its rounding moves the outputs, to first order."""
-    harm = dict.fromkeys(schemes, 0.0)
+    """Sorts the matmuls, worst first, by the first-order effect of quantizing on the outputs."""
+    harm = dict.fromkeys(quantizers, 0.0)
 
     def note_harm(linear: nn.Linear, inputs: tuple[Tensor], output: Tensor) -> None:
         with torch.no_grad():
-            error = schemes[linear].simulated(linear, inputs[0]) - output
+            error = quantizers[linear].simulated(linear, inputs[0]) - output
 
         def add(gradient: Tensor) -> None:
             harm[linear] += float((gradient * error).square().sum())
@@ -142,23 +144,23 @@ def by_harm(
         output.register_hook(add)  # type: ignore[no-untyped-call]
 
     generator = torch.Generator().manual_seed(0)
-    below_all = backend.model.encoder.embeddings.norm.weight
-    with _watching(schemes, note_harm), torch.enable_grad():
+    lowest_weight = backend.model.encoder.embeddings.norm.weight
+    with _hooked(quantizers, note_harm), torch.enable_grad():
         for batch in by_budget(windows, backend.batch_tokens):
             outputs = backend.outputs(output_kind, batch)
             direction = torch.randn(outputs.shape, generator=generator)
-            torch.autograd.grad((outputs * direction).sum(), below_all)
+            torch.autograd.grad((outputs * direction).sum(), lowest_weight)
     return sorted(harm, key=harm.__getitem__, reverse=True)
 
 
 def _floored(peaks: Tensor) -> Tensor:
-    """A channel that was quiet in the sample may not be in other text."""
+    """Raises the smallest peaks, since a channel that is quiet in the sample may not stay so."""
     return peaks.clamp(min=float(peaks.median()) / 2 + 1e-6)
 
 
 @contextmanager
-def _watching(modules: Iterable[nn.Module], watcher: _Watcher) -> Iterator[None]:
-    handles = [module.register_forward_hook(watcher) for module in modules]
+def _hooked(modules: Iterable[nn.Module], hook: _Hook) -> Iterator[None]:
+    handles = [module.register_forward_hook(hook) for module in modules]
     try:
         yield
     finally:

@@ -13,7 +13,7 @@ from maskwright.model.kernels.packed_attention import PackedAttention, has_packe
 from maskwright.model.kernels.padded_attention import LocalAttention, PaddedAttention
 from maskwright.spec.config import AttentionSpec, EncoderConfig
 
-# From queries, keys, values and a rate of dropout. It is planned once, and serves many layers.
+# Takes queries, keys, values and a dropout rate. It is planned once, and serves many layers.
 Attention: TypeAlias = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 # Gives one batch's attention for a layer's spec and its query rows (None for all).
 AttentionPlan: TypeAlias = Callable[[AttentionSpec, Ints | None], Attention]
@@ -24,18 +24,16 @@ def plan_attention(
     batch: PackedBatch,
     device: torch.device,
     dtype: torch.dtype,
-    attention_spec: AttentionSpec,
+    spec: AttentionSpec,
     query_rows: Ints | None = None,
 ) -> Attention:
-    """With `query_rows`, queries and results are those rows alone, in that order."""
+    """Picks and prepares a kernel. With `query_rows`, it computes only those rows, in order."""
     cu_seqlens, heads, head_width = batch.cu_seqlens, config.heads, config.width // config.heads
-    window_radius = (
-        attention_spec.window_radius
-        if attention_spec.window_radius and attention_spec.window_radius < batch.positions.max()
-        else None
-    )
+    window_radius = spec.window_radius
+    if window_radius and window_radius >= batch.positions.max():  # it covers every sequence
+        window_radius = None
     attend: Attention
-    # The packed kernel's window takes it that every row has a query.
+    # FlashAttention's sliding window assumes that every row has a query.
     if has_packed_kernel(device, dtype, head_width) and (
         window_radius is None or query_rows is None
     ):
@@ -44,22 +42,18 @@ def plan_attention(
         attend = LocalAttention(cu_seqlens, heads, device, query_rows, window_radius)
     else:
         attend = PaddedAttention(cu_seqlens, heads, device, query_rows)
-    if attention_spec.theta is None:
+    if spec.theta is None:
         return attend
-    rotate_keys = rotate_queries = Rotation(
-        batch.positions, attention_spec.theta, head_width, device
-    )
+    rotate_keys = rotate_queries = Rotation(batch.positions, spec.theta, head_width, device)
     if query_rows is not None:
-        rotate_queries = Rotation(
-            batch.positions[query_rows], attention_spec.theta, head_width, device
-        )
+        rotate_queries = Rotation(batch.positions[query_rows], spec.theta, head_width, device)
     return lambda query, key, value, rate: attend(
         rotate_queries(query), rotate_keys(key), value, rate
     )
 
 
 def frequencies(theta: float, head_width: int, device: torch.device | None = None) -> Tensor:
-    """In fp32 and in transformers' order, since a far position multiplies their rounding."""
+    """Returns the rotary frequencies, rounded as in transformers: far positions magnify errors."""
     exponents = torch.arange(0, head_width, 2, dtype=torch.float32, device=device) / head_width
     result: Tensor = 1 / theta**exponents
     return result
@@ -68,9 +62,9 @@ def frequencies(theta: float, head_width: int, device: torch.device | None = Non
 def cos_sin(
     length: int, theta: float, head_width: int, device: torch.device | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Cosines and sines, each [length, 1, pairs]."""
-    places = torch.arange(length, device=device)
-    angles = places[:, None, None] * frequencies(theta, head_width, device)
+    """Returns the rotary cosines and sines, each [length, 1, pairs]."""
+    positions = torch.arange(length, device=device)
+    angles = positions[:, None, None] * frequencies(theta, head_width, device)
     return angles.cos(), angles.sin()
 
 
@@ -89,7 +83,7 @@ class Rotation:
 
 
 class _Rotate(torch.autograd.Function):
-    """Keeps no activation: the gradient is the same turn, backwards."""
+    """Applies rotary positions. Its gradient is the inverse rotation, so it stores no input."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -105,7 +99,7 @@ class _Rotate(torch.autograd.Function):
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor, direction: int) -> Tensor:
     half, heads = sin.shape[-1], x.reshape(len(x), -1, cos.shape[-1])
     rotated = heads * cos
-    # Not `addcmul`, which rounds otherwise than transformers; a deep model magnifies that.
+    # Not `addcmul`, which rounds differently from transformers; a deep model magnifies that.
     rotated[..., :half].sub_(heads[..., half:] * sin, alpha=direction)
     rotated[..., half:].add_(heads[..., :half] * sin, alpha=direction)
     return rotated.view(x.shape).to(x.dtype)

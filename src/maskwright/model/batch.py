@@ -33,6 +33,6 @@ class PackedBatch:
         return self.cu_seqlens[:-1]
 
     def rows(self, positions: Sequence[Ints]) -> Ints:
-        """The rows of the batch that hold these positions of each sequence."""
+        """Returns the batch's rows for these positions of each sequence."""
         starts = np.repeat(self.first_rows, [len(within) for within in positions])
         return starts + np.concatenate(positions, dtype=np.int64)

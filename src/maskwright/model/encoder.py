@@ -30,14 +30,14 @@ class Linear(nn.Linear):
 
 class Embedding(nn.Embedding):
     def reset_parameters(self) -> None:
-        """As for `Linear`."""
+        """Skipped, as in `Linear`."""
 
     def read(self, rows: Ints, sparse: bool = False) -> Tensor:
         return functional.embedding(on_device_of(self.weight, rows), self.weight, sparse=sparse)
 
 
 class ComputeAware(nn.Module):
-    """Follows the `ComputeConfig` that it is given while it trains, and is plain fp32 otherwise."""
+    """A module that follows its `ComputeConfig` in training mode, and uses fp32 in eval mode."""
 
     in_training = _PLAIN = ComputeConfig()
 
@@ -121,13 +121,15 @@ class InputEmbeddings(ComputeAware):
         super().__init__()
         self.config = config
         self.words = Embedding(config.vocab_size, config.width)
-        places = config.first_position + config.max_positions
-        self.positions = Embedding(places, config.width) if config.positions == "table" else None
+        table_rows = config.first_position + config.max_positions
+        self.positions = (
+            Embedding(table_rows, config.width) if config.positions == "table" else None
+        )
         self.segments = Embedding(config.segments, config.width) if config.segments else None
         self.norm = norm_for(config)
 
     def token_embeddings(self, ids: Ints) -> Tensor:
-        # A sparse gradient is added to the output layer's without filling a second table.
+        # A sparse gradient adds to the tied output layer's without allocating a second dense table.
         return self.words.read(
             ids, sparse=self.words.weight.is_cpu and not self.compute.dense_embedding_gradient
         )

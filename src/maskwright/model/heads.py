@@ -48,7 +48,7 @@ _Head = TypeVar("_Head", bound=nn.Module)
 
 
 class MaskedLmHead(ComputeAware):
-    """Its projection is the encoder's word table, passed in so that the two cannot come apart."""
+    """Predicts tokens. Its output matrix is the token embeddings, passed in so they stay tied."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
@@ -57,23 +57,24 @@ class MaskedLmHead(ComputeAware):
         self.norm = norm_for(config)
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
-    def forward(self, states: Tensor, words: Tensor) -> Tensor:
-        return linear(self.transform(states), words, self.bias)
+    def forward(self, states: Tensor, embeddings: Tensor) -> Tensor:
+        return linear(self.transform(states), embeddings, self.bias)
 
-    def summed_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
+    def summed_loss(self, states: Tensor, embeddings: Tensor, targets: Tensor) -> Tensor:
         compute = self.compute
         if compute.compiles or compute.dtype != torch.float32:
             with compute.autocast(states.device):
-                return compute.run(MaskedLmHead._aligned_loss, self, states, words, targets)
-        loss: Tensor = _VocabularyLoss.apply(self.transform(states), words, self.bias, targets)  # type: ignore[no-untyped-call]
+                return compute.run(MaskedLmHead._aligned_loss, self, states, embeddings, targets)
+        hidden = self.transform(states)
+        loss: Tensor = _VocabularyLoss.apply(hidden, embeddings, self.bias, targets)  # type: ignore[no-untyped-call]
         return loss
 
-    def _aligned_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
-        """A GPU's fast products need aligned rows, so impossible tokens fill the vocabulary up."""
-        extra = -len(words) % _ALIGNMENT
+    def _aligned_loss(self, states: Tensor, embeddings: Tensor, targets: Tensor) -> Tensor:
+        """Pads the vocabulary with impossible tokens, since fast GPU matmuls need aligned sizes."""
+        extra = -len(embeddings) % _ALIGNMENT
         logits = functional.linear(
             self.transform(states),
-            functional.pad(words, (0, 0, 0, extra)),
+            functional.pad(embeddings, (0, 0, 0, extra)),
             functional.pad(self.bias, (0, extra), value=-1e4),
         )
         return functional.cross_entropy(logits.float(), targets, reduction="sum")
@@ -83,30 +84,33 @@ class MaskedLmHead(ComputeAware):
 
 
 class _VocabularyLoss(torch.autograd.Function):
-    """Projection and cross-entropy with one rows-by-vocabulary matrix kept, and two passes over it.
+    """Fused projection and cross-entropy: one [rows, vocabulary] matrix, and two passes over it.
 
     The separate operations write four such matrices, and take each exponential three times.
     """
 
     @staticmethod
-    def forward(ctx: Any, states: Tensor, words: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        logits = linear(states, words, bias)
+    def forward(
+        ctx: Any, states: Tensor, embeddings: Tensor, bias: Tensor, targets: Tensor
+    ) -> Tensor:
+        logits = linear(states, embeddings, bias)
         column = targets[:, None]
         peak = logits.amax(1, keepdim=True)
         below_peak = peak - logits.gather(1, column)
-        errors = torch.softmax(logits, 1, out=logits)
-        # Through the largest probability, which cannot underflow as the target's can.
-        loss = (below_peak - errors.amax(1, keepdim=True).log()).sum()
-        errors.scatter_add_(1, column, torch.full_like(peak, -1))
-        ctx.save_for_backward(states, words, errors)
+        probabilities = torch.softmax(logits, 1, out=logits)
+        # Computed from the largest probability, since the target's can underflow.
+        loss = (below_peak - probabilities.amax(1, keepdim=True).log()).sum()
+        to_logits = probabilities.scatter_add_(1, column, torch.full_like(peak, -1))
+        ctx.save_for_backward(states, embeddings, to_logits)
         return loss
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        states, words, errors = ctx.saved_tensors
-        to_states = linear(errors, words.T).mul_(gradient)
-        to_words = weight_gradient(errors, states * gradient) if ctx.needs_input_grad[1] else None
-        return to_states, to_words, errors.sum(0).mul_(gradient), None
+        states, embeddings, to_logits = ctx.saved_tensors
+        to_states = linear(to_logits, embeddings.T).mul_(gradient)
+        frozen = not ctx.needs_input_grad[1]
+        to_embeddings = None if frozen else weight_gradient(to_logits, states * gradient)
+        return to_states, to_embeddings, to_logits.sum(0).mul_(gradient), None
 
 
 class NextSentenceHead(nn.Module):
@@ -147,6 +151,7 @@ class Model(nn.Module):
 
     @property
     def words(self) -> Tensor:
+        """The token embedding table."""
         return self.encoder.embeddings.words.weight
 
     def set_compute(self, compute: ComputeConfig) -> None:

@@ -1,4 +1,4 @@
-"""The shape of an encoder, and what follows from it by arithmetic."""
+"""An encoder's architecture, and formulas for its size and cost."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ SIZES = {
     "large": {"layers": 24, "width": 1024, "heads": 16},
 }
 LONGEST_INPUT = 8192  # for a new model, unless --max-positions asks for more
-LONGEST_KEPT = 512  # past it, attention's weights are made again for the backward pass
+LONGEST_KEPT = 512  # past this length, the backward pass recomputes the attention matrix
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
 
 
@@ -185,7 +185,7 @@ class EncoderConfig:
         return 3 * (self.layers * keys_and_values + sum(lower) + read_share * (last + head))
 
     def activation_bytes(self, length: int, read_share: float, recomputes: bool = False) -> float:
-        """What one token keeps for the backward pass, in fp32."""
+        """Estimates the bytes that one token stores for the backward pass, in fp32."""
         layer = 4 * (9 * self.width + (4 if self.gated_ffn else 2) * self.ffn_width)
         if self.attention_dropout:
             layer += 5 * self.heads * min(length, LONGEST_KEPT)

@@ -18,7 +18,7 @@ _CPU_ACTIVATION_BYTES, _CPU_TOKENS, _GPU_TOKENS = 1.5e9, 4096, 65_536
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """Under `torchrun`, each process of a machine takes the GPU with its own number."""
+    """Picks and tests a device. Under `torchrun`, each process takes its local rank's GPU."""
     launch = current_launch()
     if name == "auto":
         apple = torch.backends.mps.is_available() and launch.size == 1
@@ -42,7 +42,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def precision_for(settings: TrainSettings) -> str:
-    """16 bits are chosen only where there are tensor cores, and never for a CPU."""
+    """Resolves the precision. "auto" is 16-bit only on a GPU with tensor cores."""
     device, asked = torch.device(settings.device), settings.precision
     if device.type != "cuda":
         require(
@@ -67,15 +67,15 @@ def compute_config_for(settings: TrainSettings, processes: int = 1) -> ComputeCo
 
 
 def described(settings: TrainSettings, processes: int) -> str:
-    compiled = ", compiled" * compute_config_for(settings).compiles
-    several = f"{processes} x " * (processes > 1)
+    compiled = ", compiled" if compute_config_for(settings).compiles else ""
+    several = f"{processes} x " if processes > 1 else ""
     return f"{several}{settings.device} in {precision_for(settings)}{compiled}"
 
 
 def default_micro_batch_tokens(
     config: EncoderConfig, length: int, read_share: float, device: torch.device
 ) -> int:
-    """Enough for efficient matrix products: a power of two, in half of a GPU's spare memory."""
+    """Returns a power of two for efficient matmuls, which fits half of a GPU's spare memory."""
     room, most = _CPU_ACTIVATION_BYTES, _CPU_TOKENS
     if device.type == "cuda":
         spare = (memory_bytes(device) or 0) - BYTES_A_PARAMETER * config.parameters

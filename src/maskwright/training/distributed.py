@@ -1,4 +1,4 @@
-"""The processes of one run, and what they exchange. A single process is a special case.
+"""The processes of one run, and how they communicate. A single process is a special case.
 
 Counters and signals pass between the hosts by gloo, so that no GPU is waited for. Gradients are
 averaged by DistributedDataParallel, which syncs in the backward pass after its own forward pass.
@@ -31,9 +31,9 @@ from maskwright.notices import log
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-# A process that dies closes its connections, which the others see at once. These are for silence.
+# These catch a hang. A process that dies closes its connections, which the others see at once.
 _STEP_TIMEOUT = timedelta(minutes=30)
-_LEADER_TIMEOUT = timedelta(days=7)  # preparing a corpus can take that much longer
+_MAIN_TIMEOUT = timedelta(days=7)  # preparing a corpus can take that much longer
 _LOST_CONTACT = re.compile(r"gloo/transport|Connection (closed|reset) by peer")
 
 
@@ -42,11 +42,11 @@ class Distributed:
     rank: int = 0
     size: int = 1
     hosts: ProcessGroup | None = None
-    patient: ProcessGroup | None = None
+    long_wait: ProcessGroup | None = None  # the same processes, with `_MAIN_TIMEOUT`
 
     @property
     def is_main(self) -> bool:
-        """The leader alone writes and speaks."""
+        """Whether this is the main process, the only one that writes files and logs."""
         return self.rank == 0
 
     @property
@@ -61,20 +61,20 @@ class Distributed:
         return self._reduced(values, ReduceOp.MAX)
 
     def gathered(self, value: _Result) -> list[_Result]:
-        """Every process's, by rank."""
+        """Returns every process's value, by rank."""
         values = [value] * self.size
         if self.size > 1:
-            distributed.all_gather_object(values, value, self.patient)
+            distributed.all_gather_object(values, value, self.long_wait)
         return values
 
     def on_main(self, work: Callable[[], _Result]) -> _Result:
-        """The leader does the work while the others wait. All get its result."""
+        """Runs `work` on the main process while the others wait, and returns its result to all."""
         results: list[Any] = self.gathered(work() if self.is_main else None)
         result: _Result = results[0]
         return result
 
     def main_first(self, work: Callable[[], _Result]) -> _Result:
-        """All do the work, but the others find on disk what the leader has already made."""
+        """Runs `work` on the main process, then on the others, which reuse what it wrote."""
         results = [work()] if self.is_main else []
         self.gathered(None)
         results = results or [work()]
@@ -84,7 +84,7 @@ class Distributed:
     def map_all(
         self, function: Callable[[_Item], _Result], items: Iterable[_Item], /
     ) -> Iterable[_Result]:
-        """Each item is computed by one process, and all get every result, in order."""
+        """Splits the items among the processes, and returns every result to all, in order."""
         if self.size == 1:
             return map(function, items)
         parts = self.gathered(list(map(function, islice(items, self.rank, None, self.size))))
@@ -126,45 +126,47 @@ def joined_processes() -> Iterator[Distributed]:
 
 @cache
 def _connected() -> Distributed:
-    """Once for a process, so that a program can make one run after another."""
+    """Joins the process group, once, so that a program can make one run after another."""
     if not distributed.is_initialized():
         distributed.init_process_group("gloo", timeout=_STEP_TIMEOUT)
         atexit.register(distributed.destroy_process_group)
-    hosts, patient = (
+    hosts, long_wait = (
         distributed.new_group(backend="gloo", timeout=timeout)
-        for timeout in (_STEP_TIMEOUT, _LEADER_TIMEOUT)
+        for timeout in (_STEP_TIMEOUT, _MAIN_TIMEOUT)
     )
-    return Distributed(distributed.get_rank(), distributed.get_world_size(), hosts, patient)
+    return Distributed(distributed.get_rank(), distributed.get_world_size(), hosts, long_wait)
 
 
 @cache
 def device_group(device_type: str) -> ProcessGroup:
-    """For tensors that stay on the devices."""
+    """Returns the process group for tensors that stay on the devices."""
     backend = "nccl" if device_type == "cuda" else "gloo"
     group: ProcessGroup = distributed.new_group(backend=backend, timeout=_STEP_TIMEOUT)
     return group
 
 
 class GradientSync:
+    """Averages the trainable weights' gradients over the processes."""
+
     def __init__(self, model: Model) -> None:
         self._model, self._group = model, device_group(model.words.device.type)
         self._parallel = DistributedDataParallel(
             _Tied(model), process_group=self._group, gradient_as_bucket_view=True
         )
-        # DDP regroups its buckets after the first pass, and their layout sways the rounding.
-        # Settling them now gives a resumed run's first update the sums of an unbroken one.
+        # DDP rebuilds its buckets after the first pass, and their layout affects the rounding.
+        # A dummy pass now makes a resumed run's first update round as an unbroken run's does.
         in_order = sum(weight.view(-1)[0] for weight in model.parameters())
         self._parallel(in_order, tie=False).backward()
-        self.alone()
+        self.sync_now()
         model.zero_grad()
 
     def with_sync(self, loss: Tensor) -> Tensor:
-        """The same loss, whose backward pass also averages all that has been accumulated."""
+        """Returns the loss, whose backward pass also averages all that has been accumulated."""
         result: Tensor = self._parallel(loss)
         return result
 
-    def alone(self) -> None:
-        """For a process whose part of the update has no last loss to go along with."""
+    def sync_now(self) -> None:
+        """Averages the gradients now, for an update in which no loss went through `with_sync`."""
         torch.autograd.backward(self.with_sync(self._model.words.new_zeros(())))
 
     def total(self, values: Tensor) -> Tensor:
@@ -183,7 +185,10 @@ class _Tied(nn.Module):
 
 
 class _Tie(torch.autograd.Function):
-    """DDP waits to hear of every weight, and a micro-batch with no target leaves some unread."""
+    """Makes the loss depend on every weight.
+
+    DDP waits for all their gradients, and a micro-batch with no target leaves some unused.
+    """
 
     @staticmethod
     def forward(ctx: Any, loss: Tensor, *weights: Tensor) -> Tensor:

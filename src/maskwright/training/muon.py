@@ -12,9 +12,9 @@ from torch import Tensor
 from maskwright.grouping import in_batches
 
 _MOMENTUM = 0.9
-# Steep rounds from Polar Express (Amsel et al., 2025). Three train as well as the usual five.
+# Coefficients from Polar Express (Amsel et al., 2025). Three iterations train as well as five.
 _POLYNOMIALS = ((8.156, -22.483, 15.879), (4.043, -2.809, 0.5), (3.286, -2.368, 0.464))
-_ADAMS_SIZE = 0.2  # the root mean square of AdamW's usual update, so that one rate suits both
+_ADAMW_RMS = 0.2  # the root mean square of AdamW's usual update, so that one rate suits both
 _STACKED_VALUES = 1 << 22
 
 
@@ -33,7 +33,7 @@ class Muon:
 
     @torch.no_grad()
     def step(self, rate: float, decay: float, skipped: Tensor, divisor: Tensor | None) -> None:
-        """Where it is `skipped` nothing changes, and the host need not know which it was."""
+        """Applies the gradients, divided by `divisor`, unless `skipped`, with no host sync."""
         applied = (~skipped).float()
         for stack, momenta in self._stacks:
             gradients = torch.stack(
@@ -43,18 +43,18 @@ class Muon:
                 gradients /= divisor
             momenta.lerp_(gradients.masked_fill_(skipped, 0), (1 - _MOMENTUM) * applied)
             updates = _orthogonal(gradients.lerp_(momenta, _MOMENTUM).to(self._dtype))
-            size = rate * _ADAMS_SIZE * max(momenta.shape[1:]) ** 0.5
+            size = rate * _ADAMW_RMS * max(momenta.shape[1:]) ** 0.5
             for weight, update in zip(stack, updates, strict=True):
                 weight.mul_(1 - rate * decay * applied).addcmul_(update, applied, value=-size)
 
 
 def flops(width: int, parameters: int) -> float:
-    """Of one step, roughly: three products a round."""
+    """Estimates the FLOPs of one step, at three matmuls an iteration."""
     return len(_POLYNOMIALS) * 5 * width * parameters
 
 
 def _orthogonal(matrices: Tensor) -> Tensor:
-    """By Newton-Schulz iteration."""
+    """Orthogonalises each matrix approximately, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
         return _orthogonal(matrices.mT).mT
     x = matrices / (matrices.square().sum((1, 2), keepdim=True).sqrt() + 1e-12)

@@ -1,6 +1,6 @@
 """Fused AdamW, alone or with Muon. A non-finite update is skipped on the device.
 
-AdamW is called through PyTorch's function, since its class takes seconds to import a compiler.
+It calls PyTorch's functional AdamW, since the class imports the compiler, which takes seconds.
 """
 
 from collections.abc import Iterable
@@ -15,7 +15,8 @@ from maskwright.model.heads import Model
 from maskwright.training.muon import Muon
 from maskwright.training.settings import TrainSettings
 
-_HIDDEN = ("encoder.layers.", "heads.mlm.")  # whose matrices neither read tokens nor give scores
+# Muon updates hidden matrices only, not embeddings or output layers.
+_HIDDEN = ("encoder.layers.", "heads.mlm.")
 
 
 class Optimizer:
@@ -23,11 +24,11 @@ class Optimizer:
 
     def __init__(self, model: Model, settings: TrainSettings, token_ids: Ints | None) -> None:
         self.model, self.settings = model, settings
-        self._used = None
+        self._used_rows = None
         if token_ids is not None and model.words.requires_grad:
-            self._used = UsedEmbeddingRows(model.words, token_ids)
+            self._used_rows = UsedEmbeddingRows(model.words, token_ids)
         self._weights = {
-            name: self._used.weight if self._used and weight is model.words else weight
+            name: self._used_rows.weight if self._used_rows and weight is model.words else weight
             for name, weight in model.named_parameters()
             if weight.requires_grad
         }
@@ -45,19 +46,19 @@ class Optimizer:
         self._vectors = AdamW((w for w in self._weights.values() if w.dim() == 1), settings)
 
     def step(self, rate: float, scale: float) -> Tensor:
-        """Returns the gradient's norm. The weights change only if that is finite and not zero.
+        """Updates the weights and returns the gradient's norm. A zero or non-finite one is skipped.
 
         The model's gradients are `scale` times the true ones.
         """
-        words, settings = self.model.words, self.settings
+        embeddings, settings = self.model.words, self.settings
         clip, decay = settings.clip, settings.weight_decay
-        if self._used:
-            self._used.take()
-        elif words.grad is not None:  # it is still sparse where no output layer read the table
-            words.grad = words.grad.to_dense()
+        if self._used_rows:
+            self._used_rows.gather()
+        elif embeddings.grad is not None:  # it is still sparse where no output layer read the table
+            embeddings.grad = embeddings.grad.to_dense()
         gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
         if not gradients:
-            return words.new_zeros(())
+            return embeddings.new_zeros(())
         norm = torch.nn.utils.get_total_norm(gradients) / scale
         skipped = ~norm.isfinite() | (norm == 0)
         divisor = None
@@ -68,8 +69,8 @@ class Optimizer:
         self._tables.step(table_rate, decay, skipped, divisor)
         self._matrices.step(rate, decay, skipped, divisor)
         self._vectors.step(rate, 0.0, skipped, divisor)
-        if self._used:
-            self._used.put_back(table_rate * decay, skipped)
+        if self._used_rows:
+            self._used_rows.scatter(table_rate * decay, skipped)
         for weight in self._weights.values():
             weight.grad = None
         return norm
@@ -91,7 +92,7 @@ class Optimizer:
 class AdamW:
     def __init__(self, weights: Iterable[Tensor], settings: TrainSettings) -> None:
         self._settings = settings
-        # Made now, since after a first step they would scatter among its freed activations.
+        # Allocated now: after a first step they would fragment the heap among freed activations.
         self.state = {
             weight: {
                 "step": torch.zeros((), device=weight.device),
@@ -103,7 +104,7 @@ class AdamW:
 
     @torch.no_grad()
     def step(self, rate: float, decay: float, skipped: Tensor, divisor: Tensor | None) -> None:
-        """Where it is `skipped` nothing changes. The gradients are `divisor` times too large."""
+        """Applies the gradients, divided by `divisor`, unless `skipped`."""
         gradients = {weight: weight.grad for weight in self.state if weight.grad is not None}
         overflow: Tensor | None = skipped.float()
         if skipped.is_mps:  # whose kernel neither skips nor divides
@@ -133,7 +134,7 @@ class AdamW:
 
 
 class UsedEmbeddingRows:
-    """Stands in for the table before the optimizer.
+    """Lets the optimizer update only the token embeddings that the data uses.
 
     A row that never gets a gradient keeps moments of zero, so all that AdamW does to it is decay.
     The table is a third of a base model, and a labelled file uses a small part of it.
@@ -146,8 +147,8 @@ class UsedEmbeddingRows:
         self.weight = nn.Parameter(table.detach()[self.rows])
 
     @torch.no_grad()
-    def take(self) -> None:
-        """Takes the rows and their gradient from the table, whose weights may have been loaded."""
+    def gather(self) -> None:
+        """Copies the rows and their gradient from the table, which may have been reloaded."""
         torch.index_select(self.table, 0, self.rows, out=self.weight.data)
         gradient, self.table.grad = self.table.grad, None
         if gradient is not None and gradient.is_sparse:
@@ -159,7 +160,7 @@ class UsedEmbeddingRows:
             self.weight.grad = gradient[self.rows]
 
     @torch.no_grad()
-    def put_back(self, decay: float, skipped: Tensor) -> None:
+    def scatter(self, decay: float, skipped: Tensor) -> None:
         if decay:
             self.table.mul_(torch.where(skipped, 1.0, 1 - decay))
         self.table.index_copy_(0, self.rows, self.weight)

@@ -49,20 +49,16 @@ class TrainStep(Generic[Example]):
         settings: TrainSettings,
         distributed: Distributed = SINGLE_PROCESS,
     ) -> None:
-        self.model, self.objective, self.settings, self.distributed = (
-            model,
-            objective,
-            settings,
-            distributed,
-        )
+        self.model, self.objective = model, objective
+        self.settings, self.distributed = settings, distributed
         compute = compute_config_for(settings, distributed.size)
         model.set_compute(compute)
         self.scales_loss = compute.dtype == torch.float16
         self.adapted = StepState()
         self._sync = GradientSync(model) if distributed.size > 1 else None
         self.optimizer = Optimizer(model, settings, objective.token_ids)
-        # An exchange that has begun cannot be taken back, so it waits until a size is known to fit.
-        self._has_fitted = self._syncing = False
+        # A gradient sync cannot be retried, so it overlaps a backward pass only at a size that fit.
+        self._size_fits = self._syncing = False
 
     @property
     def scale(self) -> float:
@@ -81,19 +77,19 @@ class TrainStep(Generic[Example]):
             budget = min(filter(None, limits), default=batch.tokens)
             groups = list(by_budget(batch.examples, budget))
             try:
-                means = self._passes(batch, groups, step, stopping)
+                means = self._forward_backward(batch, groups, step, stopping)
                 break
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or self._syncing:
                     raise
             self._shrink(groups)  # out here, where the error no longer holds the activations
         if self._sync and not self._syncing:
-            self._sync.alone()
-        self._has_fitted = True
+            self._sync.sync_now()
+        self._size_fits = True
         return means
 
     def apply(self, means: Tensor, rate: float) -> Tensor:
-        """Returns the figures for `finish`."""
+        """Steps the optimizer. Returns the mean losses and the gradient's norm, for `finish`."""
         norm = self.optimizer.step(rate, self.scale)
         return torch.cat([self._sync.total(means) if self._sync else means, norm[None]])
 
@@ -107,17 +103,15 @@ class TrainStep(Generic[Example]):
             self._rescale(overflowed)
         return Outcome(losses, norm, overflowed)
 
-    def _passes(
+    def _forward_backward(
         self,
         batch: Batch[Example],
         groups: list[list[Example]],
         step: int,
         stopping: Callable[[], object],
     ) -> Tensor | None:
-        model, scale = (
-            self.model.train(),
-            self.scale * self.distributed.size,
-        )  # the exchange averages
+        model = self.model.train()
+        scale = self.scale * self.distributed.size  # the sync averages, where a sum is wanted
         model.zero_grad()
         self.objective.begin_update(batch.counts, scale)
         means = dict.fromkeys(batch.counts, model.words.new_zeros(()))
@@ -131,12 +125,12 @@ class TrainStep(Generic[Example]):
                 sums = self.objective.losses(model, examples)
             if not sums:
                 continue
-            shares = {term: total / batch.counts[term] for term, total in sums.items()}
-            means |= {term: means[term] + share.detach() for term, share in shares.items()}
-            loss = torch.stack(list(shares.values())).sum()
-            if self._sync and self._has_fitted and examples is groups[-1]:
+            parts = {term: total / batch.counts[term] for term, total in sums.items()}
+            means |= {term: means[term] + part.detach() for term, part in parts.items()}
+            loss = torch.stack(list(parts.values())).sum()
+            if self._sync and self._size_fits and examples is groups[-1]:
                 loss, self._syncing = self._sync.with_sync(loss), True
-            # A loss that is not finite must spoil the gradient, which is what all processes see.
+            # A non-finite loss must make the gradient non-finite, so that every process skips.
             torch.autograd.backward(loss * (loss.detach() * 0 + scale))
         return torch.stack(list(means.values()))
 
@@ -147,7 +141,7 @@ class TrainStep(Generic[Example]):
                 f"{self.settings.device} is out of memory even for one input at a time; try "
                 "--checkpoint-activations, a lower --max-length or a smaller model"
             )
-        self.adapted.micro_batch_tokens, self._has_fitted = max(divisible) // 2, False
+        self.adapted.micro_batch_tokens, self._size_fits = max(divisible) // 2, False
         self.model.zero_grad()
         torch.cuda.empty_cache()
 

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 
 def gelu(x: Tensor) -> Tensor:
-    piles_up = x.is_cpu and x.is_contiguous() and not torch.compiler.is_compiling()
-    result: Tensor = _Gelu.apply(x) if piles_up else functional.gelu(x)  # type: ignore[no-untyped-call]
+    caches_kernels = x.is_cpu and x.is_contiguous() and not torch.compiler.is_compiling()
+    result: Tensor = _Gelu.apply(x) if caches_kernels else functional.gelu(x)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -43,7 +43,10 @@ class _Gelu(torch.autograd.Function):
 
 
 def _covering(size: int) -> list[slice]:
-    """Eight to fifteen units of a power of two, then one that ends at the end, if any is left."""
+    """Covers `size` with at most two slices from a small set of sizes, so few kernels are cached.
+
+    The first is 8 to 15 units of a power of two. The second is the last unit, and may overlap it.
+    """
     unit = 1 << max(size.bit_length() - 4, 0)
     left = size % unit
     return [slice(size - left), *([slice(size - unit, size)] if left else [])]

@@ -18,12 +18,10 @@ _Result = TypeVar("_Result")
 
 @dataclass
 class ComputeConfig:
-    dtype: torch.dtype = torch.float32  # of matrix products; weights and norms stay in fp32
+    dtype: torch.dtype = torch.float32  # of matmuls; weights and norms stay in fp32
     compiles: bool = False
-    recomputes: bool = False  # whether a layer's activations are made again in the backward pass
-    dense_embedding_gradient: bool = (
-        False  # whether the word table's gradient must be dense on a CPU too
-    )
+    recomputes: bool = False  # activation checkpointing
+    dense_embedding_gradient: bool = False  # otherwise it is sparse on a CPU
     _failed: bool = field(default=False, init=False)
 
     def autocast(self, device: torch.device) -> Any:
@@ -32,7 +30,7 @@ class ComputeConfig:
         return torch.autocast(device.type, self.dtype)
 
     def run(self, function: Callable[..., _Result], owner: nn.Module, *tensors: Tensor) -> _Result:
-        """One compiled graph serves every layer, and any number of rows but one."""
+        """Calls `function`, compiled if asked. One graph fits all layers and row counts above 1."""
         if self.compiles and not self._failed and min(map(len, tensors)) > 1:
             from torch import _dynamo
 
@@ -55,7 +53,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     from torch import _inductor
     from torch._functorch import config
 
-    config.donated_buffer = False  # which forbids Typhoon's second backward pass beside NSP
+    config.donated_buffer = False  # donation breaks Typhoon's second backward pass with NSP
     # This fusion is chosen by the number of rows, so a batch of another size would compile anew.
     unwanted = {"triton.mix_order_reduction"} & set(_inductor.list_options())
     return torch.compile(function, options=dict.fromkeys(unwanted, False))
@@ -67,7 +65,7 @@ def uses_cpu_kernels(x: Tensor) -> bool:
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
-    """From pinned memory, a copy to a GPU is queued and the host goes on."""
+    """Moves an array to the device. For a GPU it is pinned, so the host need not wait."""
     tensor = torch.from_numpy(array)
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)

@@ -22,11 +22,11 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def keep_mask(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
-    """Ones and zeros as bytes, cut from 16-bit slices of random words, and the scale they need."""
+    """Returns a byte mask of the values to keep, and their scale. Each takes 16 random bits."""
     # Seeded from torch's own generator, so that it remains the one thing to seed.
-    words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((shape.numel() + 3) // 4)
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((shape.numel() + 3) // 4)
     threshold = min(round(rate * _LEVELS), _LEVELS - 1)
-    kept = words.view(np.uint16)[: shape.numel()] >= threshold
+    kept = bits.view(np.uint16)[: shape.numel()] >= threshold
     return torch.from_numpy(kept.view(np.uint8)).view(shape), _LEVELS / (_LEVELS - threshold)
 
 

@@ -1,6 +1,6 @@
-"""Products with a weight matrix, by the library that is quickest on this processor.
+"""Matmuls with a weight matrix, by the fastest library on this processor.
 
-PyTorch hands fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN does
+PyTorch hands fp32 matmuls to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN does
 not, but compiles and keeps a kernel for each shape, so it gets the rows rounded up to a few sizes.
 """
 
@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from maskwright.model.kernels.compute import uses_cpu_kernels
 
-_LEAST_ROWS, _LEAST_WIDTH = 32, 256  # below which the call costs what it saves
+_MIN_ROWS, _MIN_WIDTH = 32, 256  # below which the call costs what it saves
 _USUAL_ROWS = 1024
 
 
@@ -26,7 +26,7 @@ def prefers_onednn() -> bool:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As `functional.linear`."""
+    """Computes `functional.linear`, through oneDNN where that is faster."""
     if not _suits_onednn(x, weight):
         return functional.linear(x, weight, bias)
     result: Tensor = _Linear.apply(x, weight, bias)  # type: ignore[no-untyped-call]
@@ -34,21 +34,21 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
-    """`gradient.T @ x`."""
+    """Computes `gradient.T @ x`."""
     if not _suits_onednn(x, gradient.T):
         return gradient.T @ x
-    return _by_onednn(_transposed(_rounded(gradient)), _rounded(x).T, None)
+    return _by_onednn(_transposed(_padded(gradient)), _padded(x).T, None)
 
 
 def arrange_for_inference(module: nn.Module) -> None:
-    """Stores its matrices as this processor reads them fastest. It cannot then be trained."""
+    """Stores the weights in this processor's fastest layout. The module can no longer train."""
     for parent in list(module.modules()):
         for name, part in parent.named_children():
             if not isinstance(part, nn.Linear):
                 continue
-            if prefers_onednn() and min(part.weight.shape) >= _LEAST_WIDTH:
+            if prefers_onednn() and min(part.weight.shape) >= _MIN_WIDTH:
                 setattr(parent, name, _Prepacked(part))
-            else:  # MKL is up to half as fast again this way on AMD
+            else:  # column-major weights make MKL up to 1.5 times as fast on AMD
                 part.weight.data = part.weight.data.T.contiguous().T
 
 
@@ -56,7 +56,7 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _by_onednn(_rounded(x), weight, bias)[: len(x)].detach()
+        return _by_onednn(_padded(x), weight, bias)[: len(x)].detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -75,7 +75,7 @@ class _Prepacked(nn.Module):
         self.bias = plain.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return _by_onednn(_rounded(x), self._packed, self.bias)[: len(x)]
+        return _by_onednn(_padded(x), self._packed, self.bias)[: len(x)]
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
@@ -83,22 +83,22 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         uses_cpu_kernels(x)
         and x.dtype == torch.float32
         and x.dim() == 2
-        and len(x) >= _LEAST_ROWS
-        and x.shape[1] >= _LEAST_WIDTH
-        and len(weight) >= _LEAST_WIDTH
+        and len(x) >= _MIN_ROWS
+        and x.shape[1] >= _MIN_WIDTH
+        and len(weight) >= _MIN_WIDTH
         and not torch.is_autocast_enabled("cpu")
         and prefers_onednn()
     )
 
 
-def _rounded(x: Tensor) -> Tensor:
-    """With rows of zeros up to one of 16 sizes between a power of two and the next."""
+def _padded(x: Tensor) -> Tensor:
+    """Pads with rows of zeros, to one of 16 sizes between a power of two and the next."""
     extra = -len(x) % (1 << max(len(x).bit_length() - 5, 0))
     return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra else x
 
 
 def _transposed(x: Tensor) -> Tensor:
-    """Shuffling one pixel's channels is a transposition, and several times as quick as a copy's."""
+    """Transposes with `channel_shuffle`, which is several times faster than `.T.contiguous()`."""
     pixel = x.reshape(1, 1, 1, -1).permute(0, 3, 1, 2)
     return functional.channel_shuffle(pixel, len(x)).view(-1, len(x))
 

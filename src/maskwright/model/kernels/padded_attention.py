@@ -39,16 +39,16 @@ class _Gather:
 
 
 class _Rearrange(torch.autograd.Function):
-    """No row is read twice, so the gradient is the opposite gather, not a slow scatter."""
+    """Gathers rows. None is read twice, so the gradient is a gather too, not a slow scatter."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, there: _Gather, back: _Gather) -> Tensor:
-        ctx.back = back
-        return there(rows)
+    def forward(ctx: Any, rows: Tensor, gather: _Gather, inverse: _Gather) -> Tensor:
+        ctx.inverse = inverse
+        return gather(rows)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.back(gradient), None, None
+        return ctx.inverse(gradient), None, None
 
 
 class _Padding:
@@ -63,11 +63,11 @@ class _Padding:
         origins = np.full(rows * heads, -1)
         filled = np.flatnonzero(slots >= 0)
         origins[slots[filled]] = filled
-        self.spread, self.collect = _Gather.of(slots, device), _Gather.of(origins, device)
+        self.to_padded, self.to_packed = _Gather.of(slots, device), _Gather.of(origins, device)
 
     def pad(self, packed: Tensor) -> list[Tensor]:
         size = packed.shape[1] // self.heads
-        slots = _Rearrange.apply(packed.view(-1, size), self.spread, self.collect)  # type: ignore[no-untyped-call]
+        slots = _Rearrange.apply(packed.view(-1, size), self.to_padded, self.to_packed)  # type: ignore[no-untyped-call]
         if len(self.shapes) == 1:
             return [slots.view(*self.shapes[0], size)]
         parts = slots.split([count * heads * length for count, heads, length in self.shapes])
@@ -77,7 +77,7 @@ class _Padding:
         size = groups[0].shape[-1]
         parts = [group.reshape(-1, size) for group in groups]
         slots = torch.cat(parts) if len(parts) > 1 else parts[0]
-        packed: Tensor = _Rearrange.apply(slots, self.collect, self.spread)  # type: ignore[no-untyped-call]
+        packed: Tensor = _Rearrange.apply(slots, self.to_packed, self.to_padded)  # type: ignore[no-untyped-call]
         return packed.view(-1, self.heads * size)
 
 
@@ -93,23 +93,23 @@ class PaddedAttention:
         total, lengths = int(cu_seqlens[-1]), np.diff(cu_seqlens)
         rows = np.arange(total) if query_rows is None else query_rows
         owners = np.searchsorted(cu_seqlens, rows, side="right") - 1
-        asked = np.bincount(owners, minlength=len(lengths))
+        query_counts = np.bincount(owners, minlength=len(lengths))
 
         limit = _CPU_GROUP_SCORES // heads if device.type == "cpu" else np.inf
-        groups = list(_similar_lengths(lengths, asked, limit))
+        groups = list(_similar_lengths(lengths, query_counts, limit))
         keys = [_slots(cu_seqlens[group], lengths[group]) for group in groups]
         self._keys = _Padding(keys, total, heads, device)
         self._queries, queries = self._keys, keys
         if query_rows is not None:
-            by_owner, query_bounds = np.argsort(owners, kind="stable"), bounds_of(asked)
-            queries = [_slots(query_bounds[group], asked[group]) for group in groups]
+            by_owner, query_bounds = np.argsort(owners, kind="stable"), bounds_of(query_counts)
+            queries = [_slots(query_bounds[group], query_counts[group]) for group in groups]
             queries = [np.where(slots < 0, -1, by_owner[slots]) for slots in queries]
             self._queries = _Padding(queries, len(rows), heads, device)
         self._biases = [
-            _bias(_beyond(np.where(asking < 0, -1, rows[asking]), slots, window_radius), device)
+            _bias(_outside_window(np.where(q < 0, -1, rows[q]), k, window_radius), device)
             if window_radius
-            else _bias(slots[:, None] < 0, device)
-            for asking, slots in zip(queries, keys, strict=True)
+            else _bias(k[:, None] < 0, device)
+            for q, k in zip(queries, keys, strict=True)
         ]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
@@ -117,15 +117,15 @@ class PaddedAttention:
         return self._queries.pack([attend(*group, dropout) for group in zip(*padded, strict=True)])
 
 
-def _similar_lengths(lengths: Ints, queries: Ints, most_scores: float) -> Iterator[Ints]:
-    """Groups of the sequences that have any query, longest first."""
+def _similar_lengths(lengths: Ints, queries: Ints, max_scores: float) -> Iterator[Ints]:
+    """Yields groups of the sequences that have any query, longest first."""
     order = np.argsort(-lengths, kind="stable")
     order = order[queries[order] > 0]
     start = widest = 0
     for end, sequence in enumerate(order.tolist()):
         longest = lengths[order[start]]
         widest = max(widest, queries[sequence])
-        full = (end + 1 - start) * longest * widest > most_scores
+        full = (end + 1 - start) * longest * widest > max_scores
         if end > start and (full or lengths[sequence] < _SHORTEST_IN_GROUP * longest):
             yield order[start:end]
             start, widest = end, queries[sequence]
@@ -137,21 +137,21 @@ def _slots(starts: Ints, counts: Ints) -> Ints:
     return np.where(steps < counts[:, None], starts[:, None] + steps, -1)
 
 
-def _beyond(queries: Ints, keys: Ints, window_radius: int) -> Flags:
-    """[sequences, queries, keys]. A query that is padding sees a key too, or it would be NaN."""
-    asking = np.where(queries < 0, keys[:, :1], queries)[:, :, None]
-    known = np.where(keys < 0, -window_radius - 1, keys)[:, None]
-    places = asking - known[:, :, :1]
-    if keys.min() >= 0 and (places == places[0]).all():  # as in full inputs: one mask serves all
-        asking, known = asking[:1], known[:1]
-    unseen: Flags = (known < asking - window_radius) | (known > asking + window_radius)
-    return unseen
+def _outside_window(queries: Ints, keys: Ints, window_radius: int) -> Flags:
+    """Returns a [sequences, queries, keys] mask. A padding query sees one key, to avoid NaN."""
+    query_at = np.where(queries < 0, keys[:, :1], queries)[:, :, None]
+    key_at = np.where(keys < 0, -window_radius - 1, keys)[:, None]
+    offsets = query_at - key_at[:, :, :1]
+    if keys.min() >= 0 and (offsets == offsets[0]).all():  # as in full inputs: one mask serves all
+        query_at, key_at = query_at[:1], key_at[:1]
+    masked: Flags = (key_at < query_at - window_radius) | (key_at > query_at + window_radius)
+    return masked
 
 
-def _bias(unseen: Flags, device: torch.device) -> Tensor | None:
-    if not unseen.any():
+def _bias(masked: Flags, device: torch.device) -> Tensor | None:
+    if not masked.any():
         return None
-    return to_device(np.where(unseen, np.float32(-np.inf), np.float32(0))[:, None], device)
+    return to_device(np.where(masked, np.float32(-np.inf), np.float32(0))[:, None], device)
 
 
 _SHORTEST_BLOCK = 64

@@ -1,4 +1,4 @@
-"""Attention over [sequences, heads, length, head width], with no long input's weights kept."""
+"""Attention over [sequences, heads, length, head width], in memory linear in the length."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,15 +15,17 @@ _QUERIES_AT_ONCE = 128
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
-    # Those kernels keep no weights.
+    # Fused SDPA does not store the attention matrix, so it needs no chunking.
     fused = query.shape[-1] % 8 == 0 if query.is_cuda else query.is_cpu and not rate
     if fused or key.shape[2] <= LONGEST_KEPT:
-        return _at_once(query, key, value, bias, rate)
-    result: Tensor = _InParts.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
+        return _unchunked(query, key, value, bias, rate)
+    result: Tensor = _Chunked.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
     return result
 
 
-def _at_once(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
+def _unchunked(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float
+) -> Tensor:
     if rate and uses_cpu_kernels(query):  # PyTorch's fused kernel for a CPU has no dropout
         result: Tensor = _WithDropout.apply(query, key, value, bias, rate)  # type: ignore[no-untyped-call]
         return result
@@ -31,8 +33,8 @@ def _at_once(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rat
     return scaled_dot_product_attention(query, key, value, mask, dropout_p=rate)
 
 
-def _product(left: Tensor, right: Tensor, scale: float) -> Tensor:
-    """`scale * left @ right`, with no pass of its own for the scale."""
+def _matmul(left: Tensor, right: Tensor, scale: float) -> Tensor:
+    """Computes `scale * left @ right` without a separate pass for the scale."""
     flat = torch.baddbmm(
         left.new_zeros(()), left.flatten(0, 1), right.flatten(0, 1), beta=0, alpha=scale
     )
@@ -40,26 +42,26 @@ def _product(left: Tensor, right: Tensor, scale: float) -> Tensor:
 
 
 class _WithDropout(torch.autograd.Function):
-    """Keeps the weights once, with a byte each for dropout. PyTorch's keeps three floats each."""
+    """Attention with dropout. It stores a float and a byte per score; PyTorch's, three floats."""
 
     @staticmethod
     def forward(
         ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float
     ) -> Tensor:
-        scores = _product(query, key.mT, query.shape[-1] ** -0.5)
+        scores = _matmul(query, key.mT, query.shape[-1] ** -0.5)
         weights = torch.softmax(scores if bias is None else scores.add_(bias), -1, out=scores)
         kept, ctx.scale = keep_mask(weights.shape, rate)
         ctx.save_for_backward(query, key, value, weights, kept)
         ctx.bias_shape = None if bias is None else bias.shape
-        return _product(kept.to(weights.dtype).mul_(weights), value, ctx.scale)
+        return _matmul(kept.to(weights.dtype).mul_(weights), value, ctx.scale)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, weights, kept = ctx.saved_tensors
         used = kept.to(weights.dtype).mul_(weights)
-        to_value = _product(used.mT, gradient, ctx.scale)
+        to_value = _matmul(used.mT, gradient, ctx.scale)
         # Softmax's gradient is w * (g - sum(w * g)); with dropout, `used` stands for w in w * g.
-        to_scores = _product(gradient, value.mT, ctx.scale * query.shape[-1] ** -0.5).mul_(used)
+        to_scores = _matmul(gradient, value.mT, ctx.scale * query.shape[-1] ** -0.5).mul_(used)
         to_scores.addcmul_(weights, to_scores.sum(-1, keepdim=True), value=-1)
         to_bias = None
         if ctx.needs_input_grad[3]:  # `to_scores` includes the queries' scale; the bias has none
@@ -67,10 +69,10 @@ class _WithDropout(torch.autograd.Function):
         return to_scores @ key, to_scores.mT @ query, to_value, to_bias, None
 
 
-class _InParts(torch.autograd.Function):
-    """A few queries at a time, whose weights are made again for the backward pass.
+class _Chunked(torch.autograd.Function):
+    """Attends a chunk of queries at a time, and recomputes each chunk in the backward pass.
 
-    PyTorch's `checkpoint` would do, but what it keeps of each part stops the next from reusing
+    PyTorch's `checkpoint` would do, but what it keeps of each chunk stops the next from reusing
     the memory, and the heap grows as if the whole matrix were kept.
     """
 
@@ -81,12 +83,12 @@ class _InParts(torch.autograd.Function):
         ctx.save_for_backward(query, key, value, bias)
         ctx.rate, ctx.seed = rate, int(torch.randint(2**62, ()))
         result = torch.empty_like(query)
-        # As in the backward pass: with no gradient wanted, Apple's GPU would not drop.
+        # Gradients are on, as in the backward pass: without them, Apple's GPU skips dropout.
         with seeded(ctx.seed, query.device), torch.set_grad_enabled(rate > 0):
-            for part, bias_part in _parts(query, bias):
-                own_bias = None if bias is None else bias[:, :, bias_part]
-                asking = query[:, :, part].detach().requires_grad_(rate > 0)
-                result[:, :, part] = _at_once(asking, key, value, own_bias, rate).detach()
+            for chunk, bias_chunk in _chunks(query, bias):
+                own_bias = None if bias is None else bias[:, :, bias_chunk]
+                queries = query[:, :, chunk].detach().requires_grad_(rate > 0)
+                result[:, :, chunk] = _unchunked(queries, key, value, own_bias, rate).detach()
         return result
 
     @staticmethod
@@ -96,21 +98,21 @@ class _InParts(torch.autograd.Function):
         to_query = torch.empty_like(query)
         to_bias = torch.zeros_like(bias) if ctx.needs_input_grad[3] else None
         with seeded(ctx.seed, query.device), torch.enable_grad():
-            for part, bias_part in _parts(query, bias):
-                asking = query[:, :, part].detach().requires_grad_()
+            for chunk, bias_chunk in _chunks(query, bias):
+                queries = query[:, :, chunk].detach().requires_grad_()
                 own_bias = bias
                 if bias is not None:
-                    own_bias = bias[:, :, bias_part].detach().requires_grad_(to_bias is not None)
-                mixed = _at_once(asking, key, value, own_bias, ctx.rate)
-                torch.autograd.backward(mixed, gradient[:, :, part])
-                to_query[:, :, part] = asking.grad
+                    own_bias = bias[:, :, bias_chunk].detach().requires_grad_(to_bias is not None)
+                output = _unchunked(queries, key, value, own_bias, ctx.rate)
+                torch.autograd.backward(output, gradient[:, :, chunk])
+                to_query[:, :, chunk] = queries.grad
                 if to_bias is not None:
-                    to_bias[:, :, bias_part] += own_bias.grad
+                    to_bias[:, :, bias_chunk] += own_bias.grad
         return to_query, key.grad, value.grad, to_bias, None
 
 
-def _parts(query: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, slice]]:
-    """Yields each part's rows of the queries and of the bias, which may have one row for all."""
+def _chunks(query: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, slice]]:
+    """Yields each chunk's rows of the queries and of the bias, which may have one row for all."""
     for start in range(0, query.shape[2], _QUERIES_AT_ONCE):
-        part = slice(start, start + _QUERIES_AT_ONCE)
-        yield part, slice(None) if bias is None or bias.shape[2] == 1 else part
+        chunk = slice(start, start + _QUERIES_AT_ONCE)
+        yield chunk, slice(None) if bias is None or bias.shape[2] == 1 else chunk

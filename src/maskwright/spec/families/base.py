@@ -44,7 +44,7 @@ OUTPUT_NAMES = {
     "span.out": "qa_outputs",
 }
 # What transformers takes for a key that config.json leaves out.
-_UNSTATED = {"norm_epsilon": 1e-12, "segments": 2}
+_KEY_DEFAULTS = {"norm_epsilon": 1e-12, "segments": 2}
 # Keys whose other values ask for a computation that this encoder does not do.
 _ASSUMED = {"position_embedding_type": "absolute", "is_decoder": False, "tie_word_embeddings": True}
 _TOKEN_ID_KEYS = {"bos_token_id": "cls", "eos_token_id": "sep"}
@@ -55,8 +55,8 @@ class Family:
     name: str
     class_stem: str
     prefix: str
-    head_names: Mapping[str, str]  # ours to theirs, as are the other tables
-    decoder: str  # where a file may keep its second copy of the word table and the output bias
+    head_names: Mapping[str, str]  # our names to transformers', as are the other tables
+    decoder: str  # where a file may keep a copy of the token embeddings and the output bias
     traits: Mapping[str, Any]  # `EncoderConfig` fields, where no key of config.json states them
     config_keys: Mapping[str, str] = field(default_factory=lambda: _BERT_KEYS)
     derived_keys: Mapping[str, str] = field(default_factory=dict)  # written, and never read
@@ -65,14 +65,15 @@ class Family:
     outer_names: Mapping[str, str] = field(default_factory=lambda: _EMBEDDINGS)
     # Parts of a layer that the file stacks as one matrix, in this order.
     stacked: Sequence[str] = ()
-    pretrained_part: str = ".pooler."  # in the names of a task head's weights that know no labels
-    unstated: Mapping[str, Any] = field(default_factory=lambda: _UNSTATED)
+    # Marks the names of a task head's weights that don't depend on labels, and so can be reused.
+    pretrained_part: str = ".pooler."
+    key_defaults: Mapping[str, Any] = field(default_factory=lambda: _KEY_DEFAULTS)
     assumed: Mapping[str, Any] = field(default_factory=lambda: _ASSUMED)
     # Keys of config.json that hold a special token's id, with that token's role.
     token_id_keys: Mapping[str, str] = field(default_factory=lambda: _TOKEN_ID_KEYS)
     positions_follow_pad: bool = False
     tokenizer_kind: str = "char"  # what a new model gets
-    ffn_ratio: float = 4  # to the width, in a new model
+    ffn_ratio: float = 4  # `ffn_width` over `width`, in a new model
 
     def configure(self, **settings: Any) -> EncoderConfig:
         pad_id = settings.setdefault("pad_id", int(self.positions_follow_pad))
@@ -97,7 +98,8 @@ class Family:
         for ours in ("vocab_size", "layers", "width", "heads", "ffn_width", "max_positions"):
             require(isinstance(theirs.get(keys[ours]), int), f"{keys[ours]} is missing")
         stated = {ours: theirs[key] for ours, key in keys.items() if theirs.get(key) is not None}
-        config = self.configure(**{k: v for k, v in self.unstated.items() if k in keys} | stated)
+        defaults = {ours: value for ours, value in self.key_defaults.items() if ours in keys}
+        config = self.configure(**defaults | stated)
         return replace(config, max_positions=config.max_positions - config.first_position)
 
     def write_config(self, config: EncoderConfig, architecture: str) -> dict[str, Any]:
@@ -114,7 +116,7 @@ class Family:
         }
 
     def weight_name(self, ours: str) -> str | None:
-        """None for a head that transformers lacks in this family."""
+        """Returns transformers' name for a weight, or None if its family lacks that head."""
         module, leaf = ours.rsplit(".", 1)
         if layer := _LAYER.fullmatch(module):
             return f"{self.prefix}{self.layer_stem}.{layer[1]}.{self.layer_names[layer[2]]}.{leaf}"
@@ -124,6 +126,6 @@ class Family:
         return head and f"{head}.{leaf}"
 
     def part_of(self, ours: str) -> tuple[int, int]:
-        """Which part of their tensor it is, and of how many."""
+        """Returns the weight's index in a stacked tensor of the file, and the number of parts."""
         part = ours.rsplit(".", 2)[-2]
         return (self.stacked.index(part), len(self.stacked)) if part in self.stacked else (0, 1)

@@ -34,6 +34,7 @@ class _ModernBert(Family):
 
 
 def _period(kinds: list[str]) -> int:
+    """Returns the `global_every` that gives these layer types."""
     whole, local = _THETAS
     for every in range(1, len(kinds) + 1):
         if kinds == [local if number % every else whole for number in range(len(kinds))]:
@@ -105,7 +106,7 @@ MODERNBERT = _ModernBert(
     },
     stacked=("query", "key", "value"),
     pretrained_part="head.",
-    unstated={"sentence_pooling": "cls"},
+    key_defaults={"sentence_pooling": "cls"},
     assumed={
         **dict.fromkeys(["attention_bias", "mlp_bias", "norm_bias", "classifier_bias"], False),
         **dict.fromkeys(["decoder_bias", "tie_word_embeddings"], True),
