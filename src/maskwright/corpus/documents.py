@@ -147,7 +147,9 @@ class RawCorpus:
         note = partial(self.stats.note, path)
         file = open_text(path, self.settings.encoding)
         if file.guessed:
-            note(f"not UTF-8, so read as {file.encoding} (a guess; --encoding sets it)")
+            # One notice for each encoding, which quotes its first file.
+            earlier = (one for one in self.stats.notes if f"read as {file.encoding} (" in one)
+            note(next(earlier, None) or file.notice)
         if file.suffix in delimited.SUFFIXES:
             return delimited.delimited_rows(file, note), True
         head = file.head(plain.HEAD_CHARACTERS)

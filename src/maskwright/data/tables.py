@@ -33,7 +33,7 @@ def read_table(
         return table.started("Parquet", records.parquet_rows(path))
     file = open_text(path, settings.encoding)
     if file.guessed:
-        table.note(f"not UTF-8, so read as {file.encoding} (a guess; --encoding sets it)")
+        table.note(file.notice)
     form = records.json_form(file)
     if form == "json":
         content = records.json_content(file)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from maskwright.errors import InputError, first_line
 
@@ -21,20 +21,22 @@ WINDOWS_1252 = "windows-1252"
 # A byte that cannot be decoded becomes a lone surrogate, which no valid text holds.
 UNDECODABLE = re.compile("[\ud800-\udfff]")
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_UNICODE = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+# Offered other Latin code pages, chardet reads "£20" as "Ł20".
+_CODE_PAGES = ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
+# In trials, wrong answers stayed under 0.2, and a line of Russian or Japanese passed 0.35.
+_LEAST_CONFIDENCE = 0.3
+_BYTE_ORDER_MARK = re.compile(rb"\xef\xbb\xbf|\xff\xfe(\0\0)?|(\0\0)?\xfe\xff")
+# Windows reads the five bytes that its code page leaves open as Latin-1 does.
+_OPEN_BYTES = {0xDC00 + byte: byte for byte in b"\x81\x8d\x8f\x90\x9d"}
 _CONTAINERS = {
     b"%PDF-": "a PDF",
     b"PK\x03\x04": "a zip archive or an Office document",
     b"\xd0\xcf\x11\xe0": "an Office document",
 }
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-_BLOCK_BYTES = 1 << 20
+_LONG_ASCII = re.compile(r"([\0-\x7f]{32})[\0-\x7f]*([\0-\x7f]{32})")
+_NON_ASCII_WORD = re.compile(r"\w{0,20}[^\W\0-\x7f]\w{0,20}")
 
 
 class NotText(InputError):
@@ -45,25 +47,19 @@ class NotText(InputError):
         self.reason = reason
 
 
-def _mark_undecodable(error: UnicodeError) -> tuple[str, int]:
-    return "\udcff", cast(UnicodeDecodeError, error).end
-
-
-def _keep_as_latin1(error: UnicodeError) -> tuple[str, int]:
-    """Windows reads the five bytes that its code page leaves open as Latin-1 does."""
-    failed = cast(UnicodeDecodeError, error)
-    return failed.object[failed.start : failed.end].decode("latin-1"), failed.end
-
-
-codecs.register_error("maskwright.mark", _mark_undecodable)
-codecs.register_error("maskwright.latin1", _keep_as_latin1)
-
-
 @dataclass(frozen=True)
 class TextFile:
     path: Path
     encoding: str
     guessed: bool = False
+    sample: bytes = b""  # what the guess was made from
+
+    @property
+    def notice(self) -> str:
+        """Names the guess and quotes a word, by which a reader can tell whether it is right."""
+        word = _NON_ASCII_WORD.search(self.sample.decode(self.encoding, "replace"))
+        example = f", as in {word[0]!r}" if word else ""
+        return f"not UTF-8, so read as {self.encoding} (a guess; --encoding sets it){example}"
 
     @property
     def suffix(self) -> str:
@@ -73,18 +69,28 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         """Lines with their ends. LF, CRLF and CR end a line, all as LF; nothing else does."""
-        errors = "maskwright.latin1" if self.encoding == WINDOWS_1252 else "maskwright.mark"
+        errors = "surrogatepass" if _is_wide(self.encoding) else "surrogateescape"
+        number, windows = 0, self.encoding == WINDOWS_1252
         with _open_bytes(self.path) as raw, io.TextIOWrapper(raw, self.encoding, errors) as stream:
-            number = 0
-            while line := stream.readline(MAX_CHARACTERS + 1):
-                number += 1
-                if len(line) > MAX_CHARACTERS:
+            try:
+                while line := stream.readline(MAX_CHARACTERS + 1):
+                    number += 1
+                    if len(line) > MAX_CHARACTERS:
+                        raise InputError(
+                            f"{self.path}, line {number}: longer than the limit of "
+                            f"{MAX_CHARACTERS:,} characters"
+                        )
+                    if windows and UNDECODABLE.search(line):
+                        line = line.translate(_OPEN_BYTES)
+                    # Not on line 1 alone: files joined with `cat` keep their byte-order marks.
+                    yield line.removeprefix("\ufeff")
+            except UnicodeError as error:
+                if not isinstance(error, UnicodeDecodeError) or len(error.object) >= 4:
                     raise InputError(
-                        f"{self.path}, line {number}: longer than the limit of "
-                        f"{MAX_CHARACTERS:,} characters"
-                    )
-                # Not on line 1 alone: files joined with `cat` keep their byte-order marks.
-                yield line.removeprefix("\ufeff")
+                        f"{self.path}, line {number + 1} or soon after: is not valid "
+                        f"{self.encoding}; --encoding names another encoding"
+                    ) from None
+                yield "\udcff"  # the file ends inside a character, which spoils one line only
 
     def head(self, characters: int) -> list[str]:
         """The first lines, up to the one that takes them past so many characters."""
@@ -105,61 +111,77 @@ def require_encoding(encoding: str | None) -> None:
 
 
 def open_text(path: Path, encoding: str | None = None) -> TextFile:
+    """Finds how to decode a file. Clear signs of Unicode count for more than `encoding`."""
     with _open_bytes(path) as raw:
         head = raw.read(8192)
-    for bom, marked in _BOMS:
-        if head.startswith(bom):
-            return TextFile(path, marked)
+    # The mark alone, since chardet disregards one that a damaged byte follows.
+    if (mark := _BYTE_ORDER_MARK.match(head)) and (found := _detected(mark[0], _UNICODE)):
+        return TextFile(path, found)
     for magic, kind in _CONTAINERS.items():
         if head.startswith(magic):
             raise NotText(path, f"is {kind}, not text; unpack it, or save it as text or CSV")
-    if encoding and codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
+    if encoding and _is_wide(encoding):
         return TextFile(path, encoding)
-    if b"\0" in head and (wide := _unmarked_utf16(head)):
-        return TextFile(path, wide, guessed=True)
+    if b"\0" in head and (found := _detected(head, _UNICODE)) and _is_prose(head, found):
+        return TextFile(path, found, guessed=True, sample=head)
     if len(_CONTROL_BYTES.findall(head)) > 0.05 * len(head):
         raise NotText(path, "is a binary file, not text")
     if encoding:
         return TextFile(path, encoding)
-    if _is_windows_1252(path):
-        return TextFile(path, WINDOWS_1252, guessed=True)
-    return TextFile(path, "utf-8")
+    sample, mostly_ascii = _sample_unless_utf8(path)
+    if not sample:
+        return TextFile(path, "utf-8")
+    found = _detected(sample, _CODE_PAGES)
+    if not found and not mostly_ascii:
+        raise InputError(f"{path}: is not UTF-8; name its encoding with --encoding")
+    name = WINDOWS_1252 if found in (None, "cp1252") else str(found)
+    return TextFile(path, name, guessed=True, sample=sample)
 
 
-def _unmarked_utf16(head: bytes) -> str | None:
-    """Spaces and line ends put a zero in every other byte, and hardly ever in the rest."""
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) < len(head) / 50 or min(even, odd) > max(even, odd) / 10:
-        return None
-    encoding = "utf-16-le" if odd > even else "utf-16-be"
+def _detected(sample: bytes, encodings: list[str]) -> str | None:
+    import chardet  # slow to import, and plain UTF-8 does not need it
+
+    found = chardet.detect(
+        sample, include_encodings=encodings, compat_names=False, no_match_encoding=None
+    )
+    return found["encoding"] if found["confidence"] >= _LEAST_CONFIDENCE else None
+
+
+def _is_wide(encoding: str) -> bool:
+    return codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
+
+
+def _is_prose(head: bytes, encoding: str) -> bool:
+    """Whether it decodes to words. chardet alone takes many binary files for UTF-16."""
     text = head.decode(encoding, "replace")
     readable = sum(character.isprintable() or character.isspace() for character in text)
-    return encoding if readable > 0.98 * len(text) and any(map(str.isspace, text)) else None
+    return readable > 0.98 * len(text) and any(map(str.isspace, text))
 
 
-def _is_windows_1252(path: Path) -> bool:
-    """True only where bytes above ASCII essentially never form valid UTF-8."""
-    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-    size = valid = invalid = unbroken = 0
-    with _open_bytes(path) as raw:
-        while True:
-            block = raw.read(_BLOCK_BYTES)
-            text = decoder.decode(block, final=not block)
-            size += len(block)
+def _sample_unless_utf8(path: Path) -> tuple[bytes, bool]:
+    """The text around a file's non-ASCII bytes, and whether most of the file is ASCII.
+
+    The sample is empty for UTF-8, even with damage: chardet would take one bad byte as proof
+    of a code page. The whole file counts, since the first accent may come megabytes in.
+    """
+    sample, size, valid, invalid, unbroken = "", 0, 0, 0, 0
+    with _open_bytes(path) as raw, io.TextIOWrapper(raw, "utf-8", "surrogateescape", "\n") as file:
+        while text := file.read(1 << 20):
+            size += len(text)
             if not text.isascii():
                 bad = len(UNDECODABLE.findall(text))
                 invalid += bad
                 valid += len(text) - len(text.encode("ascii", "ignore")) - bad
+                if bad and len(sample) < 1 << 16:
+                    sample += _LONG_ASCII.sub(r"\1\2", text)
             unbroken = 0 if "\n" in text or "\r" in text else unbroken + len(text)
             # A line past the limit will be refused, and its end may be gigabytes away.
-            if not block or valid > 1000 + invalid or unbroken > MAX_CHARACTERS:
+            if valid > 1000 + invalid or unbroken > MAX_CHARACTERS:
                 break
-    if invalid > max(valid, 0.3 * size, 20):
-        raise InputError(
-            f"{path}: is not UTF-8, and too little of it is ASCII for Windows-1252; "
-            "name its encoding with --encoding"
-        )
-    return invalid > 10 * valid
+    mostly_ascii = invalid <= max(valid, 0.3 * size, 20)
+    if mostly_ascii and invalid <= 10 * valid:
+        return b"", True
+    return sample.encode("utf-8", "surrogateescape"), mostly_ascii
 
 
 @contextmanager
