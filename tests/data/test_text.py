@@ -1,6 +1,11 @@
 """Bytes to lines: encodings and compression."""
 
+import bz2
+import gzip
+import lzma
+
 import numpy as np
+import pyarrow
 import pytest
 
 from maskwright import InputError
@@ -99,3 +104,28 @@ def test_a_folder_gets_one_notice_for_an_encoding(tmp_path):
     assert len(list(corpus)) == 3
     (notice,) = (line for line in corpus.stats.note_lines() if "guess" in line)
     assert "0.txt and 2 more" in notice and "'café'" in notice
+
+
+def zstd(data):
+    return pyarrow.compress(data, "zstd", asbytes=True)
+
+
+def pzstd(data):
+    return b"\x50\x2a\x4d\x18\x04\0\0\0" + len(zstd(data)).to_bytes(4, "little") + zstd(data)
+
+
+COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, zstd, pzstd]
+
+
+@pytest.mark.parametrize("compress", [*COMPRESSORS, bytes])
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_the_content_tells_the_compression_whatever_the_name(opened, compress, name):
+    joined = compress(b"one\n") + compress("café\n".encode("cp1252"))
+    assert text_of(opened(joined, name=name)) == "one\ncafé\n"
+
+
+@pytest.mark.parametrize("compress", COMPRESSORS)
+def test_a_damaged_archive_is_one_error(opened, compress):
+    packed = compress(" ".join(map(str, range(5000))).encode())
+    with pytest.raises(InputError, match=r"a\.txt: cannot be read"):
+        text_of(opened(packed[:20] + b"\xff" * 200 + packed[220:]))

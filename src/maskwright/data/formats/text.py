@@ -1,17 +1,16 @@
 """Bytes to lines of text: compression, encodings, and files that are not text at all."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
+import os
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
+
+from xopen import xopen
 
 from maskwright.errors import InputError, first_line
 
@@ -34,6 +33,9 @@ _CONTAINERS = {
     b"PK\x03\x04": "a zip archive or an Office document",
     b"\xd0\xcf\x11\xe0": "an Office document",
 }
+# pzstd starts a file with a frame to skip, which xopen does not recognise.
+_ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
+_HEAD_BYTES = 8192
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _LONG_ASCII = re.compile(r"([\0-\x7f]{32})[\0-\x7f]*([\0-\x7f]{32})")
 _NON_ASCII_WORD = re.compile(r"\w{0,20}[^\W\0-\x7f]\w{0,20}")
@@ -113,7 +115,7 @@ def require_encoding(encoding: str | None) -> None:
 def open_text(path: Path, encoding: str | None = None) -> TextFile:
     """Finds how to decode a file. Clear signs of Unicode count for more than `encoding`."""
     with _open_bytes(path) as raw:
-        head = raw.read(8192)
+        head = raw.read(_HEAD_BYTES)
     # The mark alone, since chardet disregards one that a damaged byte follows.
     if (mark := _BYTE_ORDER_MARK.match(head)) and (found := _detected(mark[0], _UNICODE)):
         return TextFile(path, found)
@@ -126,8 +128,8 @@ def open_text(path: Path, encoding: str | None = None) -> TextFile:
         return TextFile(path, found, guessed=True, sample=head)
     if len(_CONTROL_BYTES.findall(head)) > 0.05 * len(head):
         raise NotText(path, "is a binary file, not text")
-    if encoding:
-        return TextFile(path, encoding)
+    if encoding or (len(head) < _HEAD_BYTES and head.isascii()):
+        return TextFile(path, encoding or "utf-8")
     sample, mostly_ascii = _sample_unless_utf8(path)
     if not sample:
         return TextFile(path, "utf-8")
@@ -186,23 +188,14 @@ def _sample_unless_utf8(path: Path) -> tuple[bytes, bool]:
 
 @contextmanager
 def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file, decompressed if its content calls for that."""
     try:
-        with path.open("rb") as raw, _decompressed(raw) as stream:
-            yield stream
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        # By descriptor, or xopen would trust the name: browsers unpack a ".gz" and keep its name.
+        with os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw:
+            form = "zst" if _ZSTD_SKIPPABLE.match(raw.peek(4)) else None
+            with xopen(raw, "rb", threads=0, format=form) as stream:
+                yield stream
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor that xopen may choose has its own errors
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
-
-
-def _decompressed(raw: io.BufferedReader) -> Any:
-    magic = raw.peek(10)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=raw)
-    if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", magic):
-        return bz2.BZ2File(raw)
-    if magic.startswith(b"\xfd7zXZ\0"):
-        return lzma.LZMAFile(raw)
-    if re.match(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", magic):
-        import pyarrow
-
-        return io.BufferedReader(pyarrow.CompressedInputStream(raw, "zstd"))
-    return raw
