@@ -110,6 +110,21 @@ def test_a_workbook_of_two_sheets_needs_a_choice(tmp_path):
     assert pairs(read(path, sheet="Data")) == ROWS
 
 
+def test_a_workbook_keeps_error_cells_whole_numbers_and_row_numbers(tmp_path):
+    # Excel turns a text that starts with "=" or "-" into this error.
+    rows = [[], ["text", "label"], ["#NAME?", "a"], [2024, "b"], [], ["some words", "a"]]
+    dataset = read(workbook(tmp_path / "a.xlsx", data=rows))
+    assert pairs(dataset) == [["#NAME?", "a"], ["2024", "b"], ["some words", "a"]]
+    with pytest.raises(InputError, match="row 7: has no label"):
+        read(workbook(tmp_path / "b.xlsx", data=[*rows, ["more words"]]))
+
+
+def test_commas_in_a_lone_column_are_punctuation(tmp_path):
+    texts = ["well, yes", "it came late", "no, never, not once", "so far, so good", "fine by me"]
+    dataset = read(tmp_path / "a.csv", "\n".join(["Feedback", *texts]), labelled=False)
+    assert [example.text for example in dataset.examples] == texts
+
+
 def test_a_folder_for_each_class_even_one_named_test(tmp_path):
     for name in ("test/a.txt", "sport/deep/b.txt", "training/c.txt", "README.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
