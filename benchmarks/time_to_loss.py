@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from matplotlib.figure import Figure
 
 import maskwright
 from maskwright.model.io import load_model
@@ -26,7 +27,6 @@ from maskwright.options.parsing import parse
 from maskwright.options.pretraining import PretrainOptions
 from maskwright.pretraining.plan import make_plan, merge_options
 from maskwright.pretraining.run import _task
-from maskwright.reports import charts
 from maskwright.spec.config import SIZES
 from maskwright.spec.families import FAMILIES
 from maskwright.spec.info import ModelInfo
@@ -161,24 +161,16 @@ def verdict(ours, peer):
 
 
 def plot(runs):
-    lines = [charts.Line(run.setting, run.who, run.curve) for run in runs]
-    chart = charts.chart("held-out loss", "minutes", lines)
-    parts = [f'<rect width="{charts.WIDTH}" height="{charts.HEIGHT}" fill="white"/>']
-    for y, text in chart.y_ticks:
-        parts.append(f'<path d="M{charts.LEFT} {y}H{charts.RIGHT}" stroke="#e5e7eb"/>')
-        parts.append(f'<text x="{charts.LEFT - 12}" y="{y + 4}">{text}</text>')
-    parts += [f'<text x="{x}" y="{charts.BOTTOM + 16}">{text}</text>' for x, text in chart.x_ticks]
-    for line in chart.lines:
-        points, colour = " ".join(f"{x},{y}" for x, y in line.points), COLOURS[line.kind]
-        parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}"/>')
-        parts.append('<circle cx="{}" cy="{}" r="3" fill="{}"/>'.format(*line.points[-1], colour))
-    for number, (name, colour) in enumerate(COLOURS.items()):
-        parts.append(f'<text x="{150 + 100 * number}" y="246" fill="{colour}">{name}</text>')
-    parts.append('<text x="60" y="246">minutes</text>')
-    parts.append('<text transform="translate(14 112) rotate(-90)">held-out loss</text>')
-    frame = f'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {charts.WIDTH} {charts.HEIGHT}"'
-    style = 'font-family="sans-serif" font-size="11" text-anchor="middle"'
-    return "\n".join([f"<svg {frame} {style}>", *parts, "</svg>\n"])
+    figure = Figure(figsize=(6, 3.5), layout="constrained")
+    axes = figure.add_subplot(xlabel="minutes", ylabel="held-out loss")
+    lines = {}
+    for run in runs:
+        minutes, losses = zip(*run.curve, strict=True)
+        style = {"color": COLOURS[run.who], "marker": "o", "markevery": [-1]}
+        (lines[run.who],) = axes.plot(minutes, losses, **style)
+    axes.legend(lines.values(), lines.keys())
+    axes.grid(axis="y", color="#e5e7eb")
+    return figure
 
 
 def main(arguments, folder):
@@ -196,7 +188,7 @@ def main(arguments, folder):
     peer = min((run for run in runs if run.who == "modernbert"), key=lambda run: run.loss)
     print(verdict([run for run in runs if run.who == "maskwright"], peer))
     if arguments.plot:
-        arguments.plot.write_text(plot(runs))
+        plot(runs).savefig(arguments.plot)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Line charts as coordinates, which the template draws in SVG."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -78,11 +77,12 @@ def chart(title: str, x_title: str, lines: Sequence[Line], best: float | None = 
 
 def _ticks(low: float, high: float) -> list[float]:
     """Round numbers that enclose the range."""
+    # A whole figure would add a second to every run, and would not follow the page's colours.
+    from matplotlib.ticker import MaxNLocator
+
     spread = max(high - low, 1e-2 * abs(high)) or 1.0
-    power = 10 ** math.floor(math.log10(spread / 5))
-    step = next(power * factor for factor in (1, 2, 5, 10) if 6 * power * factor >= spread)
-    first = math.floor(low / step)
-    return [step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+    ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, low + spread)
+    return [float(tick) if abs(tick) > 1e-9 * spread else 0.0 for tick in ticks]
 
 
 def _short(value: float) -> str:
