@@ -7,7 +7,7 @@ from scipy import stats
 from maskwright.storage import to_json
 from maskwright.studies.analysis.comparisons import judge
 from maskwright.studies.analysis.scores import Score
-from maskwright.studies.analysis.statistics import Paired, holm, sign_flip
+from maskwright.studies.analysis.statistics import Paired, holm, p_equivalence, sign_flip, t_test
 
 WORKED = [0.4, 0.1, 0.3, -0.2, 0.6]
 counts = st.lists(st.integers(-20, 20), min_size=2, max_size=9)
@@ -64,13 +64,19 @@ def test_many_signs_are_sampled():
     assert sign_flip(np.ones(60)) == 1 / 100_001
 
 
+def test_rounding_in_the_scores_breaks_no_tie():
+    gains = np.array([-2, 3, 2, 2, -1])
+    for base in np.random.default_rng(0).integers(330, 360, (50, 5)):
+        assert sign_flip((base + gains) / 408 - base / 408) == 18 / 32
+
+
 def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.6, 0.9]) == pytest.approx([0.12, 0.05, 0.12, 1, 1])
 
 
 def test_intervals_cover_the_truth_95_times_in_100():
     rng = np.random.default_rng(0)
-    ends = np.array([Paired.of(rng.normal(0.3, 1, 5)).interval for _ in range(4000)])
+    ends = np.array([t_test(rng.normal(0.3, 1, 5))[1:] for _ in range(4000)])
     assert np.mean((ends[:, 0] < 0.3) & (ends[:, 1] > 0.3)) == pytest.approx(0.95, abs=0.01)
 
 
@@ -87,8 +93,8 @@ def test_among_identical_arms_any_is_called_different_at_most_5_times_in_100(mon
 @pytest.mark.parametrize(("mean", "margin"), [(0.6, None), (0.1, 0.8)])
 def test_the_seeds_that_are_asked_for_settle_it_four_times_in_five(mean, margin):
     needed = against_zero(list(mean + np.array([-1, -1, 0, 1, 1])), margin=margin).seeds_needed
-    trials = [Paired.of(row) for row in np.random.default_rng(0).normal(mean, 1, (2000, needed))]
-    settled = [(one.p_equivalence(margin) if margin else one.p_value) < 0.05 for one in trials]
+    trials = np.random.default_rng(0).normal(mean, 1, (2000, needed))
+    settled = [(p_equivalence(one, margin) if margin else t_test(one)[0]) < 0.05 for one in trials]
     assert 0.77 < np.mean(settled) < 0.87
 
 

@@ -11,7 +11,15 @@ from maskwright.errors import require, suggestion
 from maskwright.notices import counted, joined_names
 from maskwright.results import Result
 from maskwright.studies.analysis.scores import Score
-from maskwright.studies.analysis.statistics import ALPHA, MOST_SEEDS, Paired, holm, sign_flip
+from maskwright.studies.analysis.statistics import (
+    ALPHA,
+    MOST_SEEDS,
+    Paired,
+    holm,
+    p_equivalence,
+    sign_flip,
+    t_test,
+)
 from maskwright.studies.outline import LOSS_TASK
 
 EVERY_TASK = "*"
@@ -202,12 +210,13 @@ def _tested(arm: list[Score], baseline: list[Score], margin: float | None) -> Co
         note = "the difference is the same on every seed, so there is no spread to test it by"
         return replace(plain, deviation=0.0, note=note)
     paired = Paired.of(differences)
+    p_value, ci_low, ci_high = t_test(differences)
     return replace(
         plain,
-        ci_low=paired.interval[0],
-        ci_high=paired.interval[1],
-        p_value=paired.p_value,
-        p_equivalence=paired.p_equivalence(margin) if margin else None,
+        ci_low=ci_low,
+        ci_high=ci_high,
+        p_value=p_value,
+        p_equivalence=p_equivalence(differences, margin) if margin else None,
         deviation=paired.deviation,
         detectable=paired.detectable,
     )

@@ -30,26 +30,9 @@ class Paired:
         return cls(len(differences), float(differences.mean()), float(differences.std(ddof=1)))
 
     @property
-    def error(self) -> float:
-        return self.deviation / math.sqrt(self.count)
-
-    @property
-    def p_value(self) -> float:
-        return float(2 * stats.t.sf(abs(self.mean) / self.error, self.count - 1))
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        reach = float(stats.t.isf(ALPHA / 2, self.count - 1)) * self.error
-        return self.mean - reach, self.mean + reach
-
-    @property
     def detectable(self) -> float:
         """The smallest true effect that the t test would find four times in five."""
         return _detectable(self.count) * self.deviation
-
-    def p_equivalence(self, margin: float) -> float:
-        """Of two one-sided tests: the one at the nearer edge has the larger p."""
-        return float(stats.t.sf((margin - abs(self.mean)) / self.error, self.count - 1))
 
     def seeds_to_differ(self, alpha: float) -> int | None:
         """If the mean and the deviation are as they seem."""
@@ -65,8 +48,22 @@ class Paired:
         return _fewest(self.count + 1, power) if abs(self.mean) < margin else None
 
 
+def t_test(differences: Floats) -> tuple[float, float, float]:
+    """The two-sided p-value for a mean of 0, and the ends of the mean's confidence interval."""
+    result = stats.ttest_1samp(differences, 0)
+    low, high = result.confidence_interval(1 - ALPHA)
+    return float(result.pvalue), float(low), float(high)
+
+
+def p_equivalence(differences: Floats, margin: float) -> float:
+    """The larger p-value of two one-sided tests that the mean is within the margin."""
+    both_ways = [differences, -differences]
+    return float(stats.ttest_1samp(both_ways, margin, axis=1, alternative="less").pvalue.max())
+
+
 def sign_flip(differences: Floats) -> float:
     """The share of all ways to flip the signs that give a sum at least as far from 0."""
+    # SciPy's permutation_test misses ties between rounded scores, and takes seconds at 20 seeds.
     least = abs(differences.sum()) - _ROUNDING * np.abs(differences).sum()
     sampled, rng = len(differences) > _MOST_ENUMERATED, np.random.default_rng(0)
     sums = np.zeros(_SAMPLED_PATTERNS if sampled else 1)
