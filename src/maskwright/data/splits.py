@@ -4,6 +4,8 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from maskwright.errors import require
 
 _MOST_BY_DEFAULT = 2000
@@ -16,21 +18,21 @@ def normalised(key: str) -> str:
 
 def linked(keys: Sequence[str], groups: Sequence[str | None]) -> list[list[int]]:
     """Sets of rows that shared keys and groups tie together, directly or through others."""
-    parents = list(range(len(keys)))
+    from scipy.sparse import coo_array, csgraph
 
-    def root(row: int) -> int:
-        while parents[row] != row:
-            parents[row] = parents[parents[row]]
-            row = parents[row]
-        return row
-
-    first: dict[tuple[bool, str], int] = {}
-    for row, (key, group) in enumerate(zip(keys, groups, strict=True)):
-        for tie in [(False, key), *([] if group is None else [(True, group)])]:
-            parents[root(row)] = root(first.setdefault(tie, row))
+    # An edge joins each row to the first row with its key, and to the first of its group.
+    first: dict[tuple[int, str], int] = {}
+    edges = [
+        (row, first.setdefault((kind, tie), row))
+        for row, ties in enumerate(zip(keys, groups, strict=True))
+        for kind, tie in enumerate(ties)
+        if tie is not None
+    ]
+    ends = np.array(edges, int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(edges)), ends), shape=(len(keys), len(keys)))
     sets = defaultdict(list)
-    for row in range(len(keys)):
-        sets[root(row)].append(row)
+    for row, component in enumerate(csgraph.connected_components(graph, directed=False)[1]):
+        sets[component].append(row)
     return list(sets.values())
 
 
