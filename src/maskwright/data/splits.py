@@ -17,7 +17,7 @@ def normalised(key: str) -> str:
 
 
 def linked(keys: Sequence[str], groups: Sequence[str | None]) -> list[list[int]]:
-    """Sets of rows that shared keys and groups tie together, directly or through others."""
+    """Gathers the rows that share a key or a group, directly or through other rows."""
     from scipy.sparse import coo_array, csgraph
 
     # An edge joins each row to the first row with its key, and to the first of its group.
@@ -43,7 +43,10 @@ def held_out_rows(
     share: float | None,
     seed: int,
 ) -> set[int]:
-    """About `share` of each stratum, and never all of one. The rows' order plays no part."""
+    """Chooses about `share` of each stratum, but never a whole one, whatever the rows' order.
+
+    Stored runs resume only if this choice stays the same.
+    """
     keys = list(map(normalised, keys))
     share = share or min(_USUAL_SHARE, _MOST_BY_DEFAULT / len(keys))
     sets = linked(keys, groups)
@@ -53,6 +56,7 @@ def held_out_rows(
     if len(totals) > 0.5 * len(keys) * share + 2:  # too many strata to hold one of each
         wanted = {stratum: share * total for stratum, total in totals.items()}
     held: set[int] = set()
+    # If the first pass holds out too few rows, a second adds the smallest sets.
     for filling in (False, True):
         for rows in sorted(sets, key=len) if filling else sets:
             if filling and len(held) >= 0.8 * share * len(keys):
@@ -60,7 +64,7 @@ def held_out_rows(
             added = Counter(strata[row] for row in rows)
             if rows[0] in held or any(taken[s] + n >= totals[s] for s, n in added.items()):
                 continue
-            # The change in squared distance from what each stratum should give.
+            # Take the set unless it raises the squared error of the strata's counts.
             if sum(n * (2 * (taken[s] - wanted[s]) + n) for s, n in added.items()) <= 0 or (
                 filling and (not held or len(held) + len(rows) <= 2 * share * len(keys))
             ):

@@ -15,7 +15,7 @@ Points = Sequence[tuple[float, float]]
 @dataclass(frozen=True)
 class Line:
     name: str
-    kind: str  # its classes in the page
+    kind: str  # CSS classes
     points: Points
 
 
@@ -26,14 +26,14 @@ class Chart:
     lines: list[Line]  # in the drawing's coordinates
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    best: float | None  # where the delivered weights stand
+    best: float | None  # the x coordinate of the delivered checkpoint
 
 
 @dataclass(frozen=True)
 class Axis:
-    """From values to places in a drawing."""
+    """Maps data values to coordinates in a drawing."""
 
-    values: Sequence[float]  # round ones, which enclose the data
+    values: Sequence[float]  # the ticks, which enclose the data
     start: float
     end: float
 
@@ -51,7 +51,7 @@ class Axis:
 
 
 def smoothed(points: Points) -> Points:
-    """Means of consecutive points, since one batch's loss says little."""
+    """Averages consecutive points, because the loss of a single batch is noisy."""
     if len(points) <= _MOST_POINTS:
         return points
     return [(x, y) for x, y in (part.mean(0) for part in np.array_split(points, _MOST_POINTS))]

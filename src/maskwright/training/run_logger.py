@@ -71,13 +71,18 @@ class RunLogger:
 
 
 class TensorBoardWriter:
+    """Appends scalars to an event file, and keeps no thread or file open.
+
+    SummaryWriter writes from a thread, which prints a traceback when the disk is full.
+    """
+
     def __init__(self, folder: Path, first_step: int) -> None:
         folder.mkdir(exist_ok=True)
         # TensorBoard reads the files in the order of their names.
         now = time.time_ns()
         self.path = folder / f"events.out.tfevents.{now // 10**9}.{now % 10**9:09}.{os.getpid()}"
         self._write(Event(file_version="brain.Event:2"))
-        # This makes it forget what a killed run logged after its last checkpoint.
+        # START makes TensorBoard drop what a killed run logged after its last checkpoint.
         self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
 
     def add(self, step: int, figures: Mapping[str, Any]) -> None:

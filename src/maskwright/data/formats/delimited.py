@@ -37,7 +37,8 @@ class Dialect:
     def __str__(self) -> str:
         name = _SEPARATOR_NAMES.get(self.separator, repr(self.separator))
         layout = "one column" if self.separator == _ONE_COLUMN else f"{name}-separated"
-        return layout + ", quoting off" * (not self.quoted) + ", no header" * (not self.header)
+        quoting = "" if self.quoted else ", quoting off"
+        return layout + quoting + ("" if self.header else ", no header")
 
 
 def find_dialect(
@@ -46,7 +47,7 @@ def find_dialect(
     quoted: bool | None = None,
     has_header: bool | None = None,
 ) -> Dialect:
-    """Finds whatever is not given."""
+    """Detects the separator, quoting and header, except for those that the caller gives."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
     head = file.head(200_000)
     separator = separator or _separator(head)
@@ -92,7 +93,7 @@ def delimited_rows(
 
 
 def has_column(first_line: str, column: str) -> bool:
-    """Whether a file whose name does not say so is a table with that column."""
+    """Whether a first line suggests a table with this column, for files not named as tables."""
     if column.isdecimal():
         return "\t" in first_line.strip()
     names = [cell.strip().strip('"').lower() for cell in re.split(f"[{_SEPARATORS}]", first_line)]
@@ -124,7 +125,7 @@ def _parse(
 
 
 def _sample(head: list[str], separator: str, quoted: bool, padded: bool = True) -> list[list[str]]:
-    """The first rows, with no cells for one that does not parse."""
+    """Parses the first rows. A row that does not parse becomes an empty list."""
     rows = islice(_parse(head, separator, quoted, padded), 200)
     return [cells if isinstance(cells, list) else [] for _, cells in rows]
 
@@ -137,6 +138,8 @@ def _usual_width(sample: list[list[str]]) -> tuple[int, float]:
 
 
 def _separator(head: list[str]) -> str:
+    """Picks the separator that gives the most regular rows, preferring one that gives a header."""
+    # CleverCSV and DuckDB's sniffer both split a lone column of sentences at its commas.
     first = next((line for line in head if line.strip()), "")
     if first.strip().strip('"').lower() in TEXT_NAMES:
         return _ONE_COLUMN
@@ -156,7 +159,10 @@ def _separator(head: list[str]) -> str:
 
 
 def _uses_quoting(file: TextFile, separator: str) -> bool:
-    """Many TSV files hold bare quotation marks, which would merge rows if taken as quoting."""
+    """Whether quotation marks enclose fields. In many TSV files they are plain text.
+
+    Reading such marks as quoting would merge rows, so the whole file is parsed both ways.
+    """
     widths: Counter[int] = Counter()
     for _, cells in _parse(file.lines(), separator, quoted=True):
         if isinstance(cells, csv.Error):
@@ -168,7 +174,7 @@ def _uses_quoting(file: TextFile, separator: str) -> bool:
 
 
 def find_header(sample: list[list[str]], has_header: bool | None = None) -> tuple[int, list[str]]:
-    """How many title rows stand above the header, and the header: empty where there is none."""
+    """Returns the number of title rows and the header, which is empty if there is none."""
     width, _ = _usual_width(sample)
     named = [index for index, cells in enumerate(sample) if _has_text_name(cells)]
     for index, cells in enumerate(sample[: 0 if has_header is False else _MOST_TITLE_ROWS]):
@@ -188,10 +194,12 @@ def _has_text_name(cells: list[str]) -> bool:
 
 
 def _names_alone(cells: list[str]) -> bool:
+    """Whether no cell is a number or has several words."""
     return not any(" " in cell.strip() or _NUMBER.fullmatch(cell.strip()) for cell in cells)
 
 
 def _names_columns(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row is a header: it names a text column, or none of its cells looks like data."""
     names = [cell.strip() for cell in cells]
     if _has_text_name(cells):
         return True
@@ -204,7 +212,7 @@ def _names_columns(cells: list[str], below: list[list[str]]) -> bool:
 
 
 def column_names(header: list[str]) -> list[str]:
-    """A column with no name, or with one that is taken, goes by its number."""
+    """Names the columns. One whose name is empty or repeated gets its number instead."""
     names: list[str] = []
     for number, cell in enumerate(header, 1):
         names.append(cell.strip() if cell.strip() not in ("", *names) else str(number))

@@ -45,11 +45,12 @@ def read_sheet(table: Table, path: Path, settings: DataSettings) -> Table:
         for (number, _), cells in list(zip(rows, grid, strict=True))[titles + bool(header) :]:
             yield Row(f"row {number}", dict(zip(table.columns, cells, strict=True)))
 
-    return table.filled(f"Excel, sheet {name!r}" + ", no header" * (not header), records())
+    return table.filled(f"Excel, sheet {name!r}" + ("" if header else ", no header"), records())
 
 
 def _sheets(path: Path) -> dict[str, _Rows]:
-    """The rows that are not blank, with each formula's last computed value."""
+    """Reads each sheet's rows that are not blank. A formula gives its last computed value."""
+    # python-calamine is faster, but reads error cells such as #NAME? as empty.
     from openpyxl import load_workbook
     from openpyxl.utils.escape import unescape
 
@@ -57,7 +58,7 @@ def _sheets(path: Path) -> dict[str, _Rows]:
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # some programs state them wrongly
+                sheet.reset_dimensions()  # some programs record the wrong size for a sheet
                 sheets[sheet.title] = [
                     (number, [unescape(c) if isinstance(c, str) else c for c in cells])
                     for number, cells in enumerate(sheet.iter_rows(values_only=True), 1)

@@ -14,7 +14,7 @@ MAX_JSON_CHARACTERS = 256_000_000  # one JSON value cannot be streamed
 
 
 class NestedCells(dict[str, object]):
-    """Cells named `outer.inner`, which remember how they were nested."""
+    """A record flattened to cells named `outer.inner`. `nested` keeps the original."""
 
     def __init__(self, nested: dict[str, object]) -> None:
         super().__init__(_flattened(nested))
@@ -29,7 +29,7 @@ def is_json_object(line: str) -> bool:
 
 
 def json_form(file: TextFile) -> str | None:
-    """`json`, `lines` or None. The content counts for more than the name, which often misleads."""
+    """Returns "json", "lines" or None. Names often mislead, so the content takes priority."""
     filled = list(islice((line for line in file.lines() if line.strip()), 2))
     one_object_a_line = bool(filled) and is_json_object(filled[0])
     if file.suffix == ".json" and filled and not (one_object_a_line and filled[1:]):
@@ -47,7 +47,7 @@ def json_lines_rows(file: TextFile) -> Iterator[Row | RowError]:
 
 
 def json_rows(content: object) -> Iterator[Row | RowError]:
-    """The records of a list, of columns, of an object keyed by id, or of one around one list."""
+    """Yields rows from a list, columns, an object keyed by id, or an object that wraps a list."""
     for number, record in enumerate(_records(content), 1):
         yield row_of(f"record {number}", record)
 
@@ -103,7 +103,10 @@ def _records(content: object) -> list[object]:
 
 
 def _as_columns(values: list[object]) -> list[list[object]]:
-    """A data frame's two layouts by column: lists of one length, or objects keyed by row number."""
+    """Returns the values as columns, or nothing if they are not.
+
+    Data frames save columns as lists of one length, or as objects keyed by row number.
+    """
     columns = [
         list(value.values())
         if isinstance(value, dict) and all(map(str.isdecimal, value))

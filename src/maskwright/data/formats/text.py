@@ -65,12 +65,12 @@ class TextFile:
 
     @property
     def suffix(self) -> str:
-        """The ending that tells the format, under any that tells the compression."""
+        """The format's suffix, without that of any compression: ".csv" for "a.csv.gz"."""
         packed = self.path.suffix.lower() in COMPRESSED_SUFFIXES
         return (Path(self.path.stem) if packed else self.path).suffix.lower()
 
     def lines(self) -> Iterator[str]:
-        """Lines with their ends. LF, CRLF and CR end a line, all as LF; nothing else does."""
+        """Yields lines with their ends. Only LF, CRLF and CR end a line, and each becomes LF."""
         errors = "surrogatepass" if _is_wide(self.encoding) else "surrogateescape"
         number, windows = 0, self.encoding == WINDOWS_1252
         with _open_bytes(self.path) as raw, io.TextIOWrapper(raw, self.encoding, errors) as stream:
@@ -84,7 +84,7 @@ class TextFile:
                         )
                     if windows and UNDECODABLE.search(line):
                         line = line.translate(_OPEN_BYTES)
-                    # Not on line 1 alone: files joined with `cat` keep their byte-order marks.
+                    # Files joined with `cat` have byte-order marks on later lines too.
                     yield line.removeprefix("\ufeff")
             except UnicodeError as error:
                 if not isinstance(error, UnicodeDecodeError) or len(error.object) >= 4:
@@ -95,7 +95,7 @@ class TextFile:
                 yield "\udcff"  # the file ends inside a character, which spoils one line only
 
     def head(self, characters: int) -> list[str]:
-        """The first lines, up to the one that takes them past so many characters."""
+        """Reads whole lines until their total length passes `characters`."""
         lines = []
         for line in self.lines():
             lines.append(line)

@@ -71,7 +71,7 @@ def curves_of(findings: Findings, records: Records) -> list[Chart]:
 
 
 def scaling_chart(fit: ScalingFit, cells: Sequence[Cell], records: Records) -> Chart:
-    """The runs as dots and the law as lines: one for each size, unless only sizes vary."""
+    """Draws runs as dots and the law as a line for each size, or one if only sizes vary."""
     runs = np.array(list(scaling_points(cells, records).values()))
     across = 1 if "b" in fit.constants else 0
     xs = np.geomspace(runs[:, across].min(), runs[:, across].max(), 30)

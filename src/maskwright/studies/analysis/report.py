@@ -24,7 +24,7 @@ def published(
     curves: Sequence[Chart] = (),
     scaling: Chart | None = None,
 ) -> Findings:
-    """Says its warnings, and writes its files if there is a folder."""
+    """Logs the findings' warnings, and writes their files if a folder is given."""
     for warning in findings.warnings:
         log.warning(warning)
     if folder is None:

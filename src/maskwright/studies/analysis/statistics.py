@@ -19,7 +19,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Paired:
-    """Two or more differences that are not all the same."""
+    """Power analysis for two or more paired differences that are not all the same."""
 
     count: int
     mean: float
@@ -35,11 +35,13 @@ class Paired:
         return _detectable(self.count) * self.deviation
 
     def seeds_to_differ(self, alpha: float) -> int | None:
-        """If the mean and the deviation are as they seem."""
+        """The seeds needed to show a difference, if the observed mean and deviation are true."""
         size = abs(self.mean) / self.deviation
         return _fewest(self.count + 1, lambda count: _power(size, count, alpha))
 
     def seeds_to_agree(self, margin: float) -> int | None:
+        """The seeds needed to show equivalence within the margin."""
+
         def power(count: int) -> float:
             critical, scale = stats.t.isf(ALPHA, count - 1), math.sqrt(count) / self.deviation
             edges = (margin - self.mean) * scale, (margin + self.mean) * scale
@@ -82,8 +84,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def _past(critical: float, count: int, shift: float) -> float:
-    """SciPy gives NaN far out in a tail, where the answer is plain."""
+    """The chance that a noncentral t statistic exceeds `critical`."""
     chance = float(stats.nct.sf(critical, count - 1, shift))
+    # SciPy gives NaN far out in a tail, where the chance is 0 or 1.
     return float(shift > critical) if math.isnan(chance) else chance
 
 
