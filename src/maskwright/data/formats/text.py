@@ -55,6 +55,7 @@ class TextFile:
     encoding: str
     guessed: bool = False
     sample: bytes = b""  # what the guess was made from
+    plain: bool = False  # known to be uncompressed, which saves time on many small files
 
     @property
     def notice(self) -> str:
@@ -73,7 +74,10 @@ class TextFile:
         """Yields lines with their ends. Only LF, CRLF and CR end a line, and each becomes LF."""
         errors = "surrogatepass" if _is_wide(self.encoding) else "surrogateescape"
         number, windows = 0, self.encoding == WINDOWS_1252
-        with _open_bytes(self.path) as raw, io.TextIOWrapper(raw, self.encoding, errors) as stream:
+        with (
+            _open_bytes(self.path, self.plain) as raw,
+            io.TextIOWrapper(raw, self.encoding, errors) as stream,
+        ):
             try:
                 while line := stream.readline(MAX_CHARACTERS + 1):
                     number += 1
@@ -115,7 +119,7 @@ def require_encoding(encoding: str | None) -> None:
 def open_text(path: Path, encoding: str | None = None) -> TextFile:
     """Finds how to decode a file. Clear signs of Unicode count for more than `encoding`."""
     with _open_bytes(path) as raw:
-        head = raw.read(_HEAD_BYTES)
+        head, plain = raw.read(_HEAD_BYTES), isinstance(getattr(raw, "raw", None), io.FileIO)
     # The mark alone, since chardet disregards one that a damaged byte follows.
     if (mark := _BYTE_ORDER_MARK.match(head)) and (found := _detected(mark[0], _UNICODE)):
         return TextFile(path, found)
@@ -129,10 +133,10 @@ def open_text(path: Path, encoding: str | None = None) -> TextFile:
     if len(_CONTROL_BYTES.findall(head)) > 0.05 * len(head):
         raise NotText(path, "is a binary file, not text")
     if encoding or (len(head) < _HEAD_BYTES and head.isascii()):
-        return TextFile(path, encoding or "utf-8")
+        return TextFile(path, encoding or "utf-8", plain=plain)
     sample, mostly_ascii = _sample_unless_utf8(path)
     if not sample:
-        return TextFile(path, "utf-8")
+        return TextFile(path, "utf-8", plain=plain)
     found = _detected(sample, _CODE_PAGES)
     if not found and not mostly_ascii:
         raise InputError(f"{path}: is not UTF-8; name its encoding with --encoding")
@@ -187,13 +191,13 @@ def _sample_unless_utf8(path: Path) -> tuple[bytes, bool]:
 
 
 @contextmanager
-def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def _open_bytes(path: Path, plain: bool = False) -> Iterator[IO[bytes]]:
     """Opens a file, decompressed if its content calls for that."""
     try:
         # By descriptor, or xopen would trust the name: browsers unpack a ".gz" and keep its name.
         with os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw:
             form = "zst" if _ZSTD_SKIPPABLE.match(raw.peek(4)) else None
-            with xopen(raw, "rb", threads=0, format=form) as stream:
+            with raw if plain else xopen(raw, "rb", threads=0, format=form) as stream:
                 yield stream
     except (InputError, MemoryError):
         raise
