@@ -161,7 +161,10 @@ def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path):
 def test_defaults_stay_small_beside_the_public_model(corpus):
     name = "answerdotai/ModernBERT-base"
     assert pretraining_plan(corpus, {"from_": name}, None).inputs.max_length == 512
-    assert pretraining_plan(corpus, {"teacher": name, "size": "small"}, None).config.positions == "rotary"
+    assert (
+        pretraining_plan(corpus, {"teacher": name, "size": "small"}, None).config.positions
+        == "rotary"
+    )
     with pytest.raises(InputError, match="50,283 unused positions"):
         pretraining_plan(corpus, {"tokenizer": name, "family": "roberta"}, None)
     config, cpu = ModelInfo(name).config, torch.device("cpu")

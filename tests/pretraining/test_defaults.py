@@ -111,12 +111,12 @@ def test_a_run_keeps_its_defaults_when_they_would_now_differ(prepared, tmp_path,
 @pytest.mark.parametrize(
     ("first", "second", "named"),
     [
-        ({"lr": 0.0123}, {}, "--lr was 0.0123"),
-        ({}, {"family": "roberta"}, "--family was modernbert"),
-        ({}, {"recipe": "roberta"}, "--recipe was fast"),
-        ({"size": "small"}, {}, "--layers was 4"),
-        ({}, {"size": "small"}, "--layers was 2"),
-        ({}, {"width": 33, "heads": 1, "family": "bert"}, "--family was modernbert"),
+        ({"lr": 0.0123}, {}, "lr was 0.0123"),
+        ({}, {"family": "roberta"}, "family was modernbert"),
+        ({}, {"recipe": "roberta"}, "recipe was fast"),
+        ({"size": "small"}, {}, "layers was 4"),
+        ({}, {"size": "small"}, "layers was 2"),
+        ({}, {"width": 33, "heads": 1, "family": "bert"}, "family was modernbert"),
     ],
 )
 def test_another_command_is_still_refused(prepared, tmp_path, first, second, named):

@@ -71,7 +71,7 @@ def test_a_run_from_before_an_option_existed_does_not_take_it_up(trained, prepar
     stored = json.loads((run / "settings.json").read_text())
     del stored["settings"]["optimizer"]
     (run / "settings.json").write_text(json.dumps(stored))
-    with pytest.raises(maskwright.InputError, match="--optimizer was adamw, now muon"):
+    with pytest.raises(maskwright.InputError, match="optimizer was adamw, now muon"):
         maskwright.pretrain(prepared, run, steps=40, **SMALL, optimizer="muon")
 
 

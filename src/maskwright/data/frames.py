@@ -53,6 +53,10 @@ def is_record(data: object, settings: DataSettings) -> bool:
     )
 
 
+def is_empty(data: object) -> bool:
+    return _is_column(data) and not len(data)  # type: ignore[arg-type]
+
+
 def index_of(data: object) -> Any:
     """pandas' index, by which results line up with their rows; None for anything else."""
     return getattr(data, "index", None) if hasattr(data, "iloc") else None

@@ -1,7 +1,7 @@
 """Predicting with one fine-tuned model, or with several as an ensemble."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -59,7 +59,7 @@ def iter_predictions(
     require(predictors, "no model was given")
     ensemble = Ensemble(predictors, settings, settings.task)
     task, source = ensemble.task, split_or_whole(as_source(data), "test", "dev")
-    if isinstance(source, Sized) and not len(source) and out is None:
+    if frames.is_empty(source) and out is None:
         return
     dataset = read_unlabelled(source, data_settings(settings, task.spec))
     require(out is not None or not settings.wnli, "--wnli needs --out with a .zip file")

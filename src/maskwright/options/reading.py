@@ -26,7 +26,7 @@ class ColumnOptions(TextColumnOptions):
 class EncodingOptions(TextColumnOptions):
     """Reading the data: what is left out is found"""
 
-    encoding: Annotated[str | None, "The files' encoding, where it is not found."] = None
+    encoding: Annotated[str | None, "The files' encoding, where it is not detected rightly."] = None
 
 
 class FileOptions(EncodingOptions):
