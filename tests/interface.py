@@ -61,8 +61,8 @@ def commands(command=None, name="maskwright"):
             },
         }
     }
-    for inner, subcommand in getattr(command, "commands", {}).items():
-        found |= commands(subcommand, f"{name} {inner}")
+    for inner in command.list_commands(None) if hasattr(command, "commands") else ():
+        found |= commands(command.get_command(None, inner), f"{name} {inner}")
     return found
 
 

@@ -1,42 +1,74 @@
-"""The commands. Each calls the function of the same name, and shows its result."""
+"""The list of commands. Each one's flags are built only when it runs, so `--help` is quick."""
 
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-import maskwright
-from maskwright.cli import results, scores, studying, using
-from maskwright.cli.arguments import Config, Corpus, Json, Model, Out, Overwrite, Seed, Tokenizer
-from maskwright.cli.flags import with_flags
-from maskwright.cli.overview import Overview
-from maskwright.errors import InputError
-from maskwright.options.finetuning import FinetuneOptions
-from maskwright.options.inference import EvaluateOptions
-from maskwright.options.parsing import as_paths
-from maskwright.options.pretraining import (
-    MasksOptions,
-    PrepareOptions,
-    PretrainOptions,
-    TrainTokenizerOptions,
-)
-from maskwright.options.reading import ReadOptions
+_STAGES = {
+    "Train": {
+        "demo": "Pretrain a tiny model on Python's own prose, with no data and no download.",
+        "tokenizer": "Train a tokenizer, or add a domain's words to a model's.",
+        "prepare": "Store a corpus as tokens, to use in several runs.",
+        "masks": "Show what a model would see and predict, under any format and masking.",
+        "pretrain": "Train a masked language model on raw text, from scratch or from another.",
+        "finetune": "Train a model on labelled data. The format, columns and task are found.",
+    },
+    "Measure": {
+        "evaluate": "Score a model on labelled data, or a masked language model on a corpus.",
+        "study": "Run several arms over several seeds, and say which differences are real.",
+        "compare": "Say which differences are real, among results that were made elsewhere.",
+        "report": "Write a study's report again, from the runs that have ended so far.",
+    },
+    "Use": {
+        "predict": "Label each row of a file with a fine-tuned model.",
+        "fill": "Show the likeliest tokens for each <mask> in a text.",
+        "score": "Give each text its pseudo-log-likelihood under a masked language model.",
+        "embed": "Turn each text of a file into a vector.",
+        "search": "Find the texts of a file that are nearest in meaning to a query.",
+        "export": "Write a model as ONNX, to run without PyTorch.",
+        "serve": "Serve a model over HTTP, with a page to try it on.",
+    },
+}
+_SUMMARIES = {name: summary for stage in _STAGES.values() for name, summary in stage.items()}
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_SUMMARIES)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        for module in ("using", "training", "studying"):
+            group: Any = typer.main.get_command(import_module(f"maskwright.cli.{module}").app)
+            self.commands |= group.commands
+            if cmd_name in self.commands:
+                self.commands[cmd_name].help = _SUMMARIES[cmd_name]
+                return self.commands[cmd_name]
+        return None
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """Writes plain text, since importing rich would double the time."""
+        self.format_usage(ctx, formatter)
+        self.format_help_text(ctx, formatter)
+        self.format_options(ctx, formatter)
+        formatter.write("\n`maskwright COMMAND --help` lists a command's flags.")
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        widest = max(map(len, _SUMMARIES))
+        for stage, commands in _STAGES.items():
+            with formatter.section(stage):
+                formatter.write_dl([(name.ljust(widest), text) for name, text in commands.items()])
+
 
 app = typer.Typer(
-    cls=Overview, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-tokenizer_app = typer.Typer(help="Train a tokenizer, or add a domain's words to a model's.")
-app.add_typer(using.app)
-app.add_typer(studying.app)
-app.add_typer(tokenizer_app, name="tokenizer")
-
-_RUN_FOLDER = "The run's folder. The same command run again resumes the run."
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib import metadata
-
-        print(metadata.version("maskwright"))
+        print(import_module("importlib.metadata").version("maskwright"))
         raise typer.Exit
 
 
@@ -47,132 +79,3 @@ def root(
     ] = False,
 ) -> None:
     """From your own text to a tested RoBERTa-style encoder."""
-
-
-@app.command()
-def demo(
-    out: Annotated[str, typer.Option(metavar="DIR", help=_RUN_FOLDER)] = "runs/demo",
-    minutes: Annotated[float, typer.Option(metavar="X", help="How long to train.")] = 3.0,
-    json: Json = False,
-) -> None:
-    """Pretrain a tiny model on Python's own prose, with no data and no download."""
-    results.show(maskwright.demo(out, minutes=minutes), json, results.demo)
-
-
-@app.command()
-@with_flags(PretrainOptions)
-def pretrain(
-    corpus: Corpus,
-    out: Annotated[str | None, typer.Option(metavar="DIR", help=_RUN_FOLDER)] = None,
-    config: Config = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the settings and the cost; train nothing.")
-    ] = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
-    **flags: Any,
-) -> None:
-    """Train a masked language model on raw text, from scratch or from another model."""
-    if dry_run:
-        cost = maskwright.pretrain(as_paths(corpus), out, config=config, dry_run=True, **flags)
-        results.show(cost, json, results.estimate)
-    elif out is None:
-        raise InputError("--out is missing: name a folder for the run")
-    else:
-        trained = maskwright.pretrain(
-            as_paths(corpus), out, config=config, overwrite=overwrite, **flags
-        )
-        results.show(trained, json, results.pretrained)
-
-
-@app.command()
-@with_flags(FinetuneOptions)
-def finetune(
-    model: Model,
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A labelled file or folder.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help=_RUN_FOLDER)],
-    config: Config = None,
-    seeds: Annotated[
-        int | None, typer.Option(metavar="N", help="Train so many times, and give the median.")
-    ] = None,
-    overwrite: Overwrite = False,
-    json: Json = False,
-    **flags: Any,
-) -> None:
-    """Train a model on labelled data. The format, the columns and the task are found."""
-    tuned = maskwright.finetune(
-        model, data, out, config=config, seeds=seeds, overwrite=overwrite, **flags
-    )
-    results.show(tuned, json, scores.finetuned, sparse=True)
-
-
-@app.command()
-@with_flags(EvaluateOptions)
-def evaluate(
-    model: Model,
-    data: Annotated[
-        list[str],
-        typer.Argument(metavar="DATA...", help="Labelled data; for a masked model, a corpus."),
-    ],
-    json: Json = False,
-    **flags: Any,
-) -> None:
-    """Score a fine-tuned model on labelled data, or a masked language model on a corpus."""
-    scored = maskwright.evaluate(model, as_paths(data), **flags)
-    results.show(scored, json, scores.evaluation, sparse=True)
-
-
-@app.command()
-@with_flags(PrepareOptions)
-def prepare(
-    corpus: Corpus, tokenizer: Tokenizer, out: Out, json: Json = False, **flags: Any
-) -> None:
-    """Store a corpus as tokens, to use in several runs."""
-    results.show(
-        maskwright.prepare(as_paths(corpus), tokenizer, out, **flags), json, results.prepared
-    )
-
-
-@app.command()
-@with_flags(MasksOptions)
-def masks(
-    corpus: Corpus,
-    tokenizer: Tokenizer,
-    count: Annotated[int, typer.Option(metavar="N", help="Inputs to show.")] = 3,
-    seed: Seed = 0,
-    json: Json = False,
-    **flags: Any,
-) -> None:
-    """Show what a model would see and predict, under any format and masking."""
-    from maskwright.cli.masked_text import print_masked
-
-    examples = maskwright.masks(as_paths(corpus), tokenizer, count=count, seed=seed, **flags)
-    if json:
-        results.print_json(examples)
-    else:
-        print_masked(examples, tokenizer)
-
-
-@tokenizer_app.command("train")
-@with_flags(TrainTokenizerOptions)
-def train_tokenizer(
-    corpus: Corpus, out: Out, seed: Seed = 0, json: Json = False, **flags: Any
-) -> None:
-    """Learn a vocabulary: by default byte-level with 50,265 entries, or char with 30,522."""
-    trained = maskwright.train_tokenizer(as_paths(corpus), out, seed=seed, **flags)
-    results.show(trained, json, results.trained_tokenizer)
-
-
-@tokenizer_app.command("extend")
-@with_flags(ReadOptions)
-def extend_tokenizer(
-    model: Model,
-    corpus: Corpus,
-    out: Out,
-    add: Annotated[int, typer.Option(metavar="N", help="The most words to add.")] = 1000,
-    json: Json = False,
-    **flags: Any,
-) -> None:
-    """Add the words that a corpus needs to a pretrained model."""
-    extended = maskwright.extend_tokenizer(model, as_paths(corpus), out, add=add, **flags)
-    results.show(extended, json, results.extended)

@@ -32,7 +32,6 @@ def study(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Run several arms over several seeds, and say which differences are real."""
     if dry_run:
         results.show(maskwright.study(file, out, dry_run=True, **flags), json, _estimate)
         return
@@ -54,7 +53,6 @@ def compare(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Say which differences are real, among results that were made elsewhere."""
     results.show(maskwright.compare(as_paths(files), out, **flags), json, _findings)
 
 
@@ -65,7 +63,6 @@ def report(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Write a study's report again, from the runs that have ended so far."""
     results.show(maskwright.report(folder, **flags), json, _findings)
 
 

@@ -11,13 +11,14 @@ from maskwright.cli.flags import with_flags
 from maskwright.notices import counted
 from maskwright.options.inference import (
     EmbedOptions,
+    EvaluateOptions,
     FillOptions,
     PredictOptions,
     ScoreOptions,
     SearchOptions,
     ServeOptions,
 )
-from maskwright.options.parsing import as_path
+from maskwright.options.parsing import as_path, as_paths
 from maskwright.options.reading import TableOptions
 
 app = typer.Typer()
@@ -37,7 +38,6 @@ def predict(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Label each row of a file with a fine-tuned model."""
     said = maskwright.iter_predictions(models, as_path(data), out, **flags)
     if json or out is None:
         results.show_each(said, json, scores.prediction)
@@ -53,14 +53,12 @@ def fill(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Show the likeliest tokens for each <mask> in a text."""
     results.show(maskwright.fill(model, text, **flags), json, results.candidates, sparse=True)
 
 
 @app.command()
 @with_flags(ScoreOptions)
 def score(model: Model, data: Data, json: Json = False, **flags: Any) -> None:
-    """Give each text its pseudo-log-likelihood under a masked language model."""
     results.show_each(maskwright.score(model, as_path(data), **flags), json, scores.likelihood)
 
 
@@ -73,7 +71,6 @@ def embed(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Turn each text of a file into a vector."""
     found = maskwright.embed(model, as_path(data), out, **flags)
     rows, width = found.vectors.shape
     if json:
@@ -91,7 +88,6 @@ def search(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Find the texts of a file that are nearest in meaning to a query."""
     results.show_each(maskwright.search(model, as_path(data), query, **flags), json, scores.hit)
 
 
@@ -112,7 +108,6 @@ def export(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Write a model as ONNX, to run without PyTorch."""
     exported = maskwright.export(model, out, int8=int8, sample=sample, force=force, **flags)
     results.show(exported, json, results.exported)
 
@@ -120,5 +115,19 @@ def export(
 @app.command()
 @with_flags(ServeOptions)
 def serve(model: Model, **flags: Any) -> None:
-    """Serve a model over HTTP, with a page to try it on."""
     maskwright.serve(model, **flags)
+
+
+@app.command()
+@with_flags(EvaluateOptions)
+def evaluate(
+    model: Model,
+    data: Annotated[
+        list[str],
+        typer.Argument(metavar="DATA...", help="Labelled data; for a masked model, a corpus."),
+    ],
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    scored = maskwright.evaluate(model, as_paths(data), **flags)
+    results.show(scored, json, scores.evaluation, sparse=True)

@@ -95,8 +95,10 @@ def _members(hint: Any) -> Iterable[Any]:
 
 
 def declared(options: type[Options]) -> dict[str, Option]:
-    """Returns every option of a class: its own, and then those of its bases in their order."""
-    return _declared(options.__mro__)
+    """Returns every option of a class: its own, and then those of its bases, by heading."""
+    headings = [group.__doc__ for group in options.__mro__]
+    # Under one heading, the most basic group comes first.
+    return _declared(tuple(sorted(options.__mro__[::-1], key=lambda g: headings.index(g.__doc__))))
 
 
 @cache
