@@ -15,7 +15,7 @@ from maskwright.data.examples import Span
 from maskwright.data.schemas import pronouns
 from maskwright.data.schemas.words import words_of
 from maskwright.data.settings import DataSettings
-from maskwright.scoring.entities import entities_in
+from maskwright.scoring.spans import entities_in
 from maskwright.tasks import TASKS
 from maskwright.tasks.reading import read_dataset
 

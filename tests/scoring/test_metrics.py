@@ -8,9 +8,8 @@ from sklearn import metrics as sklearn
 
 from maskwright.data.examples import Question, Span, TaggedText, TextExample
 from maskwright.data.schemas.words import joined
-from maskwright.scoring.answers import answer_scores
 from maskwright.scoring.assessment import bootstrap
-from maskwright.scoring.entities import entities_in
+from maskwright.scoring.spans import answer_scores, entities_in
 from maskwright.tasks import TASKS
 from maskwright.tasks.base import TaskSpec
 from maskwright.tasks.question_answering import AnswerSpans

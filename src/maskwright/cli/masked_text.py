@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from maskwright.corpus.sources import tokenizer_of
-from maskwright.pretraining.masks import MaskedExample
+from maskwright.pretraining.corpus_tools import MaskedExample
 from maskwright.tokenizer.core import Tokenizer
-from maskwright.tokenizer.pieces import piece_bytes
+from maskwright.tokenizer.words import piece_bytes
 
 _STYLES = {"masked": "bold red", "random": "bold yellow", "kept": "bold green"}
 _KEY = {

@@ -7,8 +7,7 @@ import typer
 
 import maskwright
 from maskwright.cli import results
-from maskwright.cli.arguments import Json
-from maskwright.cli.flags import with_flags
+from maskwright.cli.flags import Json, with_flags
 from maskwright.cli.scores import printable
 from maskwright.errors import RunError, require
 from maskwright.notices import counted, duration

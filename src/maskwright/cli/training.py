@@ -6,8 +6,17 @@ import typer
 
 import maskwright
 from maskwright.cli import results, scores
-from maskwright.cli.arguments import Config, Corpus, Json, Model, Out, Overwrite, Seed, Tokenizer
-from maskwright.cli.flags import with_flags
+from maskwright.cli.flags import (
+    Config,
+    Corpus,
+    Json,
+    Model,
+    Out,
+    Overwrite,
+    Seed,
+    Tokenizer,
+    with_flags,
+)
 from maskwright.errors import InputError
 from maskwright.options.finetuning import FinetuneOptions
 from maskwright.options.parsing import as_paths

@@ -6,8 +6,7 @@ import typer
 
 import maskwright
 from maskwright.cli import results, scores
-from maskwright.cli.arguments import Data, Json, Model, Out
-from maskwright.cli.flags import with_flags
+from maskwright.cli.flags import Data, Json, Model, Out, with_flags
 from maskwright.notices import counted
 from maskwright.options.inference import (
     EmbedOptions,

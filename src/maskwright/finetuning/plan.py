@@ -12,7 +12,7 @@ from maskwright.errors import refuse_set, require, require_choice, require_posit
 from maskwright.inference.inputs import announce_long
 from maskwright.masking import mask_settings, strategy_named
 from maskwright.masking.strategy import MaskSettings, Strategy
-from maskwright.masking.typhoon_task import READINGS
+from maskwright.masking.typhoon import READINGS
 from maskwright.objectives.distillation import Teacher, kept_layers
 from maskwright.objectives.supervised import EncodedDataset
 from maskwright.options.finetuning import FitOptions, MaskStageOptions

@@ -13,7 +13,7 @@ from maskwright.model.heads import SentenceHead
 from maskwright.model.io import ModelArtifact
 from maskwright.notices import log
 from maskwright.objectives.supervised import BatchItem
-from maskwright.reports.model_card import card_text
+from maskwright.reports.pages import card_text
 from maskwright.reports.run_report import write_report
 from maskwright.results import short
 from maskwright.scoring.assessment import Assessment

@@ -28,12 +28,7 @@ from maskwright.options.pretraining import (
     TokenizerOptions,
 )
 from maskwright.pretraining.defaults import CONTINUING, DEFAULT_MINUTES, RECIPES, Choices
-from maskwright.pretraining.shapes import (
-    continued_shape,
-    for_student,
-    new_shape,
-    stored_model,
-)
+from maskwright.pretraining.shapes import continued_shape, for_student, new_shape, stored_model
 from maskwright.pretraining.speed import Pace, measured_pace
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.spec.families import FAMILIES

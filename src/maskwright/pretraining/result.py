@@ -8,7 +8,7 @@ from maskwright.inference.loaded import ModelResult
 from maskwright.model.io import ModelArtifact
 from maskwright.notices import log
 from maskwright.pretraining.plan import Plan
-from maskwright.reports.model_card import card_text
+from maskwright.reports.pages import card_text
 from maskwright.training.checkpoints import Progress
 
 _PLATEAU = 0.9  # of the baseline's loss; a model that uses no context ends near 0.93

@@ -1,5 +1,9 @@
-"""Self-contained pages, from the templates beside this file."""
+"""Self-contained pages, from the templates beside this file, and model cards.
 
+A card is for sharing, so it holds none of the user's text, and no path.
+"""
+
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -32,3 +36,22 @@ def _environment() -> Environment:
     )
     environment.globals |= {"frame": charts, "titles": METRIC_TITLES, "duration": duration}
     return environment
+
+
+def card_text(
+    title: str, header: Mapping[str, str | None], about: Sequence[str], rows: Mapping[str, object]
+) -> str:
+    lines = [
+        "---",
+        "library_name: transformers",
+        *(f"{key}: {value}" for key, value in header.items() if value),
+        "---",
+        f"# {title}",
+        "",
+        *about,
+        "",
+        "| Item | Value |",
+        "|---|---|",
+        *(f"| {name} | {value} |" for name, value in rows.items()),
+    ]
+    return "\n".join(lines) + "\n"

@@ -14,9 +14,9 @@ from maskwright.data.examples import Question
 from maskwright.data.schemas.questions import QUESTIONS
 from maskwright.errors import require
 from maskwright.notices import counted, log
-from maskwright.scoring.answers import answer_scores
 from maskwright.scoring.assessment import Assessment, Mistake
 from maskwright.scoring.metrics import mean
+from maskwright.scoring.spans import answer_scores
 from maskwright.tasks.base import Task, TaskDefaults, TaskSpec, TrainingInstance
 from maskwright.tasks.heads import SPAN
 from maskwright.tasks.losses import (

@@ -17,8 +17,8 @@ from maskwright.data.schemas.tagged import TAGS
 from maskwright.errors import InputError
 from maskwright.notices import log
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
-from maskwright.scoring.entities import entities_in, marks_entities, strays
 from maskwright.scoring.metrics import Tallies, mean
+from maskwright.scoring.spans import entities_in, marks_entities, strays
 from maskwright.tasks.base import Task, TaskSpec, TrainingInstance, require_classes
 from maskwright.tasks.heads import TOKEN
 from maskwright.tasks.losses import balancing, class_losses, floats_beside, nll, softmax
