@@ -1,5 +1,6 @@
 """Every example in the manual, at toy size. Folders stand in for the public models."""
 
+import doctest
 import re
 import shlex
 import shutil
@@ -17,6 +18,7 @@ from maskwright.writers.tables import write_records
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a server, a cluster or a public data set, so their flags alone are checked.
 ONLY_PARSED = re.compile(r"^serve |^torchrun|^srun|glue/|--wnli|--data DATA|from openai")
+NUMBER = re.compile(r"\d+\.\d+")
 
 
 def blocks(page, language):
@@ -111,3 +113,31 @@ def test_every_link_leads_somewhere():
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
             assert not anchor or anchor in anchors(target), (page.name, anchor)
+
+
+@pytest.mark.slow
+@pytest.mark.hub("sentence-transformers/all-MiniLM-L6-v2")
+def test_the_readmes_first_example_prints_what_it_shows(cli, tmp_path, monkeypatch):
+    """Figures may differ from one processor to another, so they are compared loosely."""
+
+    def assert_shown(shown, printed):
+        lines = {NUMBER.sub("#", line): line for line in reversed(printed.splitlines())}
+        for line in filter(lambda line: line.strip(". "), shown.splitlines()):
+            ours = NUMBER.findall(lines[NUMBER.sub("#", line)])
+            assert list(map(float, ours)) == pytest.approx(
+                list(map(float, NUMBER.findall(line))), 0.25
+            )
+
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    for part in blocks(PAGES[0], "console")[0].split("$ ")[1:]:
+        command, shown = part.split("\n", 1)
+        program, *words = shlex.split(command)
+        done = cli(*words) if program == "maskwright" else None
+        assert_shown(shown, done.err + done.out if done else Path(words[-1]).read_text())
+    names = {}
+    for example in doctest.DocTestParser().get_examples(blocks(PAGES[0], "pycon")[0]):
+        if example.want:
+            assert_shown(example.want, repr(eval(example.source, names)))
+        else:
+            exec(example.source, names)
