@@ -11,7 +11,7 @@ import typer
 from support import SMALL, as_flags, command_line, metrics_of, run_process, write_jsonl
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from maskwright.cli.commands import app
+from maskwright.cli import studying, training, using
 from maskwright.corpus.formats import FORMATS
 from maskwright.masking import STRATEGIES
 
@@ -123,4 +123,5 @@ def test_help(cli, arguments):
 
 def test_the_overview_lists_every_command(cli):
     listed = re.findall(r"^  (\w+)  ", cli("--help").out, re.MULTILINE)
-    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+    groups = [typer.main.get_command(module.app) for module in (studying, training, using)]
+    assert sorted(listed) == sorted(name for group in groups for name in group.commands)

@@ -96,9 +96,11 @@ def _members(hint: Any) -> Iterable[Any]:
 
 def declared(options: type[Options]) -> dict[str, Option]:
     """Returns every option of a class: its own, and then those of its bases, by heading."""
-    headings = [group.__doc__ for group in options.__mro__]
+    order = options.__mro__
+    headings = [group.__doc__ for group in order]
     # Under one heading, the most basic group comes first.
-    return _declared(tuple(sorted(options.__mro__[::-1], key=lambda g: headings.index(g.__doc__))))
+    groups = sorted(order, key=lambda g: (headings.index(g.__doc__), -order.index(g)))
+    return _declared(tuple(groups))
 
 
 @cache
