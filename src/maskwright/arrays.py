@@ -15,7 +15,7 @@ Pool: TypeAlias = Callable[[Floats], Floats]
 
 
 def bounds_of(lengths: Ints | list[int]) -> Ints:
-    """Where each of several consecutive runs starts, followed by where the last one ends."""
+    """Returns the start offset of each of several consecutive runs, and then the total."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
     return bounds

@@ -97,5 +97,5 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def first_line(error: BaseException) -> str:
-    """What another library's error says, short enough to quote in one of ours."""
+    """Returns the start of another library's error message, to quote in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]

@@ -16,7 +16,7 @@ def in_batches(items: Iterable[_Item], count: int) -> Iterator[list[_Item]]:
 def by_budget(
     items: Iterable[_Item], budget: int, size: Callable[[Any], int] = len
 ) -> Iterator[list[_Item]]:
-    """Consecutive groups whose sizes sum to at most `budget`, but never of less than one item."""
+    """Yields consecutive groups whose sizes sum to at most `budget`, each of one item or more."""
     group: list[_Item] = []
     used = 0
     for item in items:

@@ -18,7 +18,7 @@ class HubModel:
     _unknown: set[str] = field(default_factory=set, compare=False)
 
     def find(self, filename: str) -> Path | None:
-        """None only where the model has no such file. Its absence can change what is computed."""
+        """Downloads a file. None means that the model lacks it, never that the download failed."""
         cached = try_to_load_from_cache(self.repository, filename, revision=self.commit)
         if cached is not None or filename in self._absent:
             return Path(cached) if isinstance(cached, str) else None
@@ -42,7 +42,7 @@ class HubModel:
 
 @cache
 def hub_model(name: str) -> HubModel:
-    """From NAME or NAME@REVISION. A process asks once, so that no push can come between files."""
+    """Resolves NAME or NAME@REVISION, once in a process, so that all files are of one commit."""
     repository, _, revision = name.partition("@")
     cause = "it has no config.json or tokenizer.json"
     try:

@@ -13,8 +13,8 @@ class Launch:
 
 
 def current_launch() -> Launch:
-    given = os.environ
-    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= given.keys():
+    environ = os.environ
+    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= environ.keys():
         return Launch()
     names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
-    return Launch(*(int(given.get(name, usual)) for name, usual in names.items()))
+    return Launch(*(int(environ.get(name, usual)) for name, usual in names.items()))

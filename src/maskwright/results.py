@@ -66,7 +66,7 @@ def record_of(result: Any) -> dict[str, Any]:
 
 
 def frame_of(records: Sequence[Mapping[str, Any]], library: Library) -> Any:
-    """Leaves out the columns that are empty in every record."""
+    """Builds a frame, without the columns that are empty in every record."""
     names = dict.fromkeys(k for record in records for k, v in record.items() if v is not None)
     return frame_of_columns({name: [one.get(name) for one in records] for name in names}, library)
 

@@ -24,7 +24,7 @@ class Purpose(IntEnum):
 
 
 class _Hashed(ISeedSequence):
-    """Every input gets a generator, and NumPy's own seeding would cost as much as masking it."""
+    """A cheap seed sequence: NumPy's own would cost as much as masking the input that it seeds."""
 
     def __init__(self, key: bytes) -> None:
         self.key = key

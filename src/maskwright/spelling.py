@@ -25,7 +25,7 @@ _as_flags = False
 
 @contextmanager
 def spelling_flags() -> Iterator[None]:
-    """For the command line. It holds in every thread."""
+    """Keeps flags in messages, in every thread, while the command line runs."""
     global _as_flags
     earlier, _as_flags = _as_flags, True
     try:

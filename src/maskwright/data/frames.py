@@ -58,7 +58,7 @@ def is_empty(data: object) -> bool:
 
 
 def index_of(data: object) -> Any:
-    """pandas' index, by which results line up with their rows; None for anything else."""
+    """Returns a pandas object's index, by which results line up with its rows, or else None."""
     return getattr(data, "index", None) if hasattr(data, "iloc") else None
 
 
@@ -71,7 +71,7 @@ def items_of(data: Any, name: str = "data") -> Iterator[Item]:
 def table_of(
     data: object, name: str, settings: DataSettings, labelled: bool, part_rows: int | None = None
 ) -> Table | None:
-    """Returns None where there are no rows. `name` is the argument's, for messages."""
+    """Reads the rows as a table, or gives None for no rows. `name` is the argument's."""
     items = items_of(data, name)
     if (first := next(items, None)) is None:
         return None

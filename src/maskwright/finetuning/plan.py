@@ -213,6 +213,6 @@ def _with_masking(last: Stage, options: FitOptions) -> tuple[Stage, ...]:
 
 
 def _digest(examples: Sequence[Example]) -> str:
-    """Hashes what is learned from them, so that a file may move, or gain a column."""
+    """Hashes only the fields that are learned from, so that a file may move or gain a column."""
     learned = [[getattr(example, part, None) for part in _LEARNED] for example in examples]
     return digest_of([], json.dumps(learned))

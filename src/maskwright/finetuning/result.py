@@ -1,4 +1,4 @@
-"""What a fine-tuning run came to: its scores, its report, and its model with a card."""
+"""A fine-tuning run's result: its scores, its report, and its model with a card."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Putting a model to work. Only `native` imports torch, so an exported model needs none."""
+"""Using a model. Only `backends.pytorch` imports torch, so an exported model needs none."""

@@ -224,11 +224,11 @@ def _embeddings(
 
 
 def _origin(embedder: Embedder, examples: Iterable[Example]) -> dict[str, Any]:
-    texts, stored = hashlib.sha256(), ModelInfo(embedder.predictor)
+    texts, info = hashlib.sha256(), ModelInfo(embedder.predictor)
     for example in examples:
         texts.update(hashlib.sha256(example.text.encode()).digest())
     return {
-        "model": f"{stored.digest} {stored.tokenizer.fingerprint}",
+        "model": f"{info.digest} {info.tokenizer.fingerprint}",
         "texts": texts.hexdigest(),
         "pooling": list(embedder.pooling.modes),
         "layer": list(embedder.layers),

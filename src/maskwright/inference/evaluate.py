@@ -75,18 +75,18 @@ def _labelled(predictor: Predictor, data: Data, options: EvaluateOptions) -> Eva
 
 
 def _masked(predictor: Predictor, data: Data, options: EvaluateOptions) -> Evaluation:
-    stored, usable = predictor.info, {*options.given(ReadOptions), "max_length", "device"}
+    info, usable = predictor.info, {*options.given(ReadOptions), "max_length", "device"}
     refuse_set(
-        f"does not apply: {stored.location} has no head trained on labels",
+        f"does not apply: {info.location} has no head trained on labels",
         **{name: value for name, value in options.given().items() if name not in usable},
     )
     corpora = open_corpora(data, options.into(ReadSettings))
     asked = options.max_length
-    length = InputSettings(stored.adapting_length if asked is None else asked).max_length
-    stored.require_length(length)
-    if length > stored.trained_length:
-        log.warning(f"{stored.location}: no position past {stored.trained_length} was ever trained")
-    backend, tokenizer = predictor.backend_for("mlm", "be scored on text"), stored.tokenizer
+    length = InputSettings(info.adapting_length if asked is None else asked).max_length
+    info.require_length(length)
+    if length > info.trained_length:
+        log.warning(f"{info.location}: no position past {info.trained_length} was ever trained")
+    backend, tokenizer = predictor.backend_for("mlm", "be scored on text"), info.tokenizer
     sums = summed(
         partial(_masked_sums, backend), tokenizer, passages_of(corpora, tokenizer), length
     )

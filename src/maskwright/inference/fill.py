@@ -123,7 +123,7 @@ class _Gaps:
     def _target(self, target: str, gap: int) -> _Choice:
         tokenizer, before, word = self.input_encoder.tokenizer, self.parts[gap], target.strip()
         if tokenizer.kind == "byte":
-            word = " " * before.endswith(" ") + word
+            word = f" {word}" if before.endswith(" ") else word
         joined = before[-1:].strip() if before else gap > 0
         ids = tokenizer.encode_continuation(word) if joined else tokenizer.encode(word)
         require(
@@ -173,7 +173,7 @@ def _filled(
     targets: Sequence[str],
     joint: bool,
 ) -> list[list[list[Candidate]]]:
-    """With `joint`, the surest mask is filled first, and the others are then scored again."""
+    """Ranks each mask's candidates. `joint` fills the surest mask first, and rescores the rest."""
     texts = [_gaps_of(example, input_encoder, targets) for example in examples]
     while waiting := [text for text in texts if text.open]:
         found = _ranked(backend, input_encoder, waiting, top_k)

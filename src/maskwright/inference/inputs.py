@@ -140,7 +140,7 @@ def _unpaired(name: str, columns: Iterable[str], examples: Sequence[Example]) ->
 
 
 def _text(place: str, text: object, strip: bool) -> Example:
-    """Outer spaces are dropped, as they are from a file's texts in training and in use."""
+    """Checks a text and strips its outer spaces, as is done to a file's texts."""
     if not isinstance(text, str):
         raise InputError(f"{place}: is {type(text).__name__}, not text")
     require(not UNDECODABLE.search(text), f"{place}: holds a byte that is not valid UTF-8")

@@ -18,8 +18,8 @@ _SHORT = 64  # tokens; attention over so few costs too little for its padding to
 class OnnxBackend:
     batch_tokens = 512
 
-    def __init__(self, stored: ModelInfo) -> None:
-        runtime, path = import_extra("onnxruntime", "onnx"), stored.weight_files[0]
+    def __init__(self, info: ModelInfo) -> None:
+        runtime, path = import_extra("onnxruntime", "onnx"), info.weight_files[0]
         options = runtime.SessionOptions()
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it meets
         options.log_severity_level = 3  # it would warn that `read_mask` has a default
@@ -28,7 +28,7 @@ class OnnxBackend:
             self.session: Any = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors have no common class
             raise InputError(f"{path}: cannot be run: {first_line(error)}") from None
-        self._name, self._is_masked = stored.location, "mlm" in stored.exported_heads
+        self._name, self._is_masked = info.location, "mlm" in info.exported_heads
 
     def run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:
         require(

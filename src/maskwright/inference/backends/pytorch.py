@@ -18,17 +18,17 @@ from maskwright.training.devices import choose_device
 
 class TorchBackend:
     def __init__(
-        self, stored: ModelInfo, heads: Sequence[str], device: str, mapped: bool = False
+        self, info: ModelInfo, heads: Sequence[str], device: str, mapped: bool = False
     ) -> None:
         where = choose_device(device)
         self.heads = heads
-        self.model = load_model(stored, heads, mapped=mapped).to(where)
+        self.model = load_model(info, heads, mapped=mapped).to(where)
         self.batch_tokens = 1024 if where.type == "cpu" else 16_384
         finite = all(weight.detach().sum().isfinite() for weight in self.model.parameters())
-        require(finite, f"{stored.location}: some of its weights are not finite")
+        require(finite, f"{info.location}: some of its weights are not finite")
 
     def arrange(self) -> None:
-        """Lays the weights out for speed, which takes as long as a few hundred tokens do."""
+        """Reorders the weights for faster matmuls, which costs a few hundred tokens' time."""
         if self.model.words.is_cpu:
             arrange_for_inference(self.model.encoder)
 
