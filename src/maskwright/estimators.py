@@ -22,13 +22,14 @@ from maskwright.data.settings import DataSettings
 from maskwright.errors import require
 from maskwright.finetuning.fit import fit
 from maskwright.finetuning.splits import split_dataset, task_to_learn
-from maskwright.inference.loaded import holding, load
+from maskwright.inference.loaded import load
 from maskwright.locations import ModelLike
 from maskwright.options import keywords
 from maskwright.options.base import Options, declared, takes
 from maskwright.options.finetuning import EstimatorOptions, FinetuneOptions
 from maskwright.options.inference import EmbedderOptions, LoadedPredictOptions, VectorOptions
 from maskwright.options.parsing import parse, require_known
+from maskwright.results import holding
 from maskwright.spec.info import ModelInfo
 from maskwright.tasks.reading import read_dataset
 

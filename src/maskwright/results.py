@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 from maskwright.errors import InputError, require_choice
 
@@ -31,6 +31,27 @@ class Result:
 
     def _records(self) -> Sequence[Mapping[str, Any]]:
         return [record_of(self)]
+
+
+class HoldingResult(Result, Generic[_Item]):
+    """A result that also holds what was made, such as a model."""
+
+    __slots__ = ("_held",)  # not a field, so that `vars` and JSON show only the result
+    _held: _Item
+
+    def __setstate__(self, state: Any) -> None:
+        fields, slots = state if isinstance(state, tuple) else (state, {})
+        for name, value in (fields | slots).items():
+            object.__setattr__(self, name, value)
+
+
+_Holder = TypeVar("_Holder", bound=HoldingResult[Any])
+
+
+def holding(result: _Holder, held: object) -> _Holder:
+    """Gives a result what it holds, and returns it."""
+    object.__setattr__(result, "_held", held)
+    return result
 
 
 class Results(list[_Item]):

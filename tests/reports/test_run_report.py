@@ -40,3 +40,9 @@ def test_the_most_confident_mistakes_come_first_and_stay_text(untrained, tmp_pat
     confidences = list(map(float, re.findall(r'class="n">([\d.]+)</td></tr>', shown)))
     assert len(confidences) == 20 and confidences == sorted(confidences, reverse=True)
     assert hostile + "CLASS" in page.text and "b" not in page.tags
+
+
+def test_a_regressions_mistakes_are_errors_and_not_confidences(untrained, tmp_path):
+    maskwright.finetune(untrained, toy_rows("regression", 40), tmp_path / "run", steps=1)
+    text = Page(tmp_path / "run").text
+    assert "The largest mistakes" in text and "confidence" not in text

@@ -13,7 +13,6 @@ from maskwright.finetuning.fit import FitResult, fit
 from maskwright.finetuning.plan import plan_fit
 from maskwright.finetuning.result import Finetuned, SeedSpread
 from maskwright.finetuning.splits import read_splits, task_to_learn
-from maskwright.inference.loaded import holding
 from maskwright.inference.predictor import Predictor
 from maskwright.locations import RUN_FILE, ModelLike
 from maskwright.notices import hushed, log
@@ -21,6 +20,7 @@ from maskwright.options import keywords
 from maskwright.options.base import Data, takes
 from maskwright.options.finetuning import FinetuneOptions, merge_options
 from maskwright.options.parsing import as_path, parse
+from maskwright.results import holding
 from maskwright.scoring.names import LOWER_IS_BETTER
 from maskwright.spec.info import ModelInfo
 from maskwright.storage import PARTIAL, PathLike, require_vacant

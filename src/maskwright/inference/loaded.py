@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, TypeAlias, Unpack, overload
 
 import numpy as np
 
@@ -30,9 +30,10 @@ from maskwright.options.inference import (
     VectorOptions,
 )
 from maskwright.options.parsing import as_path, parse
-from maskwright.results import Result, Results
-from maskwright.spec.info import OUR_FILE, ModelInfo
-from maskwright.storage import PathLike, require_vacant, staged, write_files
+from maskwright.results import HoldingResult, Results, holding
+from maskwright.spec.destination import Destination
+from maskwright.spec.info import ModelInfo
+from maskwright.storage import PathLike, write_files
 from maskwright.tasks.prediction import Prediction, typed_label
 from maskwright.tasks.reading import data_settings, read_in_parts, split_or_whole
 
@@ -134,13 +135,8 @@ class ModelVerbs(PredictorHolder):
         """Writes the model as a Hugging Face folder. `overwrite` replaces a model that is there."""
         info, folder = ModelInfo(self), as_path(out)
         info.require_known_stages()
-        files, replaced = info.files(), list[str]()
-        if (folder / OUR_FILE).is_file():
-            require(overwrite, f"--out {folder} holds a model; name another, or add --overwrite")
-            replaced = [name.partition("/")[0] for name in ModelInfo(folder).file_names()]
-        require_vacant(folder, ignoring=tuple(replaced))
-        with staged(folder, replaced) as staging:
-            write_files(staging, files)
+        with Destination(folder, overwrite).staged() as staging:
+            write_files(staging, info.files())
         return folder
 
     def _reading(
@@ -177,11 +173,8 @@ class Loaded(ModelVerbs):
         return f"Loaded({info.location.name!r}{task}, verbs={self.verbs})"
 
 
-class ModelResult(Result, ModelVerbs):
+class ModelResult(HoldingResult[Predictor], ModelVerbs):
     """A result with a model: one that it holds in memory, or else that in its `model` folder."""
-
-    __slots__ = ("_held",)  # not a field, so that `vars` and JSON show only the result
-    _held: Predictor
 
     def __predictor__(self) -> Predictor:
         if not hasattr(self, "_held"):
@@ -189,20 +182,6 @@ class ModelResult(Result, ModelVerbs):
                 raise InputError("this copy of a result holds no model; use the result itself")
             holding(self, Predictor(folder))
         return self._held
-
-    def __setstate__(self, state: Any) -> None:
-        fields, slots = state if isinstance(state, tuple) else (state, {})
-        for name, value in (fields | slots).items():
-            object.__setattr__(self, name, value)
-
-
-_Result = TypeVar("_Result", bound=ModelResult)
-
-
-def holding(result: _Result, predictor: Predictor) -> _Result:
-    """Gives a result its model, and returns it."""
-    object.__setattr__(result, "_held", predictor)
-    return result
 
 
 def load(model: ModelLike, *, device: str = "auto") -> Loaded:

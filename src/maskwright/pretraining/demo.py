@@ -7,11 +7,11 @@ from pathlib import Path
 from maskwright.corpus.python_prose import write_prose
 from maskwright.errors import require_positive
 from maskwright.inference.fill import Candidate
-from maskwright.inference.loaded import holding
 from maskwright.notices import log
 from maskwright.options.parsing import as_path
 from maskwright.pretraining.result import Pretrained
 from maskwright.pretraining.run import pretrain
+from maskwright.results import holding
 from maskwright.storage import PathLike
 from maskwright.training.run_folder import RunFolder
 

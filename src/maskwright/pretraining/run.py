@@ -16,7 +16,6 @@ from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Frame
 from maskwright.corpus.order import Mixture, Stream
 from maskwright.errors import require
-from maskwright.inference.loaded import holding
 from maskwright.inference.predictor import Predictor
 from maskwright.locations import locate
 from maskwright.masking import strategy_named
@@ -38,6 +37,7 @@ from maskwright.pretraining.plan import Plan, make_plan, merge_options
 from maskwright.pretraining.result import Pretrained, model_card, outcome_of, warnings_about
 from maskwright.pretraining.speed import measured_pace
 from maskwright.reports.run_report import write_report
+from maskwright.results import holding
 from maskwright.seeds import Purpose, derived_seed
 from maskwright.spec.info import ModelInfo
 from maskwright.storage import LOCK, PathLike, digest_of, staged

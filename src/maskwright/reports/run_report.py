@@ -39,6 +39,7 @@ def write_report(
         else _tuning_charts(run, started, result),
         confusion=confusion and _confusion(confusion),
         mistakes=mistakes,
+        amounts=not pretraining and TASKS[result["task"]].standardises_targets,
     )
 
 

@@ -1,0 +1,56 @@
+"""Where a new model or tokenizer is written: a folder, or else memory."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from maskwright.errors import require
+from maskwright.locations import ModelLocation
+from maskwright.spec.info import OUR_FILE, ModelInfo
+from maskwright.storage import require_vacant, staged
+
+_TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
+
+
+class Destination:
+    """Checks the folder before any work. `overwrite` replaces only files that Maskwright writes."""
+
+    location: ModelLocation  # once it is written
+
+    def __init__(
+        self, folder: Path | None, overwrite: bool, kind: Literal["model", "tokenizer"] = "model"
+    ) -> None:
+        self.folder, self._kind, self._replaced = folder, kind, list[str]()
+        if folder is None:
+            return
+        if kind == "tokenizer":
+            self._replaced = [name for name in _TOKENIZER_FILES if (folder / name).is_file()]
+        elif (folder / OUR_FILE).is_file():
+            self._replaced = [name.partition("/")[0] for name in ModelInfo(folder).file_names()]
+        require_vacant(folder, ignoring=tuple(self._replaced))
+        require(
+            overwrite or not self._replaced,
+            f"--out {folder} holds a {kind}; name another, or add --overwrite",
+        )
+
+    def require_other_than(self, source: ModelLocation) -> None:
+        require(
+            not (self._replaced and source.is_same(ModelLocation("", self.folder or {}))),
+            f"--out {self.folder} is the model that is read; name another folder",
+        )
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """Yields a folder to fill. What was there before is replaced only once that is complete."""
+        if self.folder:
+            with staged(self.folder, self._replaced) as staging:
+                yield staging
+            self.location = ModelLocation(str(self.folder), self.folder)
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            yield (root := Path(scratch))
+            files = filter(Path.is_file, root.rglob("*"))
+            content = {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
+        self.location = ModelLocation(f"the new {self._kind}", content)
