@@ -1,4 +1,4 @@
-"""A corpus of files and folders as a stream of documents, with an account of what was read."""
+"""Streams documents from files and folders, and counts what was read and skipped."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -27,7 +27,7 @@ from maskwright.storage import digest_of
 
 
 class ReadSettings(ReadOptions):
-    """The options for reading a corpus, checked."""
+    """Validated options for reading a corpus."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", tuple(self.text))
@@ -37,7 +37,7 @@ class ReadSettings(ReadOptions):
 
 @dataclass
 class ReadStats:
-    """Documents read always equal those kept plus those skipped."""
+    """Document counts and notes from one pass over a corpus: read = kept + skipped."""
 
     read: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
@@ -69,7 +69,7 @@ class ReadStats:
 
 
 class RawCorpus:
-    """Each iteration reads the files afresh and starts a new `stats`."""
+    """The documents of a set of files. Each iteration rereads them and resets `stats`."""
 
     def __init__(self, paths: Sequence[Path], settings: ReadSettings | None = None) -> None:
         require(paths, "no corpus was given")
@@ -91,7 +91,7 @@ class RawCorpus:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with the files' content and with how they are read, but not when they move."""
+        """A hash of the files' content and the read settings, independent of their paths."""
         read = self.settings
         return digest_of(
             self.files, repr((read.text, read.documents, read.encoding, read.skip_bad))
@@ -99,7 +99,7 @@ class RawCorpus:
 
     def __iter__(self) -> Iterator[str]:
         self.stats = stats = ReadStats()
-        named = set(self.paths) if len(self.paths) < 10 else set()  # more come from a shell's *
+        named = set(self.paths) if len(self.paths) < 10 else set()  # more suggests a glob
         for path in self.files:
             try:
                 if path not in named and ABOUT_THE_DATA.fullmatch(path.name):
@@ -141,7 +141,7 @@ class RawCorpus:
         return (_text_of(row, columns) if isinstance(row, Row) else row for row in rows)
 
     def _rows(self, path: Path) -> tuple[Iterator[Row | RowError], bool]:
-        """The file's rows, and whether they have columns to choose from."""
+        """Returns the file's rows, and whether they have columns to choose from."""
         if records.is_parquet(path):
             return records.parquet_rows(path), True
         note = partial(self.stats.note, path)
@@ -167,12 +167,12 @@ class RawCorpus:
 
 
 class MemoryCorpus(RawCorpus):
-    """A program's own texts or rows, of which each is a document."""
+    """A corpus of in-memory texts or rows, one document each."""
 
     def __init__(self, data: object, name: str, settings: ReadSettings) -> None:
         self.paths, self.files, self.settings, self.stats = [], [], settings, ReadStats()
         self._data, self._name = list(data) if isinstance(data, Iterator) else data, name
-        frames.items_of(self._data, name)  # refuses what is not understood
+        frames.items_of(self._data, name)  # raises on an unsupported type
 
     def __str__(self) -> str:
         return self._name

@@ -1,4 +1,4 @@
-"""What the input formats share: the frame around text, and the input that they produce."""
+"""Types shared by the input formats: special-token framing and the resulting input."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ class Passages(Protocol):
 
 @dataclass(frozen=True)
 class Input:
-    ids: Ints  # frame included
-    consumed: int  # corpus tokens that this input uses up; an epoch's sum to the corpus
-    second_start: int | None = None  # where the tokens of the second type begin
+    ids: Ints  # including special tokens
+    consumed: int  # corpus tokens this input uses; over an epoch they sum to the corpus size
+    second_start: int | None = None  # index where token type 1 begins
     is_random: bool | None = None  # whether a pair's second segment is from another document
 
     def __len__(self) -> int:
@@ -67,11 +67,11 @@ class Frame:
 
 @dataclass(frozen=True)
 class Packing:
-    """All that a format may use beside the passages of its block."""
+    """The context that an input format gets along with a block's passages."""
 
     frame: Frame
     rng: np.random.Generator
-    corpus: Passages  # where to find other documents
+    corpus: Passages  # the source of random second segments
     short_share: float = 0.0
 
 
@@ -83,7 +83,7 @@ class Format:
 
 
 def sentence_bounds(passage: Passage, longest: int) -> Ints:
-    """Where sentences start, and the last one ends, with those over `longest` tokens split."""
+    """Returns sentence boundaries, splitting any sentence of more than `longest` tokens."""
     bounds = bounds_of(passage.sentences)
     extra = [
         np.arange(bounds[index] + longest, bounds[index + 1], longest)

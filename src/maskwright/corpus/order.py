@@ -1,4 +1,4 @@
-"""The order of training inputs. A cursor of three numbers finds any of them, with no replay."""
+"""The order of training inputs. An (epoch, block, offset) cursor resumes it without replay."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -20,7 +20,7 @@ BLOCK_PASSAGES = 50_000
 @dataclass(frozen=True)
 class Placed:
     input: Input
-    place: tuple[int, ...]  # tells this input from all others, and so seeds its masks
+    place: tuple[int, ...]  # uniquely identifies the input, and seeds its masks
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Cursor:
 
 
 def shuffled(indices: Ints, size: int, rng: np.random.Generator) -> Ints:
-    """Where a random permutation of `range(size)` sends `indices`, found without its table."""
+    """Maps `indices` through a random permutation of `range(size)` without materialising it."""
     half = np.uint64(max(1, ((size - 1).bit_length() + 1) // 2))
     low = (np.uint64(1) << half) - np.uint64(1)
     keys = rng.integers(2**64, size=6, dtype=np.uint64)
@@ -51,7 +51,7 @@ def shuffled(indices: Ints, size: int, rng: np.random.Generator) -> Ints:
 
 
 class Stream:
-    """One corpus's inputs, epoch after epoch. With `copies`, that many epochs' inputs recur."""
+    """An endless stream of one corpus's inputs. With `copies`, they recur every `copies` epochs."""
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class Stream:
 
 
 class Mixture:
-    """Draws from whichever corpus is furthest behind its share of the tokens."""
+    """Interleaves streams, drawing from the one furthest behind its share of the tokens."""
 
     def __init__(self, streams: Sequence[Stream], weights: Sequence[float] = ()) -> None:
         self.streams = streams
@@ -126,7 +126,7 @@ class Mixture:
         return self._furthest_behind().take()
 
     def opening(self, tokens: int) -> Ints:
-        """About so many of the tokens to come, within an epoch. They are not used up."""
+        """Returns about the next `tokens` tokens, at most one epoch, without consuming them."""
         state, inputs, left = self.state(), [], min(tokens, self.epoch_tokens)
         while left > 0:
             inputs.append(one := self.take().input)
@@ -146,7 +146,7 @@ class Mixture:
 
 
 def in_order(passages: Iterable[Passage], frame: Frame) -> Iterator[Input]:
-    """Full sentences in the order of the text, a block at a time, for evaluation."""
+    """Yields full-sentences inputs in text order, a block at a time, for evaluation."""
     pack = FORMATS["full-sentences"].pack
     packing = Packing(frame, generator(0, Purpose.PACKING), [])
     block: list[Passage] = []

@@ -11,7 +11,7 @@ from maskwright.corpus.passages import Passage
 
 
 def full_sentences(passages: list[Passage], packing: Packing) -> Iterator[Input]:
-    """An input runs on into the next document, after one separator."""
+    """Packs sentences into inputs, crossing document boundaries with one separator."""
     frame = packing.frame
     separator = np.array([frame.sep])
     parts: list[Ints] = []
@@ -35,6 +35,6 @@ def full_sentences(passages: list[Passage], packing: Packing) -> Iterator[Input]
 
 
 def doc_sentences(passages: list[Passage], packing: Packing) -> Iterator[Input]:
-    """An input ends with its document."""
+    """Packs sentences into inputs that never cross a document boundary."""
     for passage in passages:
         yield from full_sentences([passage], packing)

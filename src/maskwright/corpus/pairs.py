@@ -1,4 +1,4 @@
-"""Inputs of two segments, the second of which follows the first or is from another document."""
+"""Next-sentence prediction pairs: the second segment follows the first or is random."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from maskwright.corpus.passages import Passage
 
 
 def pairing_obstacle(passages: Iterable[Passage]) -> str | None:
-    """Why the text cannot give both true and random pairs, if it cannot."""
+    """Returns why the text cannot give both true and random pairs, or None if it can."""
     documents: set[int] = set()
     continues = False
     for passage in passages:
@@ -36,7 +36,7 @@ def segment_pairs(passages: list[Passage], packing: Packing) -> Iterator[Input]:
             is_random = cut == last or rng.random() < 0.5
             if is_random:
                 back = _elsewhere(passage, packing, target - len(front))
-                last = cut  # the sentences that were not used open the next input
+                last = cut  # the unused sentences start the next input
             else:
                 back = passage.tokens[bounds[cut] : bounds[last]]
             yield _framed(front, back, bounds[last] - bounds[first], is_random, packing)
@@ -62,7 +62,7 @@ def sentence_pairs(passages: list[Passage], packing: Packing) -> Iterator[Input]
 
 
 def _elsewhere(passage: Passage, packing: Packing, target: int) -> Ints:
-    """Sentences from a random place in another document, until they hold `target` tokens."""
+    """Returns about `target` tokens of whole sentences from a random other document."""
     while True:
         other = packing.corpus[int(packing.rng.integers(len(packing.corpus)))]
         if len(other.tokens) and other.document != passage.document:
@@ -76,13 +76,13 @@ def _elsewhere(passage: Passage, packing: Packing, target: int) -> Ints:
 def _framed(front: Ints, back: Ints, consumed: int, is_random: bool, packing: Packing) -> Input:
     room = packing.frame.max_pair_tokens
     if len(front) + len(back) > room:
-        # What dropping a token at a time from the longer side, the second on a tie, would leave.
+        # Same as dropping one token at a time from the longer side (the second on a tie).
         keep = min(len(front), max(room - len(back), (room + 1) // 2))
         front, back = _trimmed(front, keep, packing), _trimmed(back, room - keep, packing)
     return packing.frame.pair(front, back, consumed, is_random)
 
 
 def _trimmed(tokens: Ints, keep: int, packing: Packing) -> Ints:
-    """Each dropped token leaves from the front or the back with equal chance."""
+    """Trims to `keep` tokens, dropping each from the front or back with equal probability."""
     start = int(packing.rng.binomial(len(tokens) - keep, 0.5))
     return tokens[start : start + keep]

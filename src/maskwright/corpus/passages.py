@@ -16,8 +16,8 @@ from maskwright.tokenizer.remembered import ID_TYPE, RememberedWords
 
 # The unit of shuffling, so that one book is spread over an epoch and never fills a batch.
 PASSAGE_CHARACTERS = 64_000
-GROUP_CHARACTERS = 500_000  # what is tokenized at once
-# One row a passage. The ends count from the start of its chunk, or of its shard once stored.
+GROUP_CHARACTERS = 500_000  # tokenized in one batch
+# One row per passage. Ends are offsets into its chunk, or into its shard once stored.
 INDEX = np.dtype(
     [("document", "<i8"), ("token_end", "<u4"), ("sentence_end", "<u4"), ("size", "<u4")]
 )
@@ -32,7 +32,7 @@ class Passage:
     size: int  # bytes of UTF-8
 
     def part(self, first: int, last: int) -> "Passage":
-        """Sentences `first` up to `last`, with their share of the bytes."""
+        """Returns sentences `first` up to `last`, with a proportional byte size."""
         start, end = (int(self.sentences[:edge].sum()) for edge in (first, last))
         size = round(self.size * (end - start) / max(len(self.tokens), 1))
         return Passage(self.tokens[start:end], self.sentences[first:last], self.document, size)
@@ -40,12 +40,12 @@ class Passage:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some documents' passages, end to end as a shard has them."""
+    """The passages of several documents, concatenated in the layout of a shard."""
 
     tokens: Ints
     sentences: Ints
     index: NDArray[np.void]
-    tokenless: int  # documents that left no passage
+    tokenless: int  # number of documents that produced no tokens
 
     def __iter__(self) -> Iterator[Passage]:
         first_token = first_sentence = 0
@@ -78,7 +78,7 @@ def chunk_of(documents: list[str], words: RememberedWords) -> Chunk:
     hashes = list(map(document_hash, documents))
     lengths: list[int] = []
     tokens, rows, kept = bytearray(), [], set()
-    for group in by_budget(passages, GROUP_CHARACTERS):  # one document may be many times that
+    for group in by_budget(passages, GROUP_CHARACTERS):  # a document can exceed the budget
         encoded = iter(words.encode_all([text for one in group for text in one.sentences]))
         for one in group:
             if sentences := list(filter(None, islice(encoded, len(one.sentences)))):

@@ -28,13 +28,13 @@ _Lines = Iterable[tuple[int, str]]
 
 @dataclass(frozen=True)
 class _Break:
-    """Stands between the lines of two documents."""
+    """Marks a document boundary in a stream of lines."""
 
 
 def plain_rows(
     file: TextFile, head: list[str], layout: str, alone: bool, note: Callable[[str], None]
 ) -> Iterator[Row | RowError]:
-    """One row a document. `alone` says that the corpus has no other file."""
+    """Returns one row per document. `alone` means that the corpus has no other file."""
     lines: _Lines = enumerate(file.lines(), 1)
     first = next((line for line in head if line.strip()), "")
     if layout == "auto" and _DOC_OPENS.match(first):
@@ -90,7 +90,7 @@ def _doc_tags(lines: _Lines) -> Iterator[tuple[int, str] | _Break | RowError]:
 
 
 def _wikitext_titles(lines: _Lines) -> Iterator[tuple[int, str] | _Break]:
-    """A title has a blank line on each side; a formula of the same shape does not."""
+    """Splits at titles, which have a blank line on each side, unlike similar-looking formulas."""
     before = ""
     for (number, line), (_, after) in pairwise(chain(lines, [(0, "")])):
         if _WIKITEXT_TITLE.match(line) and not before.strip() and not after.strip():
@@ -107,7 +107,7 @@ def _inside_book(lines: _Lines) -> _Lines:
 
 
 def _is_wrapped(head: list[str]) -> bool:
-    """Wrapped lines all stop near one margin, and mostly in the middle of a sentence."""
+    """Detects hard wrapping: lines end near one margin, mostly in the middle of a sentence."""
     inner = [line.rstrip() for line, after in pairwise(head) if line.strip() and after.strip()]
     if len(inner) < 2:
         return False
@@ -136,7 +136,7 @@ def _documents(
 
 
 def _document(lines: list[tuple[int, str]], wrapped: bool) -> Row:
-    """The lines as paragraphs, one to a line. It is placed at a bad byte, where it has one."""
+    """Joins lines into one paragraph per line. The row's place is the first bad byte, if any."""
     parts: list[str] = []
     continues = False
     for _, line in lines:

@@ -1,4 +1,4 @@
-"""Raw text to a prepared corpus, in memory that does not grow with it."""
+"""Tokenizes raw text into a prepared corpus, in bounded memory."""
 
 import gzip
 import re
@@ -39,7 +39,7 @@ from maskwright.storage import (
 from maskwright.tokenizer.core import Tokenizer
 
 SHARD_TOKENS = 500_000_000
-SUMMARISED_TOKENS = 5_000_000  # a smaller corpus is scanned in a moment
+SUMMARISED_TOKENS = 5_000_000  # a smaller corpus is quick to scan
 _OURS = re.compile(rf"\d+\.({'|'.join(PARTS)})|{re.escape(TOKENIZER)}|{re.escape(SUMMARY)}")
 
 
@@ -50,7 +50,7 @@ def prepared_once(
     keep_duplicates: bool = False,
     workers: int | None = None,
 ) -> PreparedCorpus:
-    """Reuses what `out` holds, if it was made from the same text in the same way."""
+    """Prepares `raw` into `out`, or reuses `out` if it has the same text and settings."""
     if not is_prepared(out):
         with _claimed(out), staged(out) as folder:
             _write(raw, tokenizer, folder, keep_duplicates, workers or usual_workers())
@@ -65,13 +65,13 @@ def prepared_once(
 
 
 def _recipe_digest(raw: RawCorpus, tokenizer: Tokenizer, keep_duplicates: bool) -> str:
-    """Equal only where preparing again would give the same corpus."""
+    """Hashes everything that determines the prepared corpus."""
     return digest_of([], f"{raw.digest} {tokenizer.fingerprint} {keep_duplicates}")
 
 
 @contextmanager
 def _claimed(out: Path) -> Iterator[None]:
-    """Clears what a killed attempt left. One that fails leaves nothing."""
+    """Locks `out` and removes the leftovers of a killed attempt. A failure leaves nothing."""
     unfinished = (out / PARTIAL).is_dir()
     left = [path for path in out.glob("*") if unfinished and _OURS.fullmatch(path.name)]
     require_vacant(out, ignoring=(LOCK, *(path.name for path in left)))
@@ -111,7 +111,7 @@ def _write(
 
 
 def _distinct(raw: RawCorpus, scratch: Path) -> Iterator[str]:
-    """The hashes seen so far are kept on disk, so that memory does not grow with the corpus."""
+    """Yields unique documents. Seen hashes are kept on disk to bound memory."""
     try:
         with closing(sqlite3.connect(scratch)) as seen:
             seen.executescript(
@@ -140,7 +140,7 @@ def _with_tokens(chunks: Iterable[Chunk], raw: RawCorpus) -> Iterator[Chunk]:
 def _write_shard(
     chunks: Iterable[Chunk], folder: Path, number: int, token_type: np.dtype[Any]
 ) -> dict[str, int]:
-    """Takes chunks until the shard is full."""
+    """Writes chunks until the shard is full, and returns its counts."""
     counts: Counter[str] = Counter()
     paths = [shard_path(folder, number, part) for part in PARTS]
     with paths[0].open("wb") as tokens, paths[1].open("wb") as lengths, paths[2].open("wb") as rows:

@@ -22,7 +22,7 @@ def write_prose(path: Path) -> Path:
 
 
 def python_prose() -> Iterator[str]:
-    """A document for each topic and each module. The modules are parsed, never imported."""
+    """Yields one document per help topic and module. Modules are parsed, never imported."""
     with suppress(ImportError):
         from pydoc_data.topics import topics
 
@@ -48,7 +48,7 @@ def _docstrings(path: Path) -> Iterator[str]:
 
 
 def _paragraphs(text: str) -> str:
-    """One to a line, without code samples and tables."""
+    """Returns one paragraph per line, without code samples and tables."""
     blocks = (block.split() for block in re.split(r"\n\s*\n", text) if not _NOT_PROSE.search(block))
     joined = "\n".join(" ".join(words) for words in blocks if len(words) >= _LEAST_WORDS)
     return joined.encode(errors="ignore").decode()

@@ -10,7 +10,7 @@ _SHORTEST_THAI_SENTENCE = 40
 
 _CLOSERS = r"""["'”’»)\]」』）]*"""
 _STOPS, _WIDE_STOPS = ".!?…؟۔։।॥", "。！？｡።፧။។៕།"
-# It opens with one set of characters, since that is what a search can skip ahead to quickly.
+# Starts with a single character class, which the regex engine can scan for quickly.
 _ENDING = re.compile(
     rf"[{_STOPS}{_WIDE_STOPS}{THAI_AND_LAO}\n]"
     rf"(?:(?<=(?P<stop>[{_STOPS}])){_CLOSERS}(?=\s)"
@@ -54,7 +54,7 @@ def _boundaries(text: str) -> Iterator[int]:
                 continue  # Thai has no full stop: a space ends a phrase or a sentence
             if ending["stop"] and _runs_on(text, ending.start(), text[resume]):
                 continue
-        # Cut where a byte-level tokenizer does, so that sentences get the whole text's ids.
+        # Cut where a byte-level tokenizer would, so per-sentence ids match the whole text's.
         last = resume if gap in ("", "\n") else resume - 1
         yield last
 
@@ -63,7 +63,7 @@ def _runs_on(text: str, stop: int, following: str) -> bool:
     before = text[max(0, stop - 6) : stop]
     if text[stop] == "." and _ABBREVIATION.search(before):
         return True
-    # A small letter follows an abbreviation, or a quoted question, unless all is in lower case.
+    # Lower case next implies an abbreviation or a quoted question, except in lower-cased text.
     return following.islower() and not (text[stop] == "." and _LONG_WORD_OR_SPACE.search(before))
 
 

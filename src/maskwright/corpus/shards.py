@@ -45,7 +45,7 @@ class PreparedCorpus:
         self.tokens = sum(shard["tokens"] for shard in self._shards)
         self.size = sum(shard["size"] for shard in self._shards)
         self._starts: list[int] = bounds_of([shard["passages"] for shard in self._shards]).tolist()
-        # Each holds three file descriptors.
+        # Bounded, since each open shard holds three file descriptors.
         self._shard = lru_cache(maxsize=128)(self._open_shard)
         for number, shard in enumerate(self._shards):
             for part, dtype in zip(PARTS, self._types, strict=True):
@@ -87,7 +87,7 @@ class PreparedCorpus:
         return Summary.of((ids for _, ids in self._scan("tokens")), self._scan("passages"))
 
     def passages_of(self, documents: Ints) -> list[int]:
-        """Scans the index only for a document that the summary is too short to know."""
+        """Returns these documents' passage indices, from the summary if it covers them all."""
         known = self.summary
         if len(known.passages) == len(self) or (documents <= known.documents.max()).all():
             return list(known.passages[np.isin(known.documents, documents)].tolist())
@@ -119,7 +119,7 @@ class PreparedCorpus:
         ]
 
     def _scan(self, part: str) -> Iterator[tuple[int, NDArray[Any]]]:
-        """All of one part, in pieces, each with the number of its first entry."""
+        """Yields one part of every shard in chunks, each with the index of its first entry."""
         passed = 0
         for number, shard in enumerate(self._shards):
             file = self._shard(number)[PARTS.index(part)]
@@ -129,7 +129,7 @@ class PreparedCorpus:
 
 
 class _Part:
-    """Read piece by piece. A memory map would count all that a run has read against its memory."""
+    """A shard file read by seeking. With mmap, every page read would count as process memory."""
 
     def __init__(self, path: Path, dtype: np.dtype[Any]) -> None:
         self._file, self._dtype = path.open("rb", buffering=0), dtype

@@ -1,4 +1,4 @@
-"""What CORPUS arguments name: raw text or prepared corpora, to train on or to hold out."""
+"""Resolves CORPUS arguments to raw or prepared corpora, for training or validation."""
 
 import math
 import os
@@ -27,7 +27,7 @@ from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
 
 Corpus: TypeAlias = RawCorpus | PreparedCorpus
-_BYTES_A_TOKEN = 4  # of raw text, where the tokenizer may not exist yet
+_BYTES_A_TOKEN = 4  # an estimate for raw text, since the tokenizer may not exist yet
 
 
 def tokenizer_of(model: ModelLike) -> Tokenizer:
@@ -38,7 +38,7 @@ def tokenizer_of(model: ModelLike) -> Tokenizer:
 
 
 def paths_in(data: object) -> list[Path]:
-    """Returns the paths that it names, or none where it holds the texts or rows themselves."""
+    """Returns the paths that `data` names, or [] if it holds the texts or rows themselves."""
     if isinstance(data, str | os.PathLike):
         return [as_path(data)]
     if not isinstance(data, list | tuple | set):
@@ -89,7 +89,7 @@ class Split:
 
 
 class Sources:
-    """The text of a pretraining run."""
+    """The training and validation corpora of a pretraining run."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Sources:
         )
         self.training = open_corpora(corpus, read, apart=bool(weights))
         self.valid = [] if valid is None else open_corpora(valid, read, bool(weights), "valid")
-        # By file too, since one read alone may be cut into other documents than among others.
+        # Match whole files too: a file may split into different documents when it is read alone.
         held_out = [file for raw in self.valid if isinstance(raw, RawCorpus) for file in raw.files]
         for raw in self.training:
             if isinstance(raw, RawCorpus) and raw.files and held_out:
@@ -125,7 +125,7 @@ class Sources:
         return read | {"weights": self.weights, "keep_duplicates": self.keep_duplicates}
 
     def own_tokenizer(self) -> Tokenizer | None:
-        """That with which some of the text is already prepared."""
+        """Returns the tokenizer of the first prepared corpus, if there is one."""
         return next((corpus.tokenizer() for corpus in self._prepared()), None)
 
     def require_tokenizer(self, tokenizer: Tokenizer) -> None:
@@ -136,7 +136,7 @@ class Sources:
         return (text for raw in self.training if isinstance(raw, RawCorpus) for text in raw)
 
     def tokens(self, most_bytes: float = math.inf) -> float:
-        """Roughly. Raw text past `most_bytes` is not read, but judged by the size of its files."""
+        """Estimates the training tokens. Raw text past `most_bytes` is estimated by file size."""
         return sum(
             one.tokens
             if isinstance(one, PreparedCorpus)
@@ -154,7 +154,7 @@ class Sources:
         held_out: dict[str, Passages] = {**valid, **own}
         everywhere = _documents(passage for text in held_out.values() for passage in text)
         for text in training:
-            # Not its own: where only a document's end is held out, its front must stay.
+            # Skip its own held-out documents: if only the end is held out, the start must stay.
             elsewhere = np.setdiff1d(everywhere, _documents(own.get(text.name, ())))
             if shared := len(_documents(text.remove(elsewhere))):
                 log.info(f"{text.name}: left out {counted(shared, 'document')} held out elsewhere")

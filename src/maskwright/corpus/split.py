@@ -1,4 +1,4 @@
-"""Holding text out. Which documents are chosen depends on the text alone, not on the seed."""
+"""The held-out split. It depends only on the text, not on the seed."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ _FEW_DOCUMENTS = 200
 
 @dataclass
 class TrainingText:
-    """A prepared corpus less what is held out. A passage that was taken away reads as empty."""
+    """A prepared corpus minus its held-out text. A removed passage reads as empty."""
 
     name: str
     corpus: PreparedCorpus
@@ -41,7 +41,7 @@ class TrainingText:
         )
 
     def remove(self, documents: Ints) -> list[Passage]:
-        """Takes away every copy of these documents, and returns what was still there of them."""
+        """Removes every copy of these documents, and returns the newly removed passages."""
         removed = []
         for index in self.corpus.passages_of(documents):
             if index not in self.shortened:
@@ -58,7 +58,7 @@ class TrainingText:
 
 
 def hold_out(text: TrainingText) -> list[Passage]:
-    """Takes whole documents out of `text`, or its end where the documents are too few."""
+    """Removes and returns whole documents, or the end of `text` if it has too few."""
     target = min(HELD_OUT_SHARE * text.corpus.size, HELD_OUT_BYTES)
     chosen, size = [], 0
     for document, document_size in _candidates(text.corpus, target):
@@ -74,14 +74,14 @@ def hold_out(text: TrainingText) -> list[Passage]:
 
 
 def _is_foreign(held: list[Passage], text: TrainingText) -> bool:
-    """Whether the rest's token frequencies predict it worse than an even guess would."""
+    """Returns whether the training text's unigram model predicts `held` worse than uniform."""
     counts = text.token_counts(len(text.corpus.summary.token_counts)) + 1.0
     tokens = np.concatenate([passage.tokens for passage in held])
     return bool(np.log(counts[tokens] / counts.mean()).mean() < 0)
 
 
 def _hold_out_every_end(text: TrainingText, share: float) -> list[Passage]:
-    """In place of what was held out, unless no passage has sentences enough."""
+    """Replaces the held-out text with each passage's end, unless all passages are too short."""
     held, fronts = [], {}
     for index in range(len(text)):
         passage = text.corpus[index]
@@ -98,12 +98,12 @@ def _hold_out_every_end(text: TrainingText, share: float) -> list[Passage]:
 
 
 def _candidates(corpus: PreparedCorpus, target: float) -> list[tuple[int, int]]:
-    """Documents with their sizes, by hash: a random order that the same text always gets."""
+    """Returns (hash, size) per document in hash order, a shuffle that depends only on the text."""
     documents, owners = np.unique(corpus.summary.documents, return_inverse=True)
     sizes = np.bincount(owners, corpus.summary.sizes).astype(np.int64)
     found = list(zip(documents.tolist(), sizes.tolist(), strict=True))
     smallest = min(found, key=lambda item: item[1])
-    # Of a few books, the shortest is held out whole even though it is larger than the target.
+    # With only a few books, hold out the shortest whole even though it exceeds the target.
     if 2 * target < smallest[1] <= min(0.34 * corpus.size, 2 * HELD_OUT_BYTES):
         return [(smallest[0], int(2 * target))]
     return found

@@ -1,4 +1,4 @@
-"""What training must know of a whole corpus. A large one stores it, so that no run scans it."""
+"""Corpus-wide statistics for training. Large corpora store them to avoid a scan per run."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Summary:
 
     @classmethod
     def of(cls, tokens: Iterable[Ints], index: Iterable[tuple[int, NDArray[np.void]]]) -> "Summary":
-        """Both come a part at a time; each part of the index with its first passage's number."""
+        """Builds a summary from chunks. Each index chunk comes with its first passage's number."""
         counts = np.zeros(0, np.int64)
         for part in tokens:
             earlier, counts = counts, np.bincount(part, minlength=len(counts))

@@ -1,7 +1,7 @@
-"""Tokenizing on every core.
+"""Parallel tokenization.
 
-The workers are plain subprocesses. `multiprocessing` would import the caller's script again in
-each, and its workers outlive a parent that is killed; these end when their pipe does.
+The workers are plain subprocesses that exit when their pipe closes. `multiprocessing` would
+reimport the caller's script in each worker, and its workers outlive a killed parent.
 """
 
 import os
@@ -19,7 +19,7 @@ from maskwright.errors import RunError
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.remembered import RememberedWords
 
-_MOST_WORKERS = 16  # by default; one process reads the text, and cannot feed many more
+_MOST_WORKERS = 16  # caps the default; the single reader process cannot feed many more
 _FEWEST_GROUPS = 8  # with less text than this, starting workers costs more than they save
 
 
@@ -29,7 +29,7 @@ def usual_workers() -> int:
 
 
 def chunks_of(documents: Iterable[str], tokenizer: Tokenizer, workers: int) -> Iterator[Chunk]:
-    """In the documents' order, and the same for any number of workers."""
+    """Yields tokenized chunks in document order, identical for any number of workers."""
     groups = in_groups(documents)
     head = deque(islice(groups, _FEWEST_GROUPS))
     alone = workers == 1 or len(head) < _FEWEST_GROUPS
@@ -42,7 +42,7 @@ def chunks_of(documents: Iterable[str], tokenizer: Tokenizer, workers: int) -> I
         everyone = [stack.enter_context(_Worker()) for _ in range(workers)]
         for worker in everyone:
             worker.send((tokenizer.backend, tokenizer.name, tokenizer.roles()))
-        # Each holds one group at a time, so neither end of a pipe can be left waiting to write.
+        # One group in flight per worker, so the two ends of a pipe never both block on a write.
         busy: deque[_Worker] = deque()
         for group in groups:
             worker = busy.popleft() if len(busy) == workers else everyone[len(busy)]
@@ -61,7 +61,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | own | {"OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent to answer
+            start_new_session=True,  # only the parent handles Ctrl-C
         )
         assert self._process.stdin and self._process.stdout
         self._requests, self._results = self._process.stdin, self._process.stdout
@@ -100,7 +100,7 @@ def _serve() -> None:
         while True:
             pickle.dump(chunk_of(pickle.load(requests), words), results)
             results.flush()
-    os._exit(0)  # with nothing left to flush into a closed pipe
+    os._exit(0)  # skips the flush at exit, since the pipe may be closed
 
 
 if __name__ == "__main__":
