@@ -26,7 +26,7 @@ def strategy_named(name: str) -> type[Strategy]:
 
 
 def mask_settings(options: MaskOptions, usual_rate: float = MaskSettings.mask_rate) -> MaskSettings:
-    """Settles the options. They win over the strategy's defaults, and those over `usual_rate`."""
+    """Resolves the settings: explicit options, then the strategy's defaults, then `usual_rate`."""
     strategy = strategy_named(options.masking or MaskSettings.masking)
     values: dict[str, Any] = (
         {"mask_rate": usual_rate} | strategy.defaults.given() | options.given(MaskOptions)

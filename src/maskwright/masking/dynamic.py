@@ -1,4 +1,4 @@
-"""RoBERTa's masking: fresh tokens on every use of an input."""
+"""RoBERTa's dynamic masking: a new mask every time an input is used."""
 
 import numpy as np
 

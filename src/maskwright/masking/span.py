@@ -1,4 +1,4 @@
-"""SpanBERT's masking: runs of whole words, mostly short, up to a budget of tokens."""
+"""SpanBERT's masking: geometric-length spans of whole words, up to a token budget."""
 
 import math
 from bisect import bisect_right
@@ -39,6 +39,6 @@ class SpanMasking(WholeWord):
                     taken[index] = 1
                     left -= 1
         positions = eligible[np.frombuffer(taken, np.bool_)]
-        # Spans that touch have merged. A span's first position numbers it.
+        # Adjacent spans merge. Each span's group id is the index of its first position.
         shifted = positions - np.arange(len(positions))
         return Selection(positions, shifted.searchsorted(shifted))

@@ -1,4 +1,4 @@
-"""BERT's masking: a few fixed copies of the corpus. They recur by their seeds, and take no room."""
+"""BERT's static masking: a few fixed masked copies, regenerated from seeds and never stored."""
 
 from maskwright.errors import require
 from maskwright.masking.dynamic import Dynamic

@@ -1,4 +1,4 @@
-"""What all masking strategies share: their settings, and the replacing of what they select."""
+"""The base of all masking strategies: settings, and corruption of the selected tokens."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from maskwright.tokenizer.core import Tokenizer
 
 
 class MaskSettings(MaskOptions):
-    """The masking options, with every open one settled."""
+    """Validated masking options, with defaults filled in."""
 
     masking: str = "dynamic"
     mask_rate: float = 0.15
@@ -46,7 +46,7 @@ class MaskSettings(MaskOptions):
 @dataclass(frozen=True)
 class Selection:
     positions: Ints  # ascending
-    groups: Ints | None = None  # positions with equal numbers are replaced in the same way
+    groups: Ints | None = None  # positions in one group get the same treatment
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Masked:
 
 
 class Strategy(ABC):
-    # Where the published method fixes a setting differently from a recipe. Flags still win.
+    # Defaults of the published method. They override a recipe's, and flags override them.
     defaults: ClassVar[MaskOptions] = MaskOptions()
     learns: ClassVar[str | None] = None  # the loss whose gradients `observe` must see: mlm or task
 
@@ -67,11 +67,11 @@ class Strategy(ABC):
 
     @classmethod  # noqa: B027 - most strategies take any settings
     def check(cls, settings: MaskSettings) -> None:
-        """Refuses settings that this strategy cannot honour."""
+        """Raises if this strategy does not support the settings."""
 
     @property
     def copies(self) -> int | None:
-        """After how many epochs the inputs and their masks recur, if they do."""
+        """The number of epochs after which inputs and masks repeat, or None."""
         return None
 
     @abstractmethod
@@ -98,22 +98,22 @@ class Strategy(ABC):
         return np.flatnonzero(~self.tokenizer.is_special[ids])
 
     def observe(self, original_ids: Ints, positions: Ints, sensitivity: Floats) -> None:  # noqa: B027
-        """Sees, for each token of a micro-batch, the loss's gradient along its own vector."""
+        """Records each token's sensitivity: the loss gradient dotted with its embedding."""
 
     def finish_update(self, pool: Pool = np.asarray) -> None:  # noqa: B027
-        """Follows the last `observe` of an update that was applied."""
+        """Runs after the last `observe` of an optimizer step that was not skipped."""
 
     def report(self) -> str | None:
-        """What it has learned, as a table for the run folder."""
+        """Returns what the strategy learned, as a table for the run folder."""
         return None
 
     def state(self) -> Arrays:
         return {}
 
     def restore(self, state: Arrays) -> None:  # noqa: B027
-        """Takes back what `state` gave."""
+        """Restores what `state` returned."""
 
 
 def draw_share(count: int, rate: float, rng: np.random.Generator) -> Ints:
-    """Some of `range(count)`, ascending, whose number has the mean `rate * count` exactly."""
+    """Draws a sorted subset of `range(count)` whose expected size is exactly `rate * count`."""
     return np.sort(rng.permutation(count)[: int(rate * count + rng.random())])

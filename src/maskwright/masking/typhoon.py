@@ -14,7 +14,7 @@ _REPORTED = 30
 
 
 class Typhoon(Strategy):
-    """Scores a type by reading A: its mean gradient when masked, less that when visible."""
+    """Reading A: scores a token type by its mean gradient when masked minus when visible."""
 
     defaults = MaskOptions(mask_rate=0.3, mask_share=1.0, random_share=0)
     learns: ClassVar[str | None] = "mlm"
@@ -25,7 +25,7 @@ class Typhoon(Strategy):
         self.frequencies = counts / max(counts.sum(), 1)
         self.scores = np.zeros(tokenizer.size)
         self.seen = np.zeros(tokenizer.size, np.bool_)
-        # For each type, over the update so far: visible occurrences, then masked ones.
+        # Sums and counts per token type for this update. Last axis: visible, masked.
         self._tallies = np.zeros((2, tokenizer.size, 2))
         self._sums, self._counts = self._tallies
         self.calibrate()
@@ -62,14 +62,14 @@ class Typhoon(Strategy):
         self.calibrate()
 
     def calibrate(self) -> None:
-        """Turns scores into rates whose mean over the training text is the budget."""
+        """Turns scores into relative rates whose mean over the training text is 1."""
         standing = np.ones(len(self.scores))
         scored = self.scores[self.seen]
         if len(scored) and (width := np.ptp(scored)) > 0:
             standing[self.seen] = (scored - scored.min()) / width
         spread = self.settings.typhoon_spread
         weights = np.where(self.tokenizer.is_special, 0, 1 - spread + spread * standing)
-        # Not a dot product: that wakes NumPy's BLAS threads, which then fight with torch's.
+        # Not np.dot, which wakes NumPy's BLAS threads to compete with torch's.
         self._relative_rates: Floats = weights / ((self.frequencies * weights).sum() or 1.0)
 
     def report(self) -> str:
@@ -95,7 +95,7 @@ class Typhoon(Strategy):
 
 
 class SignedTaskTyphoon(Typhoon):
-    """By the first-order rise in the loss when the token is removed.
+    """Scores a token type by the first-order rise in task loss when the token is removed.
 
     No position is masked, so reading A's difference is already minus the mean gradient.
     """
@@ -104,7 +104,7 @@ class SignedTaskTyphoon(Typhoon):
 
 
 class TaskTyphoon(SignedTaskTyphoon):
-    """By the mean size of the gradient."""
+    """Scores a token type by the mean magnitude of the task gradient."""
 
     def observe(self, original_ids: Ints, positions: Ints, sensitivity: Floats) -> None:
         super().observe(original_ids, positions, -np.abs(sensitivity))

@@ -1,4 +1,4 @@
-"""All pieces of a word are selected, and replaced, together."""
+"""Whole-word masking: all pieces of a word are selected and replaced together."""
 
 import numpy as np
 
