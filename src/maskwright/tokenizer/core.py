@@ -1,4 +1,4 @@
-"""A tokenizer with known special tokens, which never lets text turn into one."""
+"""A tokenizer wrapper that knows its special tokens and never encodes text as one of them."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ _USUAL_SPECIALS = {
     "unk": ("<unk>", "[UNK]"),
     "mask": ("<mask>", "[MASK]"),
 }
-# Shows up a change of normalisation or splitting. Stored fingerprints depend on this text.
+# Detects changes in normalisation or pre-tokenization. Stored fingerprints depend on this text.
 _PROBE = "Don't  Café cafe\u0301 ﬁn 1,234.5\tx\nहिन्दी 日本語 ภาษาไทย 🙂"
 _PRIVATE_USE = "\U000f0000"
 
@@ -79,12 +79,12 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Made of what the tokenizer does, since its file's layout changes between releases."""
+        """A hash of the vocabulary and behaviour. The file's layout varies between releases."""
         behaviour = json.dumps([self.tokens, self.encode(_PROBE)])
         return hashlib.sha256(behaviour.encode()).hexdigest()
 
     def encode(self, text: str) -> list[int]:
-        """The text's ids, with no frame."""
+        """Returns the text's ids, without special tokens."""
         return self.encode_all([text])[0]
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
@@ -92,7 +92,7 @@ class Tokenizer:
         return [self._spelt_out(encoding.ids) for encoding in encodings]
 
     def encode_with_offsets(self, texts: Sequence[str]) -> list[tuple[Ints, Ints]]:
-        """Each text's ids, and for each id its [start, end) in code points, less outer spaces."""
+        """Returns each text's ids and their [start, end) in code points, without outer spaces."""
         found: list[tuple[Ints, Ints]] = []
         encodings = self.backend.encode_batch(list(texts), add_special_tokens=False)
         for text, encoding in zip(texts, encodings, strict=True):
@@ -105,7 +105,7 @@ class Tokenizer:
         return found
 
     def encode_continuation(self, text: str) -> list[int]:
-        """The ids of text that follows another token, where no space may be invented."""
+        """Encodes text that follows another token, without SentencePiece's added prefix space."""
         if self.kind != "sentencepiece":
             return self.encode(text)
         ids = self.encode(_PRIVATE_USE + text)
@@ -122,7 +122,7 @@ class Tokenizer:
         names = {f"{role}_token": token for role, token in self.roles().items()}
         inputs = ["input_ids", *(["token_type_ids"] if segments else []), "attention_mask"]
         config = {
-            # The per-model classes rebuild the tokenizer, and would drop our splitting and words.
+            # Per-model classes rebuild the tokenizer, dropping our pre-tokenizer and added words.
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": inputs,
             "clean_up_tokenization_spaces": False,
@@ -146,7 +146,7 @@ class Tokenizer:
         raise InputError(f"{self.name}: its tokenizer has no {role} token")
 
     def _spelt_out(self, ids: list[int]) -> list[int]:
-        """SentencePiece finds `<s>` in its own vocabulary even when told to leave it alone."""
+        """Spells out special tokens as characters: SentencePiece matches `<s>` in plain text."""
         if self._controls.isdisjoint(ids):
             return ids
         spelt: list[int] = []

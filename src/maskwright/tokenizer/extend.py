@@ -26,7 +26,7 @@ class Word:
 
 
 def needed_words(texts: Iterable[str], tokenizer: Tokenizer, most: int) -> list[Word]:
-    """Those that save the most tokens: occurrences, times pieces beyond the first."""
+    """Returns the words that would save the most tokens: count * (pieces - 1)."""
     require(
         tokenizer.kind in _ADDERS,
         f"{tokenizer.name}: words can be added to byte-level BPE, WordPiece and SentencePiece only",
@@ -50,7 +50,7 @@ def needed_words(texts: Iterable[str], tokenizer: Tokenizer, most: int) -> list[
 
 
 def with_words(tokenizer: Tokenizer, words: Sequence[Word]) -> Tokenizer:
-    """The words get the next ids, in order."""
+    """Returns a tokenizer with `words` appended to the vocabulary, in order."""
     description = json.loads(tokenizer.backend.to_str())
     _ADDERS[tokenizer.kind](description, tokenizer, words)
     backend = tokenizers.Tokenizer.from_str(json.dumps(description))
@@ -65,13 +65,13 @@ def with_words(tokenizer: Tokenizer, words: Sequence[Word]) -> Tokenizer:
 
 
 def tokens_per_word(texts: Sequence[str], tokenizer: Tokenizer) -> float:
-    """A word is what stands between spaces."""
+    """Returns the mean number of tokens per whitespace-separated word."""
     tokens = sum(sum(map(len, tokenizer.encode_all(part))) for part in in_batches(texts, 256))
     return tokens / max(sum(len(text.split()) for text in texts), 1)
 
 
 def _is_one_word(text: str, tokenizer: Tokenizer) -> bool:
-    """A run that the tokenizer cuts before it looks anything up could never match an entry."""
+    """Returns whether `text` can be an entry. One that the pre-tokenizer splits never matches."""
     return (
         1 < len(text) <= _LONGEST_WORD
         and unicodedata.category(text[0]).startswith("L")
@@ -86,7 +86,7 @@ def _spellings(text: str, tokenizer: Tokenizer) -> list[str]:
 def _to_byte_level(
     description: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]
 ) -> None:
-    """With `ignore_merges` a run that is an entry is taken whole, and no other run changes."""
+    """Adds entries. `ignore_merges` matches them whole and leaves other pre-tokens unchanged."""
     model = description["model"]
     entries = [*tokenizer.tokens, *(_spellings(word.text, tokenizer)[0] for word in words)]
     model["vocab"] = {entry: index for index, entry in enumerate(entries)}
@@ -94,7 +94,7 @@ def _to_byte_level(
 
 
 def _to_wordpiece(description: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]) -> None:
-    """Not as entries, which would also match at the start of longer words."""
+    """Adds single-word tokens, since vocabulary entries would also match prefixes of words."""
     flags = {"single_word": True, "normalized": True, "lstrip": False, "rstrip": False}
     description["added_tokens"] += [
         {"id": index, "content": word.text, "special": False, **flags}
@@ -103,7 +103,7 @@ def _to_wordpiece(description: dict[str, Any], tokenizer: Tokenizer, words: Sequ
 
 
 def _to_unigram(description: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]) -> None:
-    """Scored just above its pieces, a word wins only where they would have stood together."""
+    """Scores each word just above its pieces, so it only replaces that exact sequence."""
     model = description["model"]
     require(model["type"] == "Unigram", f"{tokenizer.name}: words cannot be added to its tokenizer")
     entries = model["vocab"]

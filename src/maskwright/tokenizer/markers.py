@@ -1,4 +1,4 @@
-"""Text with masks in it. This is the only place where characters become a special token."""
+"""Encodes text with mask markers. This is the only place where text becomes a special token."""
 
 import re
 
@@ -10,7 +10,7 @@ MARKER = "<mask>"
 
 
 def split_at_masks(text: str, tokenizer: Tokenizer) -> list[str]:
-    """The tokenizer's spelling, such as `[MASK]`, is a marker too. A backslash quotes either."""
+    """Splits at `<mask>` or the tokenizer's own mask token. A backslash escapes either."""
     require(not UNDECODABLE.search(text), "the text holds a byte that is not valid UTF-8")
     marker = f"{re.escape(MARKER)}|{re.escape(tokenizer.roles()['mask'])}"
     parts = [
@@ -21,7 +21,7 @@ def split_at_masks(text: str, tokenizer: Tokenizer) -> list[str]:
 
 
 def encode_with_masks(text: str, tokenizer: Tokenizer) -> list[int]:
-    """The ids that the text would have with a word at each marker, that word's being the mask."""
+    """Encodes `text` as if a word stood at each marker, with the mask id in that word's place."""
     parts = split_at_masks(text, tokenizer)
     ids: list[int] = []
     for number, part in enumerate(parts):

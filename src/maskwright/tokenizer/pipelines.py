@@ -1,4 +1,4 @@
-"""What surrounds a vocabulary: normalising, splitting, the frame and decoding."""
+"""Tokenizer pipelines: normalizers, pre-tokenizers, post-processors and decoders."""
 
 import tokenizers
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors
@@ -22,7 +22,7 @@ RUNS = "|".join(
 
 
 def byte_level(model: models.BPE, *, keep_marks: bool, nfc: bool = False) -> tokenizers.Tokenizer:
-    """Without `keep_marks` text is split as RoBERTa's own tokenizer splits it."""
+    """Builds a byte-level BPE pipeline. Without `keep_marks` it splits text as RoBERTa does."""
     backend = tokenizers.Tokenizer(model)
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not keep_marks)
     runs = pre_tokenizers.Split(Regex(RUNS), "isolated")
@@ -34,7 +34,7 @@ def byte_level(model: models.BPE, *, keep_marks: bool, nfc: bool = False) -> tok
 
 
 def frame_as_roberta(backend: tokenizers.Tokenizer) -> None:
-    # The mask swallows the space before it, which belongs to the word that it hides.
+    # lstrip: the space before a mask belongs to the masked word.
     backend.add_special_tokens(
         [AddedToken(token, lstrip=token == "<mask>", special=True) for token in BYTE_SPECIALS]
     )
@@ -60,7 +60,7 @@ def wordpiece(
 
 
 def bound_words(backend: tokenizers.Tokenizer) -> None:
-    """WordPiece gives up on a word of over 100 characters, which a Thai phrase can be."""
+    """Splits long words, such as Thai phrases: WordPiece maps over 100 characters to [UNK]."""
     shorter = pre_tokenizers.Split(Regex(r"(?:.\p{M}{0,2}){1,32}"), "isolated")
     backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), shorter])
 

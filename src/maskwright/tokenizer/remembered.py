@@ -1,4 +1,4 @@
-"""Encoding much text quickly, by remembering the ids of the words that have already been met."""
+"""Fast bulk encoding with a per-word cache of token ids."""
 
 import json
 import re
@@ -12,13 +12,13 @@ from maskwright.tokenizer.pipelines import RUNS
 
 ID_TYPE = np.dtype("I")
 _WORD_END = re.compile(r" (?<=\S )")
-_CLOSING = ',.;:!?)"\n'  # the pipelines that cut at spaces also cut between a letter and these
+_CLOSING = ',.;:!?)"\n'  # every cacheable pipeline splits between a letter and these
 _MOST_BYTES = 50_000_000
 _BYTES_AN_ENTRY, _BYTES_A_CHARACTER = 140, 4
 
 
 class RememberedWords:
-    """Gives exactly the tokenizer's ids. One that may join across a space gets whole texts."""
+    """An exact, caching encoder. It skips the cache if tokens could span a space."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
@@ -27,7 +27,7 @@ class RememberedWords:
         self._after_space = _Known(tokenizer, " ", self._bare)
 
     def encode_all(self, texts: Sequence[str]) -> list[bytes]:
-        """Each text's ids, as the bytes of `ID_TYPE`."""
+        """Returns each text's ids as `ID_TYPE` bytes."""
         if not self.by_word:
             return list(map(_packed, self.tokenizer.encode_all(texts)))
         after_space = self._after_space.__getitem__
@@ -38,7 +38,7 @@ class RememberedWords:
 
 
 class _Known(dict[str, bytes]):
-    """Starts afresh when it is full, and soon has the frequent words again."""
+    """A word-to-ids cache. It is cleared when full, since frequent words soon return."""
 
     def __init__(
         self, tokenizer: Tokenizer, prefix: str = "", bare: "_Known | None" = None
@@ -61,7 +61,7 @@ class _Known(dict[str, bytes]):
 
 
 def _words(text: str) -> list[str]:
-    """Cuts at spaces, but at none that follows white space."""
+    """Splits at each space that does not follow whitespace."""
     if "  " not in text and text[:-1].isprintable():  # so it has no other kind of white space
         return text.split(" ")
     return _WORD_END.split(text)
@@ -72,7 +72,7 @@ def _packed(ids: list[int]) -> bytes:
 
 
 def _cuts_at_spaces(tokenizer: Tokenizer) -> bool:
-    """Only for the pipelines that are known to: RoBERTa's, BERT's and our own."""
+    """Returns whether the pipeline is known to split at spaces: RoBERTa's, BERT's or ours."""
     backend = tokenizer.backend
     added = (token for token in backend.get_added_tokens_decoder().values() if not token.special)
     if any(t.lstrip or t.rstrip or not t.content.isalnum() for t in added):

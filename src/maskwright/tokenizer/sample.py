@@ -1,4 +1,4 @@
-"""A seeded sample of a corpus, capped so that what learns from it has bounded memory."""
+"""A seeded, size-capped sample of a corpus, which bounds the memory of tokenizer training."""
 
 import hashlib
 import heapq
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 _SNIPPET_CHARACTERS = 4000
-# Memory goes to distinct words. Text without spaces is nearly all distinct, so it counts more.
+# Memory grows with distinct words. Text without spaces is nearly all distinct, so it costs more.
 _LONG_RUN = re.compile(r"(?<!\S)\S{24,}")
 _LONG_RUN_WEIGHT = 15
 
@@ -23,7 +23,7 @@ class Sample:
 
 
 def sample_text(documents: Iterable[str], megabytes: float, seed: int) -> Sample:
-    """Keeps the snippets with the lowest hashes: any file can be drawn, and no snippet twice."""
+    """Samples the snippets with the lowest hashes, from the whole corpus and without repeats."""
     heap: list[tuple[int, int, bytes]] = []
     held = set()
     load = corpus_size = 0

@@ -11,7 +11,7 @@ from maskwright.unspaced import UNSPACED, is_mark
 
 
 def _byte_of_symbol() -> dict[int, int]:
-    """Byte-level BPE writes printable bytes as themselves, and the rest from U+0100 on."""
+    """Maps byte-level BPE's symbols from U+0100 on to bytes. Printable bytes are themselves."""
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = sorted(set(range(256)) - set(printable))
     return {0x100 + rank: byte for rank, byte in enumerate(others)}
@@ -21,7 +21,7 @@ _BYTE_OF_SYMBOL = _byte_of_symbol()
 
 
 def piece_bytes(tokenizer: Tokenizer) -> list[bytes]:
-    """A token that opens a word after a space begins with that space. Special tokens are empty."""
+    """Returns each token's bytes, with a leading space if it has one. Special tokens are empty."""
     require(
         tokenizer.kind != "unknown",
         f"{tokenizer.name}: its tokenizer is not byte-level BPE, WordPiece or SentencePiece, "
@@ -51,10 +51,10 @@ _LINE_ENDS = (b"\n", b"\r", b"\t")
 
 
 class WordStarts:
-    """A word starts at a space, and after a line end, a tab or a special token.
+    """Finds the tokens that start a word: at a space, or after a line end, tab or special token.
 
-    In a script without spaces, so does every token that begins with a letter of its own:
-    not with a combining mark, nor with the rest of the previous token's last character.
+    In scripts without spaces, every token starts a word unless it begins with a combining mark or
+    with the remaining bytes of the previous token's last character.
     """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
@@ -64,7 +64,7 @@ class WordStarts:
         self._cut_short = np.array([len(piece) < _character_width(piece) for piece in pieces])
 
     def __call__(self, ids: Ints) -> Flags:
-        """One flag a token. What it says of special tokens means nothing."""
+        """Returns one flag per token. The flags of special tokens are undefined."""
         starts: Flags = self._opens[ids]
         starts[:1] = True
         starts[1:] |= self._closes[ids[:-1]]
