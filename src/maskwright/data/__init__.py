@@ -1,1 +1,1 @@
-"""Users' files and frames as examples. Each becomes a table first, and each task reads tables."""
+"""Reads files and data frames as tables, which each task's schema turns into examples."""

@@ -1,4 +1,4 @@
-"""A cell as text, a name, a number or a list, however its file spelt it."""
+"""Parses a cell as text, a name, a number or a list, whatever its file format."""
 
 import ast
 import json
@@ -14,7 +14,7 @@ from maskwright.data.formats.text import UNDECODABLE
 from maskwright.data.rows import Row, cell_text
 from maskwright.data.table import BadRow, is_empty
 
-_WHOLE = re.compile(r"([-+]?\d+)[.,]00?")  # with three zeros it may be thousands
+_WHOLE = re.compile(r"([-+]?\d+)[.,]00?")  # three zeros could be a thousands group
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-\d.]+"""
 _ARRAY = re.compile(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]")
 _GROUPED = {
@@ -24,7 +24,7 @@ _GROUPED = {
 
 
 def text_of(row: Row, columns: Sequence[str], required: bool = False) -> str:
-    """One column's text untouched, so that offsets hold; several are joined as lines."""
+    """Joins the columns' text with newlines. One column is unchanged, so its offsets hold."""
     parts = []
     for column in columns:
         if isinstance(row.cells, NestedCells) and column not in row.cells:
@@ -54,7 +54,7 @@ def name_of(cell: object) -> str:
 
 
 def without_zeros(name: str) -> str:
-    """A spreadsheet's 1.0 and a text file's 1 are the same class."""
+    """Strips a trailing `.0` or `.00`, so a spreadsheet's 1.0 and a text file's 1 match."""
     return whole[1] if (whole := _WHOLE.fullmatch(name)) else name
 
 
@@ -76,9 +76,9 @@ def number_of(cell: object, decimal: str = "point") -> float | None:
 
 
 def list_of(cell: object) -> list[Any] | None:
-    """A list, or one that a CSV holds in JSON's, Python's or NumPy's spelling."""
+    """Returns a list cell, parsing strings in JSON, Python or NumPy syntax; otherwise None."""
     if isinstance(cell, str) and cell.lstrip().startswith("[") and cell.rstrip().endswith("]"):
-        if _ARRAY.fullmatch(cell.strip()):  # Python would join its strings into one
+        if _ARRAY.fullmatch(cell.strip()):  # Python would concatenate the adjacent strings
             cell = f"[{','.join(re.findall(_ITEM, cell))}]"
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

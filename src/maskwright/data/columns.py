@@ -1,4 +1,4 @@
-"""Which columns of a table hold the text and the label. Where that is not clear, it asks."""
+"""Detects a table's text and label columns. Ambiguity is an error that names the flag."""
 
 import re
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def given_or_remembered(table: Table, settings: DataSettings, name: str) -> list
     if given := getattr(settings, name):
         return table.named(given)
     found = [table.first_of(column) for column in settings.remembered.get(name, ())]
-    # A number says nothing of what the column holds in another file.
+    # A numbered column may hold something else in another file.
     usable = [column for column in found if column and not column.isdecimal()]
     return usable if len(usable) == len(found) else []
 
@@ -51,7 +51,7 @@ def given_or_remembered(table: Table, settings: DataSettings, name: str) -> list
 def column_for(
     table: Table, settings: DataSettings, option: str, usual: Sequence[str], what: str | None
 ) -> list[str]:
-    """By its option or a usual name. Where it is absent, `what` makes that an error."""
+    """Finds columns by option or usual name. If `what` is set, finding none is an error."""
     found = given_or_remembered(table, settings, option) or [
         *filter(None, [table.first_of(*usual)])
     ]
@@ -102,7 +102,7 @@ def text_and_pair(table: Table, settings: DataSettings) -> tuple[list[str], list
 
 
 def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) -> list[str]:
-    """One column, or for several labels a row, a column of marks for each."""
+    """Returns the label column, or one indicator column per label for multi-label data."""
     if known := given_or_remembered(table, settings, "label"):
         return known
     taken = [*taken, *table.named(filter(None, [settings.group]))]
@@ -124,7 +124,7 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
     elif (
         table.has_header is not False and not settings.remembered.get("label", ["1"])[0].isdecimal()
     ):
-        # The model's own column is absent, and any other numbers would pass for class numbers.
+        # The model's label column is absent, and other numbers would be mistaken for class ids.
         likely = [column for column in likely if number_of(table.cells(column)[0]) is None]
     several = len(marks) >= (2 if settings.label_kind == "classes" else 3)
     if several and set(likely) <= set(marks) and len(named) in (0, len(marks)):
@@ -142,7 +142,7 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
 
 
 def score_column(table: Table, settings: DataSettings, taken: Sequence[str]) -> list[str]:
-    """None where no other column could be a score: the pairs then match."""
+    """Returns the score column, or [] if none could be one: every pair is then positive."""
     free = set(table.columns) - {*taken, *table.named(filter(None, [settings.group]))}
     possible = (
         _LABEL_WORDS.search(column.lower())

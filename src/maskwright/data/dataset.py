@@ -1,4 +1,4 @@
-"""Examples that were read from one source, and the folders that hold a data set's splits."""
+"""A data set read from one source, and the lookup of splits in a folder."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,16 +12,16 @@ from maskwright.errors import InputError
 
 @dataclass(frozen=True)
 class Dataset:
-    name: str  # of its file, or of the argument that held it
+    name: str  # the file's path, or the argument's name for in-memory data
     task: str
     examples: Sequence[Example]
-    columns: dict[str, list[str]]  # those that were read, by the option that would name them
+    columns: dict[str, list[str]]  # option name to the columns that were read
     all_columns: list[str]
     path: Path | None = None
     separator: str | None = None
     glue: GlueTask | None = None
     group: str | None = None  # the column whose rows are kept together
-    label_type: str | None = None  # `int`, `float` or `bool`, where a program's classes are
+    label_type: str | None = None  # `int`, `float` or `bool`, if in-memory labels had that type
 
 
 def split_of(path: Path, *splits: str) -> Path | None:

@@ -1,4 +1,4 @@
-"""One kind of example for each shape of task. A `label` of None is a row without one."""
+"""The example types, one per kind of task. An unlabelled example has `label=None`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Span(NamedTuple):
-    """Code points of the untouched text, with the end left out."""
+    """A half-open range of code points in the original text."""
 
     start: int
     end: int
@@ -23,7 +23,7 @@ class Example:
 
     @property
     def key(self) -> str:
-        """Examples that share it give each other away, so a split keeps them on one side."""
+        """The deduplication key. Examples that share it stay in one split, to avoid leakage."""
         return self.text
 
     @property
@@ -33,7 +33,7 @@ class Example:
 
 @dataclass(frozen=True, kw_only=True)
 class TextExample(Example):
-    """Its label is a name, a tuple of names, or a number."""
+    """A text or a pair, labelled with a class, a tuple of classes or a number."""
 
     pair: str | None = None
 
@@ -48,19 +48,19 @@ class TextExample(Example):
 
 @dataclass(frozen=True, kw_only=True)
 class TaggedText(Example):
-    """Its label is a tag for each word."""
+    """A text labelled with one tag per word."""
 
     words: list[Span]
-    entities: list[Span] | None = None  # where the file gives offsets, which may cut a word
+    entities: list[Span] | None = None  # if the file gives offsets, which may split a word
 
 
 @dataclass(frozen=True, kw_only=True)
 class Question(Example):
-    """`text` is the passage. Its label is a list of spans, empty where there is no answer."""
+    """A question on the passage `text`, labelled with answer spans (none if unanswerable)."""
 
     question: str
     id: str
-    may_lack_answer: bool = False  # whether its file has such questions
+    may_lack_answer: bool = False  # whether its file has unanswerable questions
 
     @property
     def shown(self) -> str:
@@ -69,7 +69,7 @@ class Question(Example):
 
 @dataclass(frozen=True, kw_only=True)
 class Choice(Example):
-    """`text` is the passage, which may be empty. Its label is the index of the right option."""
+    """A question on the optional passage `text`, labelled with the correct option's index."""
 
     question: str
     options: list[str]
@@ -86,7 +86,7 @@ class Choice(Example):
 
 @dataclass(frozen=True, kw_only=True)
 class Pronoun(Example):
-    """Its label says whether the pronoun means the query."""
+    """A WSC example, labelled with whether the pronoun refers to `query`."""
 
     pronoun: Span
     query: str

@@ -1,4 +1,4 @@
-"""Class names: gathering a file's, and matching a file's with a model's."""
+"""Collects a file's class names, and matches them with a model's."""
 
 import re
 import unicodedata
@@ -34,7 +34,7 @@ def names_in(example: Example) -> Iterator[str]:
 
 
 def class_names(examples: Sequence[Example]) -> tuple[str, ...]:
-    """In an order that does not depend on the rows', each in its commonest spelling."""
+    """Returns the sorted class names, each in its most common spelling."""
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for name, count in Counter(name for one in examples for name in names_in(one)).items():
         spellings[folded(name)][name] = count
@@ -47,7 +47,7 @@ def class_names(examples: Sequence[Example]) -> tuple[str, ...]:
 
 
 def positive_label(names: Sequence[str], given: str | None = None) -> str | None:
-    """Of two labels, the one that says yes; the second where neither does."""
+    """Returns the positive one of two labels, or the second if their names do not tell."""
     if given is not None:
         if len(names) != 2:
             raise InputError("--positive applies to a task with two labels")
@@ -59,7 +59,7 @@ def positive_label(names: Sequence[str], given: str | None = None) -> str | None
 
 
 def affirmative(names: Sequence[str]) -> str | None:
-    """Of two labels, the one that says yes, if their names tell."""
+    """Returns the positive one of two labels, or None if their names do not tell."""
     for name, other in (names[::-1], names):
         yes, no = folded(name), folded(other)
         denied = _NO.fullmatch(no) or no in (prefix + yes for prefix in _DENIALS)
@@ -69,7 +69,7 @@ def affirmative(names: Sequence[str]) -> str | None:
 
 
 def matched(examples: Sequence[_Example], names: Sequence[str], whose: str) -> list[_Example]:
-    """The examples with their labels spelt as in `names`."""
+    """Returns the examples with their labels spelt as in `names`."""
     known = {folded(name): name for name in names}
     used = {name for example in examples for name in names_in(example)}
     indices = {str(index): name for index, name in enumerate(names)}

@@ -1,4 +1,4 @@
-"""What the readers of tables and records yield, and which of its columns holds the text."""
+"""The row types that readers yield, and detection of a corpus's text column."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,14 +20,14 @@ class Row:
 
 @dataclass(frozen=True)
 class RowError:
-    """A record that cannot be read. The caller decides whether that ends the reading."""
+    """A record that cannot be read. The caller decides whether to skip it or fail."""
 
     place: str
     cause: str
 
 
 def cell_text(cell: object) -> str | None:
-    """A string as it is, a list of strings as paragraphs, and None for anything else."""
+    """Returns a string as is, a list of strings joined by newlines, and otherwise None."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
@@ -44,7 +44,7 @@ def text_columns(path: Path | str, sample: Sequence[Row], asked: Sequence[str]) 
     for row in sample:
         for name, cell in row.cells.items():
             text = cell_text(cell) or ""
-            # Addresses and identifiers are long too, but are unbroken ASCII.
+            # URLs and identifiers are long too, but are ASCII without spaces.
             if " " in text or not text.isascii():
                 sizes[name] += len(text)
     ranked = [name for name, _ in sizes.most_common()]

@@ -1,4 +1,4 @@
-"""How a table is to be read: what the user said of it, and what the task and the model expect."""
+"""Settings for reading a table: the user's options, and what the task and model expect."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,32 +14,32 @@ LabelKind: TypeAlias = Literal["class", "classes", "number", "tags", "spans", "c
 
 
 class Found(NamedTuple):
-    """What a schema's reader made of a table."""
+    """The examples that a schema read from a table."""
 
     label_kind: LabelKind
     examples: Sequence[Example]
-    columns: dict[str, list[str]]  # by the option that would name them
+    columns: dict[str, list[str]]  # option name to the columns that were read
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The rows that a task takes."""
+    """How a task reads its examples from a table."""
 
     label_kind: LabelKind
     read: Callable[[Table, "DataSettings", bool], Found]  # the flag says whether to read labels
-    matches: Callable[[Table], bool] = lambda table: False  # whether the columns alone show it
-    inputs: tuple[str, ...] = ("text", "text_pair")  # the names of a tuple's values
+    matches: Callable[[Table], bool] = lambda table: False  # detects the task from the columns
+    inputs: tuple[str, ...] = ("text", "text_pair")  # field names for tuple inputs
     needs_pairs: bool = False
     needs_labels: bool = True
-    compares_rows: bool = False  # whether a row's result depends on others, so all are read at once
+    compares_rows: bool = False  # rows are scored against each other, so all are read at once
 
 
 class DataSettings(TableOptions, LabelOptions):
-    """Whatever is left open here is found from the table."""
+    """Validated options for reading a table. Unset ones are detected from the table."""
 
     task: str | None = None
-    schema: Schema | None = None  # that task's
-    # The columns of a model's training data, by option. They are used where this table has them.
+    schema: Schema | None = None  # the task's schema
+    # The columns that a model was trained on, by option name. Used if this table has them.
     remembered: Mapping[str, Sequence[str]] = field(default_factory=dict)
     class_names: Sequence[str] = ()  # that model's labels
 

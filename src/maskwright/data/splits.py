@@ -17,7 +17,7 @@ def normalised(key: str) -> str:
 
 
 def linked(keys: Sequence[str], groups: Sequence[str | None]) -> list[list[int]]:
-    """Gathers the rows that share a key or a group, directly or through other rows."""
+    """Groups the rows that share a key or a group, directly or transitively."""
     from scipy.sparse import coo_array, csgraph
 
     # An edge joins each row to the first row with its key, and to the first of its group.
@@ -43,7 +43,7 @@ def held_out_rows(
     share: float | None,
     seed: int,
 ) -> set[int]:
-    """Chooses about `share` of each stratum, but never a whole one, whatever the rows' order.
+    """Holds out about `share` of each stratum, never all of it, regardless of row order.
 
     Stored runs resume only if this choice stays the same.
     """

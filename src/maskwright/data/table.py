@@ -1,4 +1,4 @@
-"""A user's rows, whatever file they came from, with an account of those that are left out."""
+"""A table of rows from any file format, with a count of the skipped ones."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,22 +16,22 @@ _NAMED_ALOUD = 5
 
 
 class BadRow(Exception):
-    """Raised with the cause alone; the table adds the file and the row."""
+    """An unusable row. It carries only the cause; the table adds the file and the row."""
 
 
 @dataclass
 class Table:
-    name: str  # of its file, or of the argument that held it
+    name: str  # the file's path, or the argument's name for in-memory data
     skip_bad: bool | None = None  # None where rows may not be skipped at all
-    form: str = ""  # what kind of file it was found to be
+    form: str = ""  # the detected file format
     columns: list[str] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     skipped: int = 0
     separator: str | None = None
-    has_header: bool | None = None  # None for a format in which that is never in doubt
+    has_header: bool | None = None  # None if the format leaves no doubt
     unnamed: Sequence[str] = ()  # columns whose cell in the header is empty
     quiet: bool = False
-    part_rows: int | None = None  # how many of a streamed format's rows are held at once
+    part_rows: int | None = None  # rows held in memory at once, for streamed formats
     rest: Iterator[Row | RowError] = field(default_factory=lambda: iter(()))
     earlier_rows: int = 0
 
@@ -75,16 +75,16 @@ class Table:
             log.info(f"{self.name}: {message}")
 
     def named(self, names: Iterable[str]) -> list[str]:
-        """The columns that a user gave, by name or number."""
+        """Resolves the user's column names or numbers."""
         return [named_column(self.name, self.columns, name) for name in names]
 
     def first_of(self, *names: str) -> str | None:
-        """The column with the first of these names that occurs, whatever its case and spacing."""
+        """Returns the column for the first matching name, ignoring case, spaces and `_`."""
         by_name = {_plain(column): column for column in reversed(self.columns)}
         return next((by_name[name] for name in map(_plain, names) if name in by_name), None)
 
     def cells(self, column: str) -> list[object]:
-        """Those that are not empty."""
+        """Returns the column's non-empty cells."""
         cells = (row.cells.get(column) for row in self.rows)
         return [cell for cell in cells if not is_empty(cell)]
 
@@ -107,5 +107,5 @@ def _plain(name: str) -> str:
 
 
 def is_empty(cell: object) -> bool:
-    # A data frame writes its gaps as NaN, which alone differs from itself.
+    # Data frames store missing values as NaN, which is unequal to itself.
     return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())

@@ -1,4 +1,4 @@
-"""Telling what kind of file or folder a data set is, and reading it as a table."""
+"""Detects the format of a data file or folder, and reads it as a table."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -55,7 +55,7 @@ def read_table(
 
 
 def _is_plain(file: TextFile, settings: DataSettings, labelled: bool) -> bool:
-    """Commas in a .txt file of texts to predict are punctuation."""
+    """Returns whether an unlabelled file is one text per line, with commas as punctuation."""
     told = settings.text or settings.delimiter or settings.header
     if labelled or told or file.suffix in delimited.SUFFIXES:
         return False

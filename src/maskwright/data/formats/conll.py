@@ -16,7 +16,7 @@ _UNIVERSAL_WORD = re.compile(r"1(-\d+)?(\t[^\t]*){9}")
 _COMMENT = re.compile(r"#[^\t]*\s[^\t]*")
 _METADATA = re.compile(r"# ?(id |.*\w ?= ?\S)")
 _HEADER = re.compile(r"(tokens?|words?)\s+(\w*tags?|labels?|ner|pos)", re.IGNORECASE)
-_BLANK = " \t\n"  # a word may be any other kind of space
+_BLANK = " \t\n"  # other Unicode whitespace can be a token
 
 _Sentence = list[tuple[int, str]]
 

@@ -13,7 +13,7 @@ from maskwright.data.rows import TEXT_NAMES, Row, RowError
 SUFFIXES = {".csv", ".tsv", ".tab"}
 _SEPARATORS = "\t;|,"  # the first wins a tie, since decimal commas can look like separators
 _SEPARATOR_NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
-_ONE_COLUMN = "\0"  # a separator that no text holds
+_ONE_COLUMN = "\0"  # a separator that never occurs in text
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
 _MOST_TITLE_ROWS = 10
 
@@ -93,7 +93,7 @@ def delimited_rows(
 
 
 def has_column(first_line: str, column: str) -> bool:
-    """Whether a first line suggests a table with this column, for files not named as tables."""
+    """Returns whether the first line suggests a table with this column, whatever the suffix."""
     if column.isdecimal():
         return "\t" in first_line.strip()
     names = [cell.strip().strip('"').lower() for cell in re.split(f"[{_SEPARATORS}]", first_line)]
@@ -103,7 +103,7 @@ def has_column(first_line: str, column: str) -> bool:
 def _parse(
     lines: Iterable[str], separator: str, quoted: bool, padded: bool = True
 ) -> Iterator[_Parsed]:
-    """Each row that is not blank, with the line on which it starts."""
+    """Yields each non-blank row with the number of its first line."""
     reader = csv.reader(
         lines,
         delimiter=separator,
@@ -131,7 +131,7 @@ def _sample(head: list[str], separator: str, quoted: bool, padded: bool = True) 
 
 
 def _usual_width(sample: list[list[str]]) -> tuple[int, float]:
-    """The commonest number of fields, and the share of rows that have it."""
+    """Returns the most common field count, and the fraction of rows that have it."""
     widths = Counter(len(cells) for cells in sample if cells)
     width = max(widths, key=lambda width: (widths[width], width), default=1)
     return width, widths[width] / max(len(sample), 1)
@@ -159,7 +159,7 @@ def _separator(head: list[str]) -> str:
 
 
 def _uses_quoting(file: TextFile, separator: str) -> bool:
-    """Whether quotation marks enclose fields. In many TSV files they are plain text.
+    """Returns whether quotation marks enclose fields. In many TSV files they are plain text.
 
     Reading such marks as quoting would merge rows, so the whole file is parsed both ways.
     """

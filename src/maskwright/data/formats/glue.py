@@ -1,4 +1,4 @@
-"""What is fixed about each GLUE task, and folders that hold a data set's splits."""
+"""GLUE task definitions, and detection of train, dev and test splits in a folder."""
 
 import re
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ GLUE_TASKS = (
 
 
 def glue_task_named(name: str) -> GlueTask | None:
-    """`MRPC`, `sst2` and `QQP-sample` are all known."""
+    """Finds a task by a loose name such as `MRPC`, `sst2` or `QQP-sample`."""
     for task in GLUE_TASKS:
         if re.fullmatch(task.name.replace("-", "-?") + r"([\W_].*)?", name, re.IGNORECASE):
             return task
@@ -50,7 +50,7 @@ def glue_task_named(name: str) -> GlueTask | None:
 def as_glue(
     path: Path, settings: DataSettings, labelled: bool
 ) -> tuple[GlueTask | None, DataSettings]:
-    """The task whose folder holds this file in the official layout, and how to read it."""
+    """Detects a file in GLUE's official layout, and returns its task and read settings."""
     task = glue_task_named(path.absolute().parent.name)
     if task is None or path.suffix != ".tsv" or not path.is_file():
         return None, settings
@@ -74,7 +74,7 @@ def as_glue(
 
 
 def split_in(folder: Path, split: str) -> list[Path]:
-    """The files or folders in `folder` that are named as its `train`, `dev` or `test` split."""
+    """Returns the entries of `folder` named as its `train`, `dev` or `test` split."""
     if not folder.is_dir():
         return []
     entries = [
@@ -88,7 +88,7 @@ def split_in(folder: Path, split: str) -> list[Path]:
     plain = {
         name: [e for e in found[name] if e.name.lower().split(".")[0] == name] for name in found
     }
-    # One such name alone may be a class, or a text, among others of its kind.
+    # A lone split-like name among similar entries may just be a class folder or a text file.
     others = [entry for entry in entries if not any(entry in named for named in found.values())]
     alone = sum(map(bool, found.values())) < 2
     candidates = plain[split] or found[split]

@@ -23,17 +23,17 @@ UNDECODABLE = re.compile("[\ud800-\udfff]")
 _UNICODE = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 # Offered other Latin code pages, chardet reads "£20" as "Ł20".
 _CODE_PAGES = ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
-# In trials, wrong answers stayed under 0.2, and a line of Russian or Japanese passed 0.35.
+# Measured: wrong guesses scored under 0.2, and one line of Russian or Japanese over 0.35.
 _LEAST_CONFIDENCE = 0.3
 _BYTE_ORDER_MARK = re.compile(rb"\xef\xbb\xbf|\xff\xfe(\0\0)?|(\0\0)?\xfe\xff")
-# Windows reads the five bytes that its code page leaves open as Latin-1 does.
+# Windows decodes the five undefined bytes of cp1252 as Latin-1.
 _OPEN_BYTES = {0xDC00 + byte: byte for byte in b"\x81\x8d\x8f\x90\x9d"}
 _CONTAINERS = {
     b"%PDF-": "a PDF",
     b"PK\x03\x04": "a zip archive or an Office document",
     b"\xd0\xcf\x11\xe0": "an Office document",
 }
-# pzstd starts a file with a frame to skip, which xopen does not recognise.
+# pzstd starts a file with a skippable frame, which xopen does not recognise.
 _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _HEAD_BYTES = 8192
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
@@ -42,7 +42,7 @@ _NON_ASCII_WORD = re.compile(r"\w{0,20}[^\W\0-\x7f]\w{0,20}")
 
 
 class NotText(InputError):
-    """A file with no text to read. Inside a folder it is passed over, with a notice."""
+    """A file with no readable text. Inside a folder it is skipped with a notice."""
 
     def __init__(self, path: Path | str, reason: str) -> None:
         super().__init__(f"{path}: {reason}")
@@ -59,7 +59,7 @@ class TextFile:
 
     @property
     def notice(self) -> str:
-        """Names the guess and quotes a word, by which a reader can tell whether it is right."""
+        """A message naming the guessed encoding, with a decoded word to check it by."""
         word = _NON_ASCII_WORD.search(self.sample.decode(self.encoding, "replace"))
         example = f", as in {word[0]!r}" if word else ""
         return f"not UTF-8, so read as {self.encoding} (a guess; --encoding sets it){example}"
@@ -117,10 +117,10 @@ def require_encoding(encoding: str | None) -> None:
 
 
 def open_text(path: Path, encoding: str | None = None) -> TextFile:
-    """Finds how to decode a file. Clear signs of Unicode count for more than `encoding`."""
+    """Detects a file's encoding. Clear signs of Unicode override `encoding`."""
     with _open_bytes(path) as raw:
         head, plain = raw.read(_HEAD_BYTES), isinstance(getattr(raw, "raw", None), io.FileIO)
-    # The mark alone, since chardet disregards one that a damaged byte follows.
+    # Pass only the BOM: chardet ignores one that is followed by a damaged byte.
     if (mark := _BYTE_ORDER_MARK.match(head)) and (found := _detected(mark[0], _UNICODE)):
         return TextFile(path, found)
     for magic, kind in _CONTAINERS.items():
@@ -158,17 +158,17 @@ def _is_wide(encoding: str) -> bool:
 
 
 def _is_prose(head: bytes, encoding: str) -> bool:
-    """Whether it decodes to words. chardet alone takes many binary files for UTF-16."""
+    """Returns whether `head` decodes to words. chardet takes many binary files for UTF-16."""
     text = head.decode(encoding, "replace")
     readable = sum(character.isprintable() or character.isspace() for character in text)
     return readable > 0.98 * len(text) and any(map(str.isspace, text))
 
 
 def _sample_unless_utf8(path: Path) -> tuple[bytes, bool]:
-    """The text around a file's non-ASCII bytes, and whether most of the file is ASCII.
+    """Returns the text around a file's non-ASCII bytes, and whether the file is mostly ASCII.
 
-    The sample is empty for UTF-8, even with damage: chardet would take one bad byte as proof
-    of a code page. The whole file counts, since the first accent may come megabytes in.
+    The sample is empty for UTF-8, even if damaged: chardet would take one bad byte as proof of a
+    code page. The whole file is scanned, since the first accent may come megabytes in.
     """
     sample, size, valid, invalid, unbroken = "", 0, 0, 0, 0
     with _open_bytes(path) as raw, io.TextIOWrapper(raw, "utf-8", "surrogateescape", "\n") as file:
@@ -194,7 +194,7 @@ def _sample_unless_utf8(path: Path) -> tuple[bytes, bool]:
 def _open_bytes(path: Path, plain: bool = False) -> Iterator[IO[bytes]]:
     """Opens a file, decompressed if its content calls for that."""
     try:
-        # By descriptor, or xopen would trust the name: browsers unpack a ".gz" and keep its name.
+        # Open by descriptor, or xopen trusts the name: browsers unpack a ".gz" and keep its name.
         with os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw:
             form = "zst" if _ZSTD_SKIPPABLE.match(raw.peek(4)) else None
             with raw if plain else xopen(raw, "rb", threads=0, format=form) as stream:

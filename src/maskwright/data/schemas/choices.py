@@ -75,7 +75,7 @@ def _options(row: Row, columns: list[str]) -> list[str]:
 
 
 def _numbering(table: Table, answer: str, columns: list[str]) -> Sequence[str] | None:
-    """What the answers call the first option, the second and so on. None where they quote it."""
+    """Returns the options' names (letters or numbers), or None if answers are option text."""
     rows = [(str(row.cells.get(answer)).strip(), _options(row, columns)) for row in table.rows]
     if all(name in map(str.strip, options) for name, options in rows):
         return None

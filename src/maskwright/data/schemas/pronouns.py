@@ -1,4 +1,4 @@
-"""SuperGLUE's WSC: a text, a pronoun, and a phrase that it may mean."""
+"""SuperGLUE's WSC: a text, a pronoun, and a phrase that it may refer to."""
 
 import re
 from collections import defaultdict
@@ -55,7 +55,7 @@ def read_pronouns(table: Table, settings: DataSettings, labelled: bool) -> Found
 
 @cache
 def noun_phrase_parser() -> Any:
-    """None unless spaCy and one of its English models are installed."""
+    """Returns spaCy's English pipeline, or None if spaCy or its model is not installed."""
     try:
         import spacy
     except ImportError:
@@ -69,7 +69,7 @@ def _column(table: Table, name: str) -> str:
 
 
 def _pronoun(text: str, word: str, index: int) -> Span:
-    """The published index is sometimes one too low, and the word may carry punctuation."""
+    """Locates the pronoun. WSC's index can be one too low, and the word may carry punctuation."""
     pattern = re.compile(rf"(?<!\w){re.escape(word.strip(_AROUND))}(?!\w)", re.IGNORECASE)
     words = list(re.finditer(r"\S+", text))
     for near in words[index : index + 2]:

@@ -15,7 +15,7 @@ _STARTS = ("answers.answer_start", "answer_start", "start")
 
 
 def has_questions(table: Table) -> bool:
-    """Yes-or-no answers, and other answers that the passage lacks, are classes."""
+    """Detects extractive QA. Yes/no answers, and others not in the passage, are classes."""
     passage, answer = table.first_of(*PASSAGES), table.first_of(*_ANSWERS)
     if not (table.first_of("question") and passage and answer):
         return table.form == "SQuAD"
@@ -66,13 +66,13 @@ def read_questions(table: Table, settings: DataSettings, labelled: bool) -> Foun
 
 
 def _unanswered(row: Row, column: str, labelled: bool) -> bool:
-    """In a file to predict, a blank cell is only an answer that nobody has written yet."""
+    """Returns whether a row is marked unanswerable. A blank counts only in labelled data."""
     cell = row.cells.get(column)
     return (labelled and is_empty(cell)) or list_of(cell) == []
 
 
 def _answers(cell: object, start: object) -> list[tuple[str, Any]]:
-    """Each answer's text, with its offset if one is given."""
+    """Returns each answer's text, with its offset if there is one."""
     answers, starts = list_of(cell), list_of(start)
     if answers is None or not all(isinstance(answer, str | dict) for answer in answers):
         return [] if is_empty(cell) else [(str(cell), None if is_empty(start) else start)]

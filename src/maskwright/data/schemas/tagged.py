@@ -54,7 +54,7 @@ def read_tagged(table: Table, settings: DataSettings, labelled: bool) -> Found:
 
 
 def _holds(table: Table, column: str, kind: Any) -> bool:
-    """Whether its cells are lists of that kind."""
+    """Returns whether the column's cells are lists of `kind`."""
     first = next(filter(None, map(list_of, table.cells(column)[:2000])), None)
     return first is not None and isinstance(first[0], kind)
 

@@ -1,4 +1,4 @@
-"""What a table's label cells hold: a class, several classes or a number."""
+"""Detects and parses a table's labels: one class, several classes or a number."""
 
 import re
 from collections import defaultdict
@@ -113,7 +113,7 @@ def _list_reader(
 
 
 def _list_separator(names: set[str], sure: bool = False) -> str | None:
-    """A mark separates labels if what stands beside it in one cell also occurs in another."""
+    """Returns the label separator: a character whose parts also occur in other cells."""
     for separator in ";|,":
         lists = [{part.strip() for part in name.split(separator)} for name in names]
         joined = [parts for parts in lists if len(parts) > 1]
@@ -133,7 +133,7 @@ def _decimal_mark(table: Table, column: str) -> str:
         return min(failures, key=failures.__getitem__)
     marked = [cell for cell in written if "," in cell or "." in cell]
     commas = any("," in cell for cell in marked)
-    # Three decimals are usual after a point, so a point is in doubt only beside hundreds.
+    # Three decimals are common after a point, so it is ambiguous only beside 3-digit integers.
     hundreds = any(re.fullmatch(r"[-+]?\d{3}", cell) for cell in written)
     if marked and (commas or hundreds) and all(map(_THOUSANDS.fullmatch, marked)):
         row = next(row for row in table.rows if str(row.cells.get(column)).strip() == marked[0])

@@ -45,7 +45,7 @@ def read_texts(table: Table, settings: DataSettings, labelled: bool) -> Found:
 
 
 def _spill_columns(table: Table, text: list[str], others: list[str]) -> list[str]:
-    """Unnamed columns after the last text, where unquoted separators have cut it up."""
+    """Returns trailing unnamed columns that hold text split off by unquoted separators."""
     after = table.columns[table.columns.index(text[-1]) + 1 :]
     if not after or not set(after) <= set(table.unnamed) - set(others):
         return []
@@ -58,7 +58,7 @@ def _spill_columns(table: Table, text: list[str], others: list[str]) -> list[str
 
 
 def _require_sure_header(table: Table, column: str, settings: DataSettings) -> None:
-    """A first row was taken for a header, or for an example, and the labels may say otherwise."""
+    """Raises if the labels contradict the guess of whether the first row is a header."""
     if settings.header is not None or table.has_header is None:
         return
     counts = Counter(str(cell).strip() for cell in table.cells(column))
@@ -77,7 +77,7 @@ def _require_sure_header(table: Table, column: str, settings: DataSettings) -> N
 
 
 def _warn_of_merged_rows(table: Table, examples: list[TextExample]) -> None:
-    """Two stray quotation marks make valid CSV of several rows in one cell."""
+    """Warns of rows that two stray quotation marks merged into one valid CSV cell."""
     if not table.separator:
         return
     ends = tuple(

@@ -1,4 +1,4 @@
-"""Cutting raw text into the words that get a tag each."""
+"""Splits raw text into words for tagging."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _JOINERS = "\u200c\u200d"
 
 
 def words_of(text: str) -> list[Span]:
-    """Runs of letters and digits, addresses and numbers; any other character stands alone."""
+    """Returns spans of alphanumeric runs, URLs, numbers and single other characters."""
     words: list[Span] = []
     for match in _WORD.finditer(text):
         start, end = match.span()
@@ -32,7 +32,7 @@ def joined(words: Sequence[str]) -> tuple[str, list[Span]]:
 
 
 def _continues(text: str, word_start: int, at: int) -> bool:
-    """A mark belongs to its letter, and so do the letters after it."""
+    """Returns whether the word continues at `at`: at a combining mark, or a letter after one."""
     if is_mark(text[at]) or text[at] in _JOINERS:
         return True
     after_mark = is_mark(text[at - 1]) or text[at - 1] in _JOINERS
