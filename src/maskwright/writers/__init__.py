@@ -1,4 +1,4 @@
-"""Predictions to files. Whatever would stop the writing is found before the predicting."""
+"""Writes predictions to files. The destination is validated before prediction starts."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -16,7 +16,7 @@ Writer: TypeAlias = Callable[[Iterable[Prediction]], None]
 
 
 def writer_for(out: Path, dataset: Dataset, spec: TaskSpec, wnli: Path | None = None) -> Writer:
-    """By the ending of `out`."""
+    """Returns the writer for the file extension of `out`."""
     suffix, known = out.suffix.lower(), [*tables.FORMATS, ".zip"]
     require(suffix in known, f"--out {out}: its name must end in one of {', '.join(known)}")
     require_writable(out, "--out")

@@ -1,4 +1,4 @@
-"""The files that GLUE's and SQuAD's scorers take."""
+"""Submission files for the GLUE and SQuAD scorers."""
 
 import json
 import re
@@ -40,7 +40,7 @@ class SquadAnswers:
 
 
 class GlueArchive:
-    """Adds one task's file to an archive, and keeps the other tasks' that it holds."""
+    """A GLUE submission zip. Writing adds one task's file and keeps the others."""
 
     def __init__(self, out: Path, dataset: Dataset, spec: TaskSpec, wnli: Path | None) -> None:
         self.out, self.others = out, _members_of(out)
@@ -106,7 +106,7 @@ def _member_for(dataset: Dataset) -> tuple[str, GlueTask]:
 
 
 def _spelling(task: GlueTask, spec: TaskSpec) -> dict[str, str]:
-    """GLUE's word for each of the model's labels."""
+    """Maps each of the model's labels to GLUE's name for it."""
     single = spec.kind.schema.label_kind == "class"
     if single and sorted(map(folded, spec.labels)) == sorted(task.labels):
         return {folded(label): folded(label) for label in spec.labels}
@@ -126,7 +126,7 @@ _SAME_TEXT = 0.8
 
 
 def wnli_rows(path: Path, wsc: Dataset) -> list[tuple[str, int]]:
-    """Each WNLI index, with the WSC row whose text and resolved sentence are most like its pair."""
+    """Pairs each WNLI index with the WSC row that best matches its text and hypothesis."""
     from scipy.optimize import linear_sum_assignment
 
     wnli = read_dataset(split_or_whole(path, "test"), DataSettings(task="classification"), False)
@@ -153,7 +153,7 @@ def _likeness(pair: TextExample, pronoun: Pronoun) -> float:
     before, query = _words(pronoun.text[:start]), _words(pronoun.query)
     resolved = [*before, *query, *_words(pronoun.text[end:])]
     claim = _words(pair.pair or "")
-    # The claim is the clause around the pronoun, so the match must pass through the query.
+    # The hypothesis is the clause around the pronoun, so only match near the substituted query.
     near = resolved[max(0, len(before) - len(claim)) : len(before) + len(query) + len(claim)]
     blocks = SequenceMatcher(None, claim, near, autojunk=False).get_matching_blocks()
     named = sum(word in claim for word in query) / max(len(query), 1)

@@ -1,4 +1,4 @@
-"""The user's rows with predictions beside them, where no cell can become a formula."""
+"""Writes the input rows with prediction columns, guarding against formula injection."""
 
 import csv
 import datetime
@@ -24,7 +24,7 @@ from maskwright.tasks.prediction import Prediction
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-_ENDS_A_LINE = re.compile("[\x85\u2028\u2029\ud800-\udfff]")  # for some readers, or breaks them
+_ENDS_A_LINE = re.compile("[\x85\u2028\u2029\ud800-\udfff]")  # newlines to some readers, or invalid
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_576, 32_767
 _MOST_SCORE_COLUMNS = 20
 
@@ -42,7 +42,7 @@ def require_fits_excel(dataset: Dataset) -> None:
 def _added(
     dataset: Dataset, predictions: Iterable[Prediction], flat: bool
 ) -> tuple[list[str], Iterator[dict[str, Any]]]:
-    """The new columns, under names that the user's do not have, and each row's cells in them."""
+    """Returns the prediction columns, named to avoid the input's, and each row's cells."""
     flat = flat and all(len(one.scores or ()) <= _MOST_SCORE_COLUMNS for one in predictions)
 
     def cells(prediction: Prediction) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def _guarded(text: str) -> str:
 
 
 def write_records(path: Path, records: Sequence[Mapping[str, object]]) -> None:
-    """As CSV."""
+    """Writes records as CSV."""
     rows = [[_guarded(_text(cell)) for cell in record.values()] for record in records]
     encoding = "utf-8" if all(cell.isascii() for row in rows for cell in row) else "utf-8-sig"
     with replacing(path) as staged, staged.open("w", encoding=encoding, newline="") as file:
@@ -114,7 +114,7 @@ def _write_json(
         for example, new in zip(dataset.examples, added, strict=True):
             own = example.cells.nested if isinstance(example.cells, NestedCells) else example.cells
             text = json.dumps({**own, **new}, ensure_ascii=False, default=str)
-            if "NaN" in text or "Infinity" in text:  # as numbers, neither is JSON
+            if "NaN" in text or "Infinity" in text:  # not valid JSON numbers
                 text = json.dumps(
                     json.loads(text, parse_constant=lambda _: None), ensure_ascii=False
                 )
@@ -144,7 +144,7 @@ def _write_excel(dataset: Dataset, path: Path, predictions: Iterable[Prediction]
 
 
 def _is_native(value: object) -> bool:
-    """Whether Excel keeps it exactly as something other than text."""
+    """Returns whether Excel can store the value exactly as a non-text cell."""
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         return getattr(value, "tzinfo", None) is None
     if isinstance(value, int):
@@ -162,7 +162,7 @@ FORMATS: dict[str, Callable[[Dataset, Path, Iterable[Prediction]], None]] = {
 
 
 class Spool:
-    """It can be read any number of times, though by one reader at once."""
+    """Predictions buffered in a temporary file. Re-iterable, but by one reader at a time."""
 
     def __enter__(self) -> Self:
         self._file, self._count = tempfile.TemporaryFile(), 0

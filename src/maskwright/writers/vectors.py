@@ -1,4 +1,4 @@
-"""Vectors in NumPy's format, with a file beside them that says what they are the vectors of."""
+"""Embeddings in a .npy file, with a JSON sidecar that records their origin."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -29,12 +29,12 @@ class VectorFile:
         long: Mapping[int, str],
         starts: list[int] | None,
     ) -> Floats:
-        """`long` and `starts` are read once the rows have run out."""
+        """Writes and memory-maps the rows. `long` and `starts` are read after the last row."""
         header = {"descr": "<f4", "fortran_order": False}
         with replacing(self.path) as partial, partial.open("wb") as file:
             npy.write_array_header_1_0(file, header | {"shape": (0, width)})
             size = sum(file.write(part.astype("<f4").tobytes()) for part in rows)
-            file.seek(0)  # the header leaves room for its first number to grow
+            file.seek(0)  # NumPy pads the header so that the row count can grow
             npy.write_array_header_1_0(file, header | {"shape": (size // 4 // width, width)})
         about = {"origin": origin, "digest": digest_of([self.path]), "long": long, "starts": starts}
         write_json(self._about, {"format_version": FORMAT_VERSION, **about})
