@@ -1,1 +1,1 @@
-"""Metrics in NumPy. Each takes a weight for every example, so a bootstrap only reweights."""
+"""Metrics in NumPy. Each takes per-example weights, so a bootstrap only reweights."""

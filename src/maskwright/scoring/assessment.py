@@ -1,4 +1,4 @@
-"""All that is known of how a model did on labelled examples, and its uncertainty."""
+"""A model's results on labelled examples, and their bootstrap confidence intervals."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from maskwright.arrays import Floats
 from maskwright.scoring.metrics import Tallies
 from maskwright.seeds import Purpose, generator
 
-Measure: TypeAlias = Callable[[Floats], dict[str, float]]  # of a weight for each example
+Measure: TypeAlias = Callable[[Floats], dict[str, float]]  # per-example weights to metrics
 RESAMPLES = 1000
 
 
@@ -31,10 +31,10 @@ class Assessment:
     mistakes: list[Mistake]
     per_class: dict[str, dict[str, float]] = field(default_factory=dict)
     confusion: dict[str, dict[str, int]] = field(default_factory=dict)  # true, then predicted
-    subsets: dict[str, Floats] = field(default_factory=dict)  # weights that pick each out
+    subsets: dict[str, Floats] = field(default_factory=dict)  # example weights per subset
     threshold: float | None = None
-    best_threshold: float | None = None  # on these same examples
-    collapsed: bool = False  # whether every prediction is the same, though the truth is not
+    best_threshold: float | None = None  # tuned on these same examples
+    collapsed: bool = False  # all predictions are equal although the labels differ
 
 
 def per_class(names: Sequence[str], tallies: Tallies) -> dict[str, dict[str, float]]:
@@ -52,7 +52,7 @@ def confusion(true: Sequence[str], predicted: Sequence[str]) -> dict[str, dict[s
 
 
 def bootstrap(measure: Measure, units: Sequence[str]) -> dict[str, tuple[float, float]]:
-    """95% percentile intervals. Examples of one unit are drawn together, in any order of rows."""
+    """Returns 95% percentile intervals, resampling whole units. Row order does not matter."""
     names, unit_of = np.unique(np.array(units, object), return_inverse=True)
     rng, draws = generator(0, Purpose.BOOTSTRAP), defaultdict(list)
     for _ in range(RESAMPLES):

@@ -10,7 +10,7 @@ _Rows = Floats | Flags
 
 
 class Tallies(NamedTuple):
-    """For each class: its right predictions, all its predictions, and its true examples."""
+    """Weighted counts per class: true positives, predictions and gold examples."""
 
     right: Floats
     predicted: Floats
@@ -26,7 +26,7 @@ class Tallies(NamedTuple):
 
     @classmethod
     def of_rows(cls, right: _Rows, predicted: _Rows, true: _Rows, weights: Floats) -> "Tallies":
-        """Each has a row for each example, and a column for each class."""
+        """Sums arrays of shape (examples, classes)."""
         return cls(*(np.einsum("i,ij->j", weights, part) for part in (right, predicted, true)))
 
     def pooled(self) -> "Tallies":
@@ -46,7 +46,7 @@ class Tallies(NamedTuple):
 
     @property
     def macro_f1(self) -> float:
-        """Over the classes that are true or predicted at least once."""
+        """The mean F1 of the classes that occur in the gold labels or the predictions."""
         present = self.predicted + self.true > 0
         return float(self.f1[present].mean()) if present.any() else 0.0
 
@@ -73,12 +73,12 @@ def mean(values: Floats | Flags, weights: Floats) -> float:
 
 
 class Ranking:
-    """Yes-or-no truths in the order of their scores, which is sorted once for all weightings."""
+    """Binary labels sorted by score once, for reuse under any weighting."""
 
     def __init__(self, truths: Flags, scores: Floats) -> None:
         self._order = np.argsort(-scores, kind="stable")
         self._truths, self._scores = truths[self._order], scores[self._order]
-        self._cuts = np.flatnonzero(np.append(np.diff(self._scores), 1))  # ties fall together
+        self._cuts = np.flatnonzero(np.append(np.diff(self._scores), 1))  # ties share a cut
 
     def _above_each_cut(self, weights: Floats) -> tuple[Floats, Floats]:
         ordered = weights[self._order]
@@ -86,7 +86,7 @@ class Ranking:
         return true[self._cuts], (every - true)[self._cuts]
 
     def areas(self, weights: Floats) -> dict[str, float]:
-        """Under the ROC curve, and as average precision. Neither exists with one class alone."""
+        """Returns ROC AUC and average precision, or {} if only one class is present."""
         true, false = self._above_each_cut(weights)
         if not true[-1] or not false[-1]:
             return {}
@@ -96,14 +96,14 @@ class Ranking:
         return {"roc_auc": float(roc), "pr_auc": float(precision)}
 
     def best_threshold(self) -> float:
-        """That of the highest F1, halfway between two scores. Yes is a score above it."""
+        """Returns the threshold with the best F1, midway between two scores. Above is positive."""
         true, false = self._above_each_cut(np.ones(len(self._scores)))
         cut = self._cuts[int(ratio(2 * true, true + false + true[-1]).argmax())]
         return float(np.append(self._scores, 0)[cut : cut + 2].mean())
 
 
 def pearson(first: Floats, second: Floats, weights: Floats) -> float:
-    """0 where either side is constant."""
+    """Returns the weighted Pearson correlation, or 0 if either side is constant."""
     if not np.ptp(first[weights > 0]) or not np.ptp(second[weights > 0]):
         return 0.0
     one, other = first - mean(first, weights), second - mean(second, weights)

@@ -1,4 +1,4 @@
-"""The scores, as people read them. `--help` imports this, so it needs no NumPy."""
+"""Display names of the metrics. `--help` imports this, so it must not import NumPy."""
 
 METRIC_TITLES = {
     "accuracy": "accuracy",

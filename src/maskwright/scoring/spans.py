@@ -1,4 +1,4 @@
-"""Scores of spans: entities by the rule of conlleval and seqeval's default, answers by SQuAD's."""
+"""Span metrics: entities as in conlleval and seqeval's default mode, answers as in SQuAD."""
 
 import re
 import string
@@ -12,7 +12,7 @@ _AS_BIOES = {"L": "E", "U": "S"}
 
 
 def strays(tags: Iterable[str]) -> list[str]:
-    """The tags that are neither `O` nor part of an entity."""
+    """Returns the tags that are neither `O` nor entity tags."""
     return [tag for tag in tags if tag not in ("O", "o") and not _PREFIXED.fullmatch(tag)]
 
 
@@ -21,7 +21,7 @@ def marks_entities(tags: Sequence[str]) -> bool:
 
 
 def entities_in(tags: Sequence[str]) -> list[Span]:
-    """Spans of words. `I-` opens an entity too, where none of its type is open."""
+    """Returns entity spans over words. `I-` also starts an entity if none of its type is open."""
     entities: list[Span] = []
     is_open = False
     for at, tag in enumerate(tags):
@@ -43,7 +43,7 @@ _ARTICLES = re.compile(r"\b(a|an|the)\b")
 
 
 def answer_scores(predicted: str, gold: Sequence[str], version_2: bool) -> tuple[float, float]:
-    """Exact match and F1, each against the gold answer that suits it best."""
+    """Returns exact match and F1, each the maximum over the gold answers."""
     said, truths = _words(predicted), [_words(answer) for answer in gold]
     if version_2:
         truths = [words for words in truths if words] or [[]]
