@@ -1,1 +1,1 @@
-"""A model behind HTTP: requests in, library calls, results out."""
+"""The HTTP server, a thin layer over the library."""

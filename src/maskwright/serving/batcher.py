@@ -1,4 +1,4 @@
-"""Joining the windows of concurrent requests into batches."""
+"""Dynamic batching of the windows of concurrent requests."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -12,8 +12,8 @@ from maskwright.inference.backends.base import Backend, OutputKind
 from maskwright.serving.settings import Refusal
 from maskwright.tasks.windows import Window
 
-_LULL = 0.01  # seconds without a new request
-_PATIENCE = 0.25  # as a share of the last batch's time
+_LULL = 0.01  # stop waiting after this many seconds without a new request
+_PATIENCE = 0.25  # the longest wait, as a fraction of the last batch's duration
 
 
 @dataclass(eq=False)
@@ -25,9 +25,9 @@ class _Job:
 
 
 class Batcher:
-    """An engine for many threads. A batch is what came during the last one, or just after it.
+    """A thread-safe backend that batches the jobs arriving during or just after the last batch.
 
-    A large request comes a batch at a time, so small ones get in between.
+    A large request is submitted one batch at a time, so it does not starve small ones.
     """
 
     def __init__(self, backend: Backend, on_batch: Callable[[int], None]) -> None:
@@ -65,7 +65,7 @@ class Batcher:
             self._expected_until = now + _PATIENCE * (now - started)
 
     def _await_returns(self) -> None:
-        """Clients that were just answered tend to ask again at once, and would fill the batch."""
+        """Waits briefly for the clients just answered, which tend to send again at once."""
         while (
             0 < len(self._waiting) < self._expected
             and sum(job.tokens for job in self._waiting) < self.batch_tokens
@@ -80,7 +80,7 @@ class Batcher:
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].result.set_exception(error)
-            else:  # only the one at fault may fail
+            else:  # retry singly, so that only the faulty job fails
                 for job in jobs:
                     self._run_together([job])
             return
@@ -90,7 +90,7 @@ class Batcher:
 
 
 class Allowance:
-    """One request's use of an engine. Masks, targets and options multiply what a text costs."""
+    """A backend that caps one request's tokens, which masks, targets and options multiply."""
 
     def __init__(self, backend: Backend, tokens: int) -> None:
         self._backend, self._limit, self._used = backend, tokens, 0

@@ -1,4 +1,4 @@
-"""What requests hold."""
+"""Request bodies."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -43,7 +43,7 @@ class Body(BaseModel):
 
 
 def _items(*kinds: str) -> Any:
-    """Checked by `parsed`, whose errors name the item where a union's would name every type."""
+    """Declares the input field. `parsed` checks it, since a union's errors list every type."""
     one = [{"type": kind} for kind in kinds]
     schema: Any = {"anyOf": [*one, {"type": "array", "items": {"anyOf": one}}]}
     return Field(validation_alias=_ITEMS, json_schema_extra=schema)

@@ -1,4 +1,4 @@
-"""What every request for the model goes through: the key, the size, the queue and the metrics."""
+"""Admission of model requests: API key, body size, queue limit and metrics."""
 
 import asyncio
 import hmac
@@ -48,7 +48,7 @@ _KINDS = {401: "authentication_error", 429: "rate_limit_error", 500: "server_err
 
 
 def error_response(status: int, message: str) -> Response:
-    """In OpenAI's form, which its clients turn into their exceptions."""
+    """Returns an error in OpenAI's format, which its clients turn into exceptions."""
     kind = _KINDS.get(status, "invalid_request_error")
     error = {"message": message[:_LONGEST_MESSAGE], "type": kind, "param": None, "code": None}
     return Response(json.dumps({"error": error}), status, _HEADERS.get(status), "application/json")

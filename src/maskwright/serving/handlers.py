@@ -1,4 +1,4 @@
-"""A request's body to its answer. These run in the requests' own threads."""
+"""Request handlers. Each call runs in its request's own thread."""
 
 import base64
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class Handlers:
         self._lengths = settings.given(LengthOptions)
         location = predictor.info.location
         self.name = Path(location.name).resolve().name if location.folder else location.name
-        self._counting = Lock()  # a long text takes a hundred times its size to tokenize
+        self._counting = Lock()  # tokenizing takes about 100 times a text's size in memory
 
     def info(self) -> dict[str, Any]:
         task = self._predictor.info.task

@@ -21,7 +21,7 @@ from maskwright.serving.settings import ServerSettings
 
 @takes(ServeOptions)
 def serve(model: ModelLike, **options: Unpack[keywords.Serve]) -> None:
-    """Answers requests until it is interrupted, and then finishes those in hand."""
+    """Serves a model over HTTP until interrupted, then finishes the requests in progress."""
     asked = parse(ServeOptions, options)
     key = os.environ.get("MASKWRIGHT_API_KEY") if asked.api_key is None else asked.api_key
     settings = asked.into(ServerSettings, api_key=key)
@@ -48,7 +48,7 @@ def serve(model: ModelLike, **options: Unpack[keywords.Serve]) -> None:
 
 
 def _listening(settings: ServerSettings) -> socket.socket:
-    """Opens the port before the model is loaded, so that a port in use is said at once."""
+    """Opens the port. This precedes loading the model, so that a port in use fails fast."""
     try:
         found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         family, *_, address = found[0]
@@ -58,6 +58,6 @@ def _listening(settings: ServerSettings) -> socket.socket:
         raise InputError(
             f"cannot listen on {settings.host}, port {settings.port}: {cause.partition(' (')[0]}"
         ) from None
-    # Connections inherit this. Without it, each answer would wait 40 ms for an acknowledgement.
+    # Connections inherit this. Without it, each response waits 40 ms for a delayed ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

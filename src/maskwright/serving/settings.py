@@ -1,11 +1,11 @@
-"""Where the server listens, and how much it takes on."""
+"""The server's address and limits."""
 
 from maskwright.errors import InputError, require, require_positive
 from maskwright.options.inference import ServeOptions
 
 
 class ServerSettings(ServeOptions):
-    """The server's options, checked."""
+    """Validated server options."""
 
     def __post_init__(self) -> None:
         require(self.host, "--host is empty; 0.0.0.0 is every address")
@@ -31,7 +31,7 @@ class ServerSettings(ServeOptions):
 
 
 class Refusal(InputError):
-    """Of a request, with another status than 400."""
+    """A rejected request with an HTTP status other than 400."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
