@@ -1,1 +1,1 @@
-"""Many runs over seeds, and what their scores show."""
+"""Studies: experiments over several arms and seeds, and their statistical analysis."""

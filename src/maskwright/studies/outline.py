@@ -1,4 +1,4 @@
-"""What a study stores: which run gives which score, and each run's figures."""
+"""What a study stores: which run gives which score, and each run's results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ class Cell:
     arm: str
     model: str
     task: str
-    point: str  # of the search
+    point: str  # the hyperparameter search point
     seed: int
     run: str
     score: str | None = None
@@ -25,22 +25,22 @@ class Cell:
 @dataclass(frozen=True)
 class Record:
     error: str | None = None
-    metric: str = "loss"  # that chose its weights
+    metric: str = "loss"  # the metric that selected the checkpoint
     valid: Mapping[str, float] = field(default_factory=dict)
     test: Mapping[str, float] | None = None
-    basis: str = ""  # a digest of what its scores depend on, beside the model
+    basis: str = ""  # a digest of what its scores depend on, other than the model
     parameters: int = 0  # without the embeddings
     tokens: int = 0
     flops: float = 0.0
     seconds: float = 0.0
-    curve: list[Mapping[str, float]] = field(default_factory=list)  # a point an evaluation
+    curve: list[Mapping[str, float]] = field(default_factory=list)  # one per evaluation
     warnings: list[str] = field(default_factory=list)
-    drifted: bool = False  # it was run again for its weights, and came out otherwise
+    drifted: bool = False  # a rerun to recover its weights gave different scores
 
 
 @dataclass(frozen=True)
 class Outline:
-    """All that a report needs, beside the records."""
+    """A study's structure: with the records, all that a report needs."""
 
     title: str
     baselines: list[str]
@@ -52,7 +52,7 @@ class Outline:
     labels: dict[str, str]
 
     def chain(self, key: str) -> list[str]:
-        """That run, and those that it goes on from."""
+        """Returns the run's ancestors, oldest first, and then the run."""
         return [*self.chain(parent), key] if (parent := self.parents[key]) else [key]
 
 

@@ -29,14 +29,14 @@ from maskwright.training.run_folder import RunFolder
 
 @dataclass(frozen=True, repr=False)
 class StudyEstimate(Result):
-    """What a study's remaining runs would cost, where that is known, with no early stop."""
+    """The known cost of a study's remaining runs, assuming no early stopping."""
 
     _shown = ("tokens", "flops", "seconds", "absent")
 
     runs: list[PlannedRun]
     tokens: int
     flops: float
-    seconds: float  # one after another, on the first device
+    seconds: float  # if run sequentially on the first device
     absent: list[str]
 
     def _records(self) -> list[dict[str, Any]]:
@@ -67,9 +67,9 @@ def study(
     dry_run: bool = False,
     **options: Unpack[keywords.Study],
 ) -> Findings | StudyEstimate:
-    """Does those runs of the TOML file that `out` lacks, and compares the arms.
+    """Runs the study in a TOML file, skipping runs already in `out`, and compares the arms.
 
-    A run that fails is listed in the result, and raises nothing.
+    A failed run is listed in the result instead of raising.
     """
     asked = parse(StudyOptions, options)
     require_positive(seeds=asked.seeds, workers=asked.workers, margin=asked.margin)

@@ -21,11 +21,11 @@ from maskwright.studies.analysis.scores import read_scores
 def compare(
     results: Data, out: PathLike | None = None, **options: Unpack[keywords.Compare]
 ) -> Findings:
-    """Says which differences are real, among results that were made elsewhere.
+    """Tests which differences are significant, among results that were made elsewhere.
 
-    They are files or a frame with the columns `arm`, `seed` and `score`, and perhaps `task` and
-    `model`.
-    The baseline is by default the first arm. `out` is a folder for the report and the tables.
+    `results` is files or a frame with the columns `arm`, `seed` and `score`, and optionally `task`
+    and `model`. The baseline defaults to the first arm. `out` is a folder for the report and the
+    tables.
     """
     asked, paths = parse(CompareOptions, options), paths_in(results)
     name = paths[0] if paths else Path("results")

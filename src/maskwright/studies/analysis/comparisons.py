@@ -1,4 +1,4 @@
-"""From scores to verdicts."""
+"""Paired comparisons of arms with baselines, and their verdicts."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from maskwright.studies.analysis.statistics import (
 from maskwright.studies.outline import LOSS_TASK
 
 EVERY_TASK = "*"
-_ROUNDING = 1e-12  # as a share of the scores' size
+_ROUNDING = 1e-12  # relative to the scores' magnitude
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Summary:
     median: float
     mean: float
     deviation: float | None
-    picked: float  # the share of the seeds that all arms have on which this one is the best
+    picked: float  # the fraction of the seeds common to all arms on which this arm is best
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Comparison(Result):
-    """An arm against a baseline. A figure that the seeds do not allow is None."""
+    """An arm compared with a baseline. A statistic that the seeds cannot give is None."""
 
     _shown = ("arm", "baseline", "task", "verdict", "difference", "ci_low", "ci_high")
 
@@ -56,7 +56,7 @@ class Comparison(Result):
     verdict: str = "inconclusive"  # or better, worse, equivalent
     note: str = ""
     pairs: int
-    difference: float | None = None  # the arm's mean less the baseline's, over paired seeds
+    difference: float | None = None  # arm mean minus baseline mean, over paired seeds
     ci_low: float | None = None
     ci_high: float | None = None
     p_value: float | None = None  # the paired t test's, before correction
@@ -67,7 +67,7 @@ class Comparison(Result):
     deviation: float | None = None  # of the differences
     detectable: float | None = None
     seeds_needed: int | None = None
-    wins: int = 0  # seeds that alone would have picked the arm
+    wins: int = 0  # seeds on which the arm beats the baseline
     losses: int = 0
     unpaired: list[str]
 
@@ -82,7 +82,7 @@ class Judged:
 def judge(
     scores: Sequence[Score], baselines: Sequence[str], margins: Mapping[str, float]
 ) -> Judged:
-    """Each other arm against each baseline, on each task and model. All are one family."""
+    """Compares each arm with each baseline, per task and model, as one Holm family."""
     require_arms(baselines, [one.arm for one in scores])
     groups: dict[tuple[str, str], dict[str, list[Score]]] = defaultdict(dict)
     for one in scores:
@@ -104,7 +104,7 @@ def judge(
                     _runs(arms[arm]) == _runs(arms[baseline])
                     and everywhere[arm] != everywhere[baseline]
                 ):
-                    continue  # a stage that they share, before those in which they differ
+                    continue  # a shared stage, before the arms diverge
                 if obstacle := _obstacle([*arms[arm], *arms[baseline]]):
                     warnings.append(
                         f"{where}: {arm!r} is not compared with {baseline!r}: {obstacle}"
@@ -136,7 +136,7 @@ def _by_seed(scores: Sequence[Score]) -> dict[str, float]:
 
 
 def _runs(scores: Sequence[Score]) -> set[tuple[str, float | None]]:
-    """A score that names no run is taken to have its own."""
+    """Returns (run, score) pairs. Scores with no run are identified by their arm."""
     return {(one.run or one.arm, one.score) for one in scores}
 
 

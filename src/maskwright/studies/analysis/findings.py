@@ -1,4 +1,4 @@
-"""All that a study, or a table of results, has to say."""
+"""The findings of a study or of a table of results."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -86,7 +86,7 @@ def findings_of_study(outline: Outline, records: Records) -> Findings:
 
 
 def scaling_points(cells: Sequence[Cell], records: Records) -> dict[Cell, tuple[int, int, float]]:
-    """Parameters, tokens, and the loss at the end of the schedule, which may not be the lowest."""
+    """Returns each cell's parameters, tokens and final loss, which may not be its lowest."""
     return {
         cell: (record.parameters, record.tokens, record.curve[-1]["loss"])
         for cell in cells

@@ -1,4 +1,4 @@
-"""A study's drawings, as coordinates."""
+"""The coordinates of a study's plots."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def dots(findings: Findings) -> list[Strip]:
 
 
 def curves_of(findings: Findings, records: Records) -> list[Chart]:
-    """A line for each run, coloured by its arm."""
+    """Returns learning curves: a line for each run, coloured by its arm."""
     arms = list(dict.fromkeys(one.arm for one in findings.scores))
     charts = []
     for title, (first, *_) in _by_heading(findings.arms).items():

@@ -1,4 +1,4 @@
-"""Findings as files: a page, Markdown and CSV."""
+"""Writes findings as HTML, Markdown and CSV."""
 
 import re
 from collections.abc import Iterator, Sequence

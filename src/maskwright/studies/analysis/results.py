@@ -14,7 +14,7 @@ _UNEQUAL = 1.1
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one seed of an arm, with the stages that it shares. Nothing padded is counted."""
+    """The cost of one seed of an arm, including shared stages and excluding padding."""
 
     arm: str
     model: str
@@ -25,7 +25,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Point:
-    """Of the search. The median is of validation scores."""
+    """One point of the hyperparameter search, with its median validation score."""
 
     arm: str
     model: str
@@ -37,7 +37,7 @@ class Point:
 
 
 def searched(outline: Outline, records: Records) -> tuple[list[Cell], list[Point]]:
-    """The cells that stand for their arms: of the points with most seeds, the best by median."""
+    """Picks each arm's search point: most finished seeds, then best validation median."""
     chosen, table = [], []
     for cells in _by_task(outline):
         points: dict[str, list[Cell]] = defaultdict(list)
@@ -59,7 +59,7 @@ def searched(outline: Outline, records: Records) -> tuple[list[Cell], list[Point
 
 
 def ensembles(outline: Outline, records: Records) -> list[list[Cell]]:
-    """For each arm and task, its best runs by validation, over all points and seeds."""
+    """Returns each arm's best runs per task by validation, over all points and seeds."""
     if not outline.ensemble:
         return []
     groups = [{cell.run: cell for cell in _finished(cells, records)} for cells in _by_task(outline)]
@@ -85,7 +85,7 @@ def score_of(cell: Cell, records: Records) -> Score:
 
 
 def costs_of(outline: Outline, cells: Sequence[Cell], records: Records) -> list[Cost]:
-    """The mean over the seeds whose runs have all finished."""
+    """Returns each arm's mean cost over the seeds whose runs have all finished."""
     arms: dict[tuple[str, str], dict[int, dict[str, None]]] = defaultdict(dict)
     for cell in cells:
         runs = arms[cell.arm, cell.model].setdefault(cell.seed, {})

@@ -13,7 +13,7 @@ from maskwright.results import Result
 
 _HUBER = 1e-3
 _RESAMPLES = 200
-_SPARE_RUNS = 4  # with fewer beyond the constants, the samples that can be fitted hardly differ
+_SPARE_RUNS = 4  # runs beyond the number of constants; with fewer, resamples barely differ
 _STARTING_FLOORS, _STARTING_EXPONENTS = (0.2, 0.8), (0.1, 0.4, 1.0)
 _EXPONENTS = (1e-3, 3.0)
 _NAMES = {"parameters": ("a", "alpha"), "tokens": ("b", "beta")}
@@ -122,7 +122,7 @@ def fit_scaling(
 
 
 def _levels(values: Floats) -> Ints:
-    """Numbered from 0. One budget gives slightly different counts of tokens from run to run."""
+    """Numbers the values from 0, merging those within 2%: one budget's token counts vary."""
     order = np.argsort(values)
     rises = np.diff(np.log(values[order]), prepend=np.log(values[order[:1]])) > 0.02
     return np.cumsum(rises, dtype=np.int64)[np.argsort(order)]
@@ -149,7 +149,7 @@ def _best_size(constants: dict[str, float], flops: float) -> float:
 def _fitted(
     runs: Floats, varied: Sequence[str], near: dict[str, float] | None = None
 ) -> dict[str, float]:
-    """The unknowns are the floor, each term at the middle of its range, and the exponents."""
+    """Fits the constants, solving for the floor, each term at mid-range, and the exponents."""
     logs = np.log(runs[:, [list(_NAMES).index(name) for name in varied]])
     middle, losses, terms = logs.mean(0), runs[:, 2], len(varied)
     factors, powers = zip(*(_NAMES[name] for name in varied), strict=True)

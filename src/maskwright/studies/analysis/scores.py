@@ -27,7 +27,7 @@ class Score:
     model: str = ""
     metric: str = ""
     better: str = "higher"
-    basis: str = ""  # scores with different bases do not compare
+    basis: str = ""  # scores with different bases are not comparable
     run: str = ""
 
 

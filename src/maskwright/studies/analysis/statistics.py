@@ -31,16 +31,16 @@ class Paired:
 
     @property
     def detectable(self) -> float:
-        """The smallest true effect that the t test would find four times in five."""
+        """The smallest true effect that the t test detects with 80% power."""
         return _detectable(self.count) * self.deviation
 
     def seeds_to_differ(self, alpha: float) -> int | None:
-        """The seeds needed to show a difference, if the observed mean and deviation are true."""
+        """Returns the seeds needed to show a difference, assuming the observed mean and SD."""
         size = abs(self.mean) / self.deviation
         return _fewest(self.count + 1, lambda count: _power(size, count, alpha))
 
     def seeds_to_agree(self, margin: float) -> int | None:
-        """The seeds needed to show equivalence within the margin."""
+        """Returns the seeds needed to show equivalence within the margin."""
 
         def power(count: int) -> float:
             critical, scale = stats.t.isf(ALPHA, count - 1), math.sqrt(count) / self.deviation
@@ -51,20 +51,20 @@ class Paired:
 
 
 def t_test(differences: Floats) -> tuple[float, float, float]:
-    """The two-sided p-value for a mean of 0, and the ends of the mean's confidence interval."""
+    """Returns the two-sided p-value for a mean of 0, and the mean's confidence interval."""
     result = stats.ttest_1samp(differences, 0)
     low, high = result.confidence_interval(1 - ALPHA)
     return float(result.pvalue), float(low), float(high)
 
 
 def p_equivalence(differences: Floats, margin: float) -> float:
-    """The larger p-value of two one-sided tests that the mean is within the margin."""
+    """Returns the TOST p-value: the larger of two one-sided tests against the margin."""
     both_ways = [differences, -differences]
     return float(stats.ttest_1samp(both_ways, margin, axis=1, alternative="less").pvalue.max())
 
 
 def sign_flip(differences: Floats) -> float:
-    """The share of all ways to flip the signs that give a sum at least as far from 0."""
+    """Returns the two-sided p-value of the sign-flip permutation test."""
     # SciPy's permutation_test misses ties between rounded scores, and takes seconds at 20 seeds.
     least = abs(differences.sum()) - _ROUNDING * np.abs(differences).sum()
     sampled, rng = len(differences) > _MOST_ENUMERATED, np.random.default_rng(0)
@@ -84,7 +84,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def _past(critical: float, count: int, shift: float) -> float:
-    """The chance that a noncentral t statistic exceeds `critical`."""
+    """Returns the probability that a noncentral t statistic exceeds `critical`."""
     chance = float(stats.nct.sf(critical, count - 1, shift))
     # SciPy gives NaN far out in a tail, where the chance is 0 or 1.
     return float(shift > critical) if math.isnan(chance) else chance

@@ -1,4 +1,4 @@
-"""Findings as rows of text, which the terminal, Markdown and the page share."""
+"""Findings as text tables, shared by the terminal, Markdown and HTML reports."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def heading(one: Comparison | Summary) -> str:
 
 
 def figure(value: float | None, beside: float | None = None, sign: str = "") -> str:
-    """With decimals enough to show two digits of `beside`, which is its uncertainty."""
+    """Formats `value` with enough decimals to show two digits of its uncertainty, `beside`."""
     if value is None:
         return "-"
     if not beside:
@@ -50,7 +50,7 @@ def chance(p: float | None) -> str:
 
 
 def tables_of(findings: Findings) -> Iterator[ReportTable]:
-    """The verdicts first. Those without rows are left out."""
+    """Returns the non-empty tables, verdicts first."""
     return (table for table in _tables(findings) if table.rows)
 
 

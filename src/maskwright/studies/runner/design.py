@@ -1,4 +1,4 @@
-"""A study's TOML file, checked key by key. docs/studies.md describes it."""
+"""Parses and validates a study's TOML file, which docs/studies.md describes."""
 
 import math
 import re
@@ -26,7 +26,7 @@ _SEEDS = 5
 
 @dataclass(frozen=True)
 class Settings:
-    """Laid over earlier ones. False leaves out a stage or a task."""
+    """One layer of settings, overriding earlier layers. False disables a stage or a task."""
 
     model: str | None = None
     stages: Mapping[str, Any] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Design:
     shared: Settings
     models: dict[str, list[Settings]]
     arms: dict[str, list[Settings]]
-    search: dict[str, list[Settings]]  # the point with the best median stands for its arm
+    search: dict[str, list[Settings]]  # each arm reports its point with the best median
     ensemble: int
     scaling: dict[str, Any] | None
 
@@ -164,7 +164,7 @@ def _settings(value: Any, keys: tuple[str, ...], others: Collection[str] = ()) -
 
 
 def _points(grid: Any, keys: tuple[str, ...]) -> dict[str, list[Settings]]:
-    """Every way to take one value from each list, by a name such as `lr=1e-05, batch-size=16`."""
+    """Expands a grid to its Cartesian product, with names like `lr=1e-05, batch-size=16`."""
     axes, named = dict(_axes(_table(grid, keys), keys, ())), []
     for inner, values in axes.items():
         alone = sum(other[-1] == inner[-1] for other in axes) == 1
@@ -229,7 +229,7 @@ def _scaling(value: Any, arms: Collection[str]) -> dict[str, Any]:
 
 
 def _line_of(keys: tuple[str, ...], text: str) -> str:
-    """Where those keys first follow one another. A parsed file no longer knows its lines."""
+    """Finds the line of a key path by searching the text, since tomllib keeps no positions."""
     bare, at = re.sub(r"(?m)^\s*#.*", lambda found: "\n" * found[0].count("\n"), text), 0
     for key in keys:
         found = re.compile(rf"""(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""").search(bare, at)

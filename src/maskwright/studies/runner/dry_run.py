@@ -1,6 +1,6 @@
-"""Checking every run's settings and data before the first one starts, and what each would cost.
+"""Validates every run's settings and data before the first starts, and estimates the costs.
 
-A model that an earlier run will make is represented by a folder with all but its weights.
+A model that an earlier run will produce is represented by a model folder without weights.
 """
 
 import json
@@ -52,7 +52,7 @@ class PlannedRun(Result):
 
 @dataclass(frozen=True)
 class _Checked:
-    model: str  # like the one that it will deliver
+    model: str  # a stand-in for the model that the run will produce
     cost: tuple[int, float, float] | tuple[()] = ()
 
 
@@ -96,7 +96,7 @@ class _DryRun:
         self._tokenizers: dict[str, Tokenizer] = {}
 
     def of(self, run: Run) -> _Checked:
-        """Runs that differ in their seed alone are checked once."""
+        """Checks a run. Runs that differ only in their seed are checked once."""
         parent = self.of(self._chains.runs[run.parent]) if run.parent else None
         given = {**run.options, "seed": 0, "device": self._device}
         if parent:
@@ -204,11 +204,11 @@ def finetuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
     an_epoch, steps_an_epoch = sum(map(len, windows)), len(data.instances) / last.batch_size
     length = an_epoch / len(windows)
     clean = sum(data.flops(config, window) for window in windows) / an_epoch
-    # A task alone updates only the embeddings of the tokens that it uses.
+    # Without masking, only the embeddings of tokens in the data are updated.
     probe = replace(config, vocab_size=min(config.vocab_size, config.pad_id + _PROBE_WORDS))
     tokens = flops = updates = 0.0
     for stage in plan.stages:
-        passes = [clean] if stage.learns_labels else []  # the FLOPs a token of each
+        passes = [clean] if stage.learns_labels else []  # FLOPs per token of each pass
         if stage.masking:
             passes.append(config.training_flops(length, stage.masking.settings.rate_at(0.5)))
         if stage.teacher:

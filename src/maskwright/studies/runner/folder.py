@@ -1,4 +1,4 @@
-"""A study's folder: what it is to run, and a record of each run that has ended."""
+"""A study's folder: its outline, and a record of each finished or failed run."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -67,7 +67,7 @@ class StudyFolder:
             discard(folder)
 
     def clear_if_trimmed(self, key: str) -> None:
-        """So that a run whose weights are wanted again starts over."""
+        """Clears a finished run whose weights were deleted, so that it starts over."""
         run = self.run(key)
         if run.result.exists() and not run.has_results:
             self.clear(key)

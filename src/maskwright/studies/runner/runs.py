@@ -1,4 +1,4 @@
-"""From a design to its runs. A run is known by all that decides its result, so none is repeated."""
+"""Expands a design into runs, keyed by all that affects their result so that none repeats."""
 
 import json
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ _WITHOUT_EFFECT = ("save_every", "save_minutes", "keep_checkpoints", "checkpoint
 class Run:
     key: str
     command: str  # pretrain or finetune
-    options: Mapping[str, Any]  # the command's, with its arguments
+    options: Mapping[str, Any]  # the command's options and arguments
     parent: str | None  # the run whose model it starts from
     label: str  # of the first cell that needed it
 
@@ -40,13 +40,13 @@ class Run:
 
 
 class Chains:
-    """The runs are in an order that finishes seed by seed, each after its parent."""
+    """A study's runs and cells, ordered seed by seed with each run after its parent."""
 
     def __init__(self, design: Design, root: Path) -> None:
         self.runs: dict[str, Run] = {}
         self.cells: list[Cell] = []
         self._design, self._root, self._digests = design, root, dict[tuple[str, str], str]()
-        self.folders: set[Path] = set()  # that are read whole
+        self.folders: set[Path] = set()  # data paths that are read whole
         self._lone_task = ""
         self._require_known_tasks()
         for seed, model, arm in product(design.seeds, design.models, design.arms):
@@ -121,7 +121,7 @@ class Chains:
             raise InputError(f"{design.path}: {name!r} is no task" + suggestion(name, known))
 
     def _name_of_lone(self, data: str) -> str:
-        """The same in every arm, so that they are compared."""
+        """Names an unnamed task, identically in every arm so that the arms are compared."""
         self._lone_task = self._lone_task or Path(data).stem or "task"
         return self._lone_task
 
@@ -149,7 +149,7 @@ class Chains:
         return str(found.absolute()) if found else name if or_hub else str(self._root / given)
 
     def _digest(self, name: str, option: str) -> str:
-        """Of the content, so that data may move, and an edit is noticed. A hub's name stands."""
+        """Hashes the content, so data can move and edits are noticed. Hub names are kept."""
         if (name, option) not in self._digests:
             path = Path(name)
             files = self._files(path, option) if path.exists() else []
@@ -180,7 +180,7 @@ def _stage(layers: list[Settings], name: str) -> dict[str, Any] | None:
 
 
 def _tasks(layers: list[Settings]) -> dict[str, dict[str, Any]]:
-    """Where no task is named, `finetune` with its own data is one."""
+    """Returns each task's options. With no named tasks, `finetune` is the only task."""
     names = {name: own is not False for one in layers for name, own in one.tasks.items()}
     tasks = {name: _task(layers, name) for name, wanted in names.items() if wanted}
     if not names and (alone := _task(layers, "")):

@@ -1,4 +1,4 @@
-"""Giving the runs that are still wanted to worker processes, and deleting unneeded weights."""
+"""Dispatches pending runs to worker processes, and deletes weights no longer needed."""
 
 import json
 import os
@@ -34,7 +34,7 @@ class Worker:
             self.close()
             self._process = self._started()
         job = [str(folder), key, command, {**given, "device": self.device}]
-        with suppress(BrokenPipeError):  # `answer` will say that it has ended
+        with suppress(BrokenPipeError):  # `answer` reports the exit
             print(json.dumps(job), file=self._process.stdin, flush=True)
 
     def answer(self) -> str | None:
@@ -48,7 +48,7 @@ class Worker:
         return f"its process {how}" + "; memory may have run out" * (status == -9)
 
     def interrupt(self) -> None:
-        """A run that is training saves itself first."""
+        """Sends SIGTERM, on which a training run saves a checkpoint and stops."""
         if self._process:
             self._process.terminate()
 
@@ -58,9 +58,7 @@ class Worker:
                 self._process.kill()
 
     def _started(self) -> subprocess.Popen[str]:
-        home = str(
-            Path(maskwright.__file__).parents[1]
-        )  # which the caller may have put on the path
+        home = str(Path(maskwright.__file__).parents[1])  # may not be on the default path
         code = f"import sys; sys.path.append({home!r})\n"
         code += "from maskwright.studies.runner.worker import main; main()"
         threads = {"OMP_NUM_THREADS": str(self._threads)} if self._threads else {}
@@ -70,7 +68,7 @@ class Worker:
             stdout=subprocess.PIPE,
             text=True,
             env=os.environ | threads,
-            start_new_session=True,  # Ctrl-C reaches the study, which passes it on once
+            start_new_session=True,  # only the study gets Ctrl-C, and forwards it once
         )
 
 
@@ -81,18 +79,18 @@ def workers_for(devices: Sequence[str], each: int) -> list[Worker]:
         for name in devices or ["auto"]
         for one in (gpus if name in ("auto", "cuda") and gpus else [name])
     ]
-    # Trying a GPU would leave this process holding some of its memory.
+    # Probing a GPU would leave this process holding some of its memory.
     places = [name if name in gpus else str(choose_device(name)) for name in names] * each
     threads = max(1, torch.get_num_threads() // len(places)) if places[1:] else None
     return [Worker(place, threads) for place in places]
 
 
 _SECONDS_BETWEEN_LOOKS = 0.2
-KEEP = "keep"  # a file in a run's folder, which says that its model was asked for
+KEEP = "keep"  # a marker file in a run's folder: the user asked to keep its model
 
 
 def with_their_starts(keys: Iterable[str], runs: Mapping[str, Run], held: set[str]) -> set[str]:
-    """Those runs, and the ones that must be run for their weights, if they are not `held`."""
+    """Returns `keys` plus the ancestors that must run because their weights are not `held`."""
     wanted = set(keys)
     for key, run in reversed(list(runs.items())):
         if key in wanted and run.parent and run.parent not in held:
@@ -112,7 +110,7 @@ class Schedule:
         self._ended = 0
 
     def complete(self, workers: list[Worker]) -> None:
-        """Runs that failed before are tried again."""
+        """Runs everything unfinished, including runs that failed before."""
         try:
             self._work_off((key for key in self._runs if not self._is_done(key)), workers)
             self._work_off(self._members() - self._held, workers)
@@ -166,7 +164,7 @@ class Schedule:
         self._waiting.remove(key)
         folder.clear_if_trimmed(key)
         for child in (one for one in self._waiting if self._runs[one].parent == key):
-            folder.clear(child)  # whatever it has learned was from other weights
+            folder.clear(child)  # its progress started from the parent's old weights
         folder.log(key).parent.mkdir(exist_ok=True)
         given = dict(run.options)
         if run.parent:
@@ -193,7 +191,7 @@ class Schedule:
             self._trim()
 
     def _trim(self) -> None:
-        """A failed run's start is kept, for when it is tried again."""
+        """Deletes unneeded weights. A failed run's parent is kept for the retry."""
         unfinished = self._unfinished() | {key for key in self._runs if not self._is_done(key)}
         unfinished |= self._members() - self._held
         needed = {self._runs[key].parent for key in unfinished} | self._members()

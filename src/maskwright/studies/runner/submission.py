@@ -1,4 +1,4 @@
-"""The ensembles' predictions, as GLUE's archive."""
+"""Writes the ensembles' predictions as GLUE submissions."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ from maskwright.studies.runner.runs import Chains
 
 
 def submit(folder: StudyFolder, outline: Outline, chains: Chains, device: str) -> None:
-    """`glue.zip`; where there are several arms or models, an archive for each."""
+    """Writes `glue.zip`, or one archive per arm and model if there are several."""
     groups = [cells for cells in ensembles(outline, folder.records(outline)) if cells[0].submit]
     owners = list(dict.fromkeys((cell.arm, cell.model) for cell in outline.cells))
     written = set[Path]()

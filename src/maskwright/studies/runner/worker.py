@@ -1,6 +1,6 @@
-"""A process that does a study's runs on one device, so that a crash costs one run.
+"""The worker process, which executes runs on one device so that a crash loses only one run.
 
-It reads a job from each line of its input, and answers each with a line.
+It reads one job per line from stdin, and answers each with one line.
 """
 
 import json
@@ -61,7 +61,7 @@ def examples_for_test(table: TaskTable, spec: TaskSpec) -> Sequence[Example]:
 
 
 def _shared_pace(path: Path, size: str, train: TrainSettings) -> float:
-    """Measures the speed once, so that noise gives no two seeds or arms different defaults."""
+    """Measures speed once per study, so timing noise cannot change defaults between runs."""
     with FileLock(path.with_suffix(LOCK)):
         known = read_json(path) if path.exists() else {}
         if size not in known:
@@ -95,11 +95,11 @@ def finetuned(run: RunFolder, model: str, table: TaskTable) -> Record:
         if table.test:
             with hushed():
                 scored = examples_for_test(table, splits.spec)
-            # A threshold that was tuned is the model's by now.
+            # Any tuned threshold is already stored in the model.
             options = table.into(EvaluateOptions, tune_threshold=False, task=None)
             tested = evaluate_with(fitted.predictor, split_or_whole(table.test, "test"), options)
             record = replace(record, test=_scores(tested))
-    # By their labels alone, so that arms may read other columns, or a cleaned copy of the text.
+    # Hash only the labels, so that arms may read other columns or a cleaned copy of the text.
     basis = repr([splits.spec.positive, [example.label for example in scored]])
     return replace(record, basis=digest_of([], basis)[:12])
 
@@ -139,7 +139,7 @@ class _Warnings(logging.Handler):
 
 
 def _do(study: StudyFolder, key: str, command: str, given: Mapping[str, Any]) -> str | None:
-    """Does one run. Returns why it failed, if it did."""
+    """Executes one run. Returns the error message if it failed."""
     run, warnings = study.run(key), _Warnings()
     log.addHandler(warnings)
     try:
@@ -150,7 +150,7 @@ def _do(study: StudyFolder, key: str, command: str, given: Mapping[str, Any]) ->
         earlier = study.record(key)
         if not earlier or earlier.error:
             study.store_record(key, replace(with_costs(record, run), warnings=warnings.said))
-        elif earlier.valid != record.valid:  # it was repeated for its weights
+        elif earlier.valid != record.valid:  # a rerun to recover the weights
             study.store_record(key, replace(earlier, drifted=True))
     except MaskwrightError as error:
         return str(error)
@@ -165,10 +165,10 @@ def _do(study: StudyFolder, key: str, command: str, given: Mapping[str, Any]) ->
 def _listen(jobs: SimpleQueue[str]) -> None:
     for line in sys.stdin:
         jobs.put(line)
-    os._exit(0)  # the study has ended or been killed, and must find no run still locked
+    os._exit(0)  # the study has exited; leave no run locked
 
 
-@spelling_flags()  # the study spells them anew for its own caller
+@spelling_flags()  # the study respells option names for its own caller
 def main() -> None:
     jobs: SimpleQueue[str] = SimpleQueue()
     answers = os.fdopen(os.dup(1), "w", buffering=1)
