@@ -1,1 +1,1 @@
-"""A run's figures as one HTML page, with no script and no outside asset."""
+"""Self-contained HTML reports, with no scripts or external assets."""

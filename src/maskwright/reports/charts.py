@@ -76,8 +76,8 @@ def chart(title: str, x_title: str, lines: Sequence[Line], best: float | None = 
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Round numbers that enclose the range."""
-    # A whole figure would add a second to every run, and would not follow the page's colours.
+    """Returns round tick values that enclose the range."""
+    # Only the locator: a matplotlib figure adds a second per run and ignores the page's colours.
     from matplotlib.ticker import MaxNLocator
 
     spread = max(high - low, 1e-2 * abs(high)) or 1.0

@@ -1,6 +1,6 @@
-"""Self-contained pages, from the templates beside this file, and model cards.
+"""Renders HTML pages from the templates in this package, and model cards.
 
-A card is for sharing, so it holds none of the user's text, and no path.
+Model cards are meant to be shared, so they contain no user text and no paths.
 """
 
 from collections.abc import Mapping, Sequence
