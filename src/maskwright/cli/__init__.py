@@ -23,7 +23,7 @@ _SECONDS_FOR_THE_FIRST = 5
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Runs a command. An expected failure is one line: exit 2 for bad input, 1 while running."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    atexit.register(gc.freeze)  # or the exit would search all of torch for garbage
+    atexit.register(gc.freeze)  # skips a slow garbage collection of torch's objects at exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     given = list(sys.argv[1:] if arguments is None else arguments)
@@ -59,9 +59,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def _fail(message: str, status: int) -> NoReturn:
     if current_launch().local_rank:
-        # If this machine's first process has the error too, it speaks, and `torchrun` ends us.
+        # Give local rank 0 time to report the same error, after which `torchrun` kills us.
         time.sleep(_SECONDS_FOR_THE_FIRST)
     print("error: " + " ".join(message.splitlines()), file=sys.stderr, flush=True)
     if current_launch().size > 1:
-        os._exit(status)  # an orderly end would wait for processes that are waiting for this one
+        os._exit(status)  # a clean shutdown would deadlock with the other ranks
     sys.exit(status)

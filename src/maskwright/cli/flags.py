@@ -1,4 +1,4 @@
-"""The arguments that several commands take, and the declared options as a command's flags."""
+"""Shared CLI arguments, and the conversion of declared options to flags."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -35,7 +35,7 @@ _PLACEHOLDERS = {int: "N", float: "X", str: "NAME"}
 
 
 def with_flags(options: type[Options]) -> Callable[[_Command], _Command]:
-    """Shows typer a parameter for each option, in place of the command's `**flags`."""
+    """Replaces a command's `**flags` with one Typer parameter per declared option."""
 
     def decorate(command: _Command) -> _Command:
         own = inspect.signature(command).parameters.values()
@@ -54,7 +54,7 @@ def with_flags(options: type[Options]) -> Callable[[_Command], _Command]:
 
 
 def _with_numbers(flags: Mapping[str, Any], options: type[Options]) -> dict[str, Any]:
-    """Parses the numbers. They come as text, so that 5e6 can be a whole number and 3,1 a list."""
+    """Parses numeric flags. They arrive as text, so that 5e6 can be an integer and 3,1 a list."""
     known, values = declared(options), dict(flags)
     for name, value in flags.items():
         if value is None or name not in known or known[name].type not in (int, float):

@@ -1,4 +1,4 @@
-"""Masked inputs as text: in colour on a terminal, and with brackets that read without it."""
+"""Prints masked inputs, in colour and with brackets that also work without colour."""
 
 import codecs
 from collections import Counter
@@ -67,5 +67,5 @@ def _marked(example: MaskedExample, tokenizer: Tokenizer, pieces: list[bytes]) -
 
 
 def _visible(text: str) -> str:
-    """A control character in the corpus must not reach the terminal."""
+    """Escapes control characters, so that corpus text cannot control the terminal."""
     return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)

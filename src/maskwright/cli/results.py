@@ -1,4 +1,4 @@
-"""Results as JSON, or as lines for a person."""
+"""Formats results as JSON or as human-readable lines."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def show(
 
 
 def show_each(results: Iterable[_Result], as_json: bool, line: Callable[[_Result], str]) -> None:
-    """As they come. Nothing is printed until the first has."""
+    """Prints results as they arrive. Nothing is printed before the first, not even `[`."""
     opening = "["
     for one in results:
         print(opening + to_json(one, sparse=True) if as_json else line(one) + "\n", end="")

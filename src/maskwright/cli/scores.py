@@ -1,4 +1,4 @@
-"""Scores and predictions as lines for a person."""
+"""Formats scores and predictions as human-readable lines."""
 
 from __future__ import annotations
 

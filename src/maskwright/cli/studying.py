@@ -1,4 +1,4 @@
-"""The commands that say whether a choice helped."""
+"""The commands that run studies and compare results."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any

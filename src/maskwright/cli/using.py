@@ -1,4 +1,4 @@
-"""The commands that put a model to work."""
+"""The commands that use a trained model."""
 
 from typing import Annotated, Any
 
