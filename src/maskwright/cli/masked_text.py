@@ -62,7 +62,7 @@ def _marked(example: MaskedExample, tokenizer: Tokenizer, pieces: list[bytes]) -
             fate, word = _fate(example, index, tokenizer), text.removeprefix(" ") or "…"
             other = _visible(pieces[example.input_ids[index]].decode(errors="replace").strip())
             shown = {"masked": word, "random": f"{word}→{other}", "kept": f"={word}"}[fate]
-            line.append(" " * text.startswith(" ")).append(f"[{shown}]", _STYLES[fate])
+            line.append(" " if text.startswith(" ") else "").append(f"[{shown}]", _STYLES[fate])
     return line
 
 

@@ -99,12 +99,13 @@ def candidates(result: Sequence[Sequence[maskwright.Candidate]]) -> Iterator[str
 
 
 def exported(result: maskwright.Exported) -> Iterator[str]:
-    kept = f"; {result.float_products} of {result.products} products stay in fp32" * result.int8
+    kept = f"; {result.float_products} of {result.products} products stay in fp32"
+    size = f"{result.bytes / 1e6:,.1f} MB, from {result.original_bytes / 1e6:,.1f}"
     return table(
         {
             "agreement": f"{result.agreement:.4f} in {result.measure}, on {result.inputs:,} inputs",
             "largest difference": f"{result.largest_difference:.2g}",
-            "size": f"{result.bytes / 1e6:,.1f} MB, from {result.original_bytes / 1e6:,.1f}{kept}",
+            "size": size + kept if result.int8 else size,
             "speed": f"{result.inputs_per_second:,.1f} inputs/s; in PyTorch, "
             f"{result.original_inputs_per_second:,.1f}",
             "model": result.model,

@@ -67,7 +67,7 @@ def likelihood(one: maskwright.Scored) -> str:
 
 
 def hit(one: maskwright.Hit) -> str:
-    text = printable(one.text[:_CHARACTERS_SHOWN]) + "..." * (len(one.text) > _CHARACTERS_SHOWN)
+    text = printable(one.text[:_CHARACTERS_SHOWN]) + ("..." if one.text[_CHARACTERS_SHOWN:] else "")
     return f"{one.score:6.3f}  {one.index:6}  {text}{_long(one.long)}"
 
 
@@ -103,6 +103,6 @@ def _labelled(result: maskwright.Evaluation) -> dict[str, object]:
         figures = (f"{METRIC_TITLES[key]} {scores[key]:.4f}" for key in scores if key != "examples")
         rows[f"subset {printable(subset)}"] = f"{', '.join(figures)}, on {scores['examples']:,}"
     if result.threshold is not None:
-        tuned = ", tuned on these same examples" * bool(result.threshold_tuned)
+        tuned = ", tuned on these same examples" if result.threshold_tuned else ""
         rows["threshold"] = f"{result.threshold:.4g}{tuned}"
     return rows

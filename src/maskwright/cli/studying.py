@@ -67,7 +67,7 @@ def report(
 
 def _findings(found: "maskwright.Findings") -> Iterator[str]:
     for number, table in enumerate(tables_of(found)):
-        yield "\n" * bool(number) + table.title
+        yield f"\n{table.title}" if number else table.title
         yield from _columns([table.header, *table.rows])
     if found.report:
         yield f"\nreport  {found.report}"
@@ -82,7 +82,9 @@ def _estimate(cost: "maskwright.StudyEstimate") -> Iterator[str]:
     rows = [[one.label, *(["done", "", ""] if one.done else figures(one))] for one in cost.runs]
     left = [one for one in cost.runs if not one.done]
     unknown = sum(one.seconds is None for one in left)
-    total = f"{counted(len(left), 'run')} to do" + f", less {unknown:,} unknown" * bool(unknown)
+    total = counted(len(left), "run") + (
+        f" to do, less {unknown:,} unknown" if unknown else " to do"
+    )
     yield from _columns([["run", "tokens", "FLOPs", "time"], *rows, [total, *figures(cost)]])
     yield from (f"absent: {printable(path)}" for path in cost.absent)
 

@@ -25,7 +25,8 @@ def full_sentences(passages: list[Passage], packing: Packing) -> Iterator[Input]
             if end > start:
                 used += end - start + bool(parts)
                 consumed += end - start
-                parts += [separator] * bool(parts) + [passage.tokens[start:end]]
+                tokens = passage.tokens[start:end]
+                parts += [separator, tokens] if parts else [tokens]
                 start = end
             if start < bounds[-1]:
                 yield frame.single(np.concatenate(parts), consumed)

@@ -134,7 +134,7 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
     if likely:
         raise InputError(
             f"{table.name}: any of {listed(likely)} could be the label; name it with --label"
-            + ", or repeat --label for a column a label" * (len(marks) > 1)
+            + (", or repeat --label for a column a label" if len(marks) > 1 else "")
         )
     raise InputError(
         f"{table.name}: has no label column (found {listed(table.columns)}); name it with --label"

@@ -75,10 +75,8 @@ def matched(examples: Sequence[_Example], names: Sequence[str], whose: str) -> l
     indices = {str(index): name for index, name in enumerate(names)}
     if used and used <= indices.keys() and not known.keys() & used:
         shown = ", ".join(f"{index} = {name}" for index, name in list(indices.items())[:4])
-        log.info(
-            f"the labels are taken as class numbers of {whose}: {shown}"
-            + ", ..." * (len(names) > 4)
-        )
+        more = ", ..." if len(names) > 4 else ""
+        log.info(f"the labels are taken as class numbers of {whose}: {shown}{more}")
         known = indices
     spelling = {name: known.get(folded(name)) for name in used}
     for example in examples:

@@ -89,12 +89,13 @@ class Table:
         return [cell for cell in cells if not is_empty(cell)]
 
     def summary(self, kept: int) -> str:
-        first = "the first " * (kept == self.part_rows)
-        return first + counted(kept, "example") + f", {self.skipped:,} skipped" * bool(self.skipped)
+        first = "the first " if kept == self.part_rows else ""
+        skipped = f", {self.skipped:,} skipped" if self.skipped else ""
+        return first + counted(kept, "example") + skipped
 
     def _refuse(self, place: str, cause: str) -> None:
         if not self.skip_bad:
-            hint = "; --skip-bad skips such rows" * (self.skip_bad is not None)
+            hint = "" if self.skip_bad is None else "; --skip-bad skips such rows"
             raise InputError(f"{self.name}, {place}: {cause}{hint}")
         self.skipped += 1
         if self.skipped <= _NAMED_ALOUD:

@@ -29,7 +29,7 @@ class Body(BaseModel):
         for number, item in enumerate(body.items, 1):
             if not isinstance(item, cls.item_kinds):
                 wanted = "a text or a record" if dict in cls.item_kinds else "a text"
-                hint = "; token ids are not accepted" * isinstance(item, int | list)
+                hint = "; token ids are not accepted" if isinstance(item, int | list) else ""
                 raise InputError(f"item {number}: must be {wanted}{hint}")
         return body
 

@@ -29,5 +29,6 @@ def encode_with_masks(text: str, tokenizer: Tokenizer) -> list[int]:
         if masked:  # the space before a word belongs to that word's token
             part = part.removesuffix(" ") if tokenizer.kind == "byte" else part.rstrip()
         ids += tokenizer.encode_continuation(part) if number else tokenizer.encode(part)
-        ids += [tokenizer.special.mask] * masked
+        if masked:
+            ids.append(tokenizer.special.mask)
     return ids

@@ -73,7 +73,7 @@ def _text(cell: object) -> str:
 
 
 def _guarded(text: str) -> str:
-    return "'" * bool(_FORMULA.match(text) and not _NUMBER.fullmatch(text)) + text
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 def write_records(path: Path, records: Sequence[Mapping[str, object]]) -> None:

@@ -236,10 +236,11 @@ def _decided(one: Comparison, p_holm: float, family: int) -> Comparison:
     paired = Paired(one.pairs, one.difference, one.deviation)
     ways = paired.seeds_to_differ(ALPHA / family), one.margin and paired.seeds_to_agree(one.margin)
     needed = min((int(way) for way in ways if way), default=None)
+    hint = "" if one.margin else " without a margin"
     notes = [
         f"about {counted(needed, 'seed')} would settle it"
         if needed
-        else f"{MOST_SEEDS:,} seeds would not settle it" + " without a margin" * (not one.margin)
+        else f"{MOST_SEEDS:,} seeds would not settle it{hint}"
     ]
     if one.p_value < ALPHA:
         notes.insert(0, f"it would count alone, but not as one of {family} comparisons")

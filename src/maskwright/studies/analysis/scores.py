@@ -80,8 +80,8 @@ def _scores_in(table: Table, lower: bool) -> list[tuple[str, Score]]:
             raise BadRow(f"has no {name}")
         allowed = ["lower"] if lower else ["higher", "lower"]
         if names.setdefault("better", allowed[0]) not in allowed:
-            given = " with --lower-is-better" * lower
-            raise BadRow(f"`better` must be {' or '.join(allowed)}{given}, not {names['better']!r}")
+            hint = " with --lower-is-better" if lower else ""
+            raise BadRow(f"`better` must be {' or '.join(allowed)}{hint}, not {names['better']!r}")
         return table.where(row), Score(score=value, **names)
 
     return table.parsed(score)

@@ -24,7 +24,7 @@ class ReportTable:
 
 
 def heading(one: Comparison | Summary) -> str:
-    metric = METRIC_TITLES.get(one.metric, one.metric) * (one.metric not in one.task)
+    metric = "" if one.metric in one.task else METRIC_TITLES.get(one.metric, one.metric)
     return joined_names(one.task, one.model, metric) or "score"
 
 
@@ -65,7 +65,7 @@ def _tables(findings: Findings) -> Iterator[ReportTable]:
                 one.arm,
                 one.baseline,
                 effect(one),
-                f"{one.verdict}{one.note and ': '}{one.note}",
+                f"{one.verdict}: {one.note}" if one.note else one.verdict,
             ]
             for one in compared
         ],
@@ -128,7 +128,7 @@ def _tables(findings: Findings) -> Iterator[ReportTable]:
                 one.point,
                 str(one.seeds),
                 figure(one.median),
-                "yes" * one.chosen,
+                _yes(one.chosen),
             ]
             for one in findings.search
         ],
@@ -138,8 +138,8 @@ def _tables(findings: Findings) -> Iterator[ReportTable]:
 
 
 def _scaling(fit: ScalingFit) -> Iterator[ReportTable]:
-    terms = ["floor", *["a / parameters^alpha"] * ("a" in fit.constants)]
-    terms += ["b / tokens^beta"] * ("b" in fit.constants)
+    formulas = {"floor": "floor", "a": "a / parameters^alpha", "b": "b / tokens^beta"}
+    terms = [formula for name, formula in formulas.items() if name in fit.constants]
     yield ReportTable(
         f"Scaling: loss = {' + '.join(terms)}, off by {fit.error:.2g} on its {fit.runs} runs",
         ["constant", "value (95% interval)"],
@@ -149,7 +149,7 @@ def _scaling(fit: ScalingFit) -> Iterator[ReportTable]:
         "Runs left out of the fit",
         ["arm", "forecast (95% interval)", "measured", "extrapolated"],
         [
-            [one.arm or "", _interval(one.loss, 4), figure(one.measured), "yes" * one.extrapolated]
+            [one.arm or "", _interval(one.loss, 4), figure(one.measured), _yes(one.extrapolated)]
             for one in fit.forecasts
         ],
     )
@@ -162,11 +162,15 @@ def _scaling(fit: ScalingFit) -> Iterator[ReportTable]:
                 _interval(one.parameters),
                 f"{one.tokens:.3g}",
                 figure(one.loss),
-                "yes" * one.extrapolated,
+                _yes(one.extrapolated),
             ]
             for one in fit.best_sizes
         ],
     )
+
+
+def _yes(flag: bool) -> str:
+    return "yes" if flag else ""
 
 
 def _interval(one: Interval, digits: int = 3) -> str:

@@ -45,7 +45,7 @@ class Worker:
             return error
         status = self._process.wait()
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        return f"its process {how}" + "; memory may have run out" * (status == -9)
+        return f"its process {how}" + ("; memory may have run out" if status == -9 else "")
 
     def interrupt(self) -> None:
         """Sends SIGTERM, on which a training run saves a checkpoint and stops."""
