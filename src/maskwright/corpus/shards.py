@@ -71,10 +71,8 @@ class PreparedCorpus:
             max(row - 1, 0), row + 1
         ).tolist()
         _, token_start, sentence_start, _ = before[0] if before else (0, 0, 0, 0)
-        ids, lengths = (
-            tokens.read(token_start, token_end),
-            sentences.read(sentence_start, sentence_end),
-        )
+        ids = tokens.read(token_start, token_end)
+        lengths = sentences.read(sentence_start, sentence_end)
         return Passage(ids, lengths, document, size)
 
     def __iter__(self) -> Iterator[Passage]:

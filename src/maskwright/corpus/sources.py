@@ -48,11 +48,10 @@ def paths_in(data: object) -> list[Path]:
 
 
 def raw_corpus(corpus: Data, read: ReadSettings) -> RawCorpus:
-    first, *others = open_corpora(corpus, read)
-    if isinstance(prepared := [first, *others][-1], PreparedCorpus):
-        raise InputError(f"{prepared}: is already prepared; give the raw text")
-    assert isinstance(first, RawCorpus)
-    return first
+    last = open_corpora(corpus, read)[-1]  # prepared corpora come after the one raw corpus
+    if isinstance(last, PreparedCorpus):
+        raise InputError(f"{last}: is already prepared; give the raw text")
+    return last
 
 
 def open_corpora(
@@ -146,7 +145,6 @@ class Sources:
 
     def split(self, tokenizer: Tokenizer, folder: Path) -> Split:
         """Prepares raw text under `folder`. No held-out document stays in any training corpus."""
-
         valid = self._prepare(self.valid, tokenizer, folder / "valid")
         prepared = self._prepare(self.training, tokenizer, folder / "train")
         training = [TrainingText(name, corpus) for name, corpus in prepared.items()]

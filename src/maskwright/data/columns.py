@@ -52,9 +52,9 @@ def column_for(
     table: Table, settings: DataSettings, option: str, usual: Sequence[str], what: str | None
 ) -> list[str]:
     """Finds columns by option or usual name. If `what` is set, finding none is an error."""
-    found = given_or_remembered(table, settings, option) or [
-        *filter(None, [table.first_of(*usual)])
-    ]
+    found = given_or_remembered(table, settings, option)
+    if not found and (column := table.first_of(*usual)):
+        found = [column]
     require(
         found or what is None,
         f"{table.name}: has no column for {what} (found {listed(table.columns)}); "

@@ -35,10 +35,8 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 def make_app(predictor: Predictor, settings: ServerSettings) -> FastAPI:
     metrics = Metrics()
-    batcher, gate = (
-        Batcher(predictor.backend, metrics.batch_tokens.observe),
-        Gate(settings, metrics),
-    )
+    batcher = Batcher(predictor.backend, metrics.batch_tokens.observe)
+    gate = Gate(settings, metrics)
     handlers = Handlers(predictor.through(batcher), settings)
 
     @asynccontextmanager

@@ -81,10 +81,8 @@ def study(
         folder.require_usable()
     root = as_path(asked.data) if asked.data else design.path.parent
     require(root.is_dir(), f"--data {root}: no such folder")
-    chains, workers = (
-        Chains(design, root),
-        workers_for(asked.device, asked.workers),
-    )
+    chains = Chains(design, root)
+    workers = workers_for(asked.device, asked.workers)
     absent = absent_files(chains)
     if absent and not dry_run:
         raise InputError(f"{design.path}: {absent[0]}: no such file or folder; see --data")

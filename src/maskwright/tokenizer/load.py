@@ -50,9 +50,6 @@ def _backend(location: ModelLocation, config: dict[str, Any]) -> tokenizers.Toke
         )
     if added := location.find("added_tokens.json"):
         ids = read_json(added)
-        backend.add_tokens([t for t in sorted(ids, key=ids.__getitem__) if _lacks(backend, t)])
+        tokens = sorted(ids, key=ids.__getitem__)
+        backend.add_tokens([token for token in tokens if backend.token_to_id(token) is None])
     return backend
-
-
-def _lacks(backend: tokenizers.Tokenizer, token: str) -> bool:
-    return backend.token_to_id(token) is None

@@ -90,7 +90,7 @@ def _members_of(out: Path) -> dict[str, bytes]:
 
 def _member_for(dataset: Dataset) -> tuple[str, GlueTask]:
     stem, task = Path(dataset.name).stem.lower(), dataset.glue
-    if stem in ("diagnostic", "ax"):
+    if diagnostic := stem in ("diagnostic", "ax"):
         task = glue_task_named("MNLI")
     if task is None:
         raise InputError(
@@ -99,10 +99,9 @@ def _member_for(dataset: Dataset) -> tuple[str, GlueTask]:
         )
     if task.name != "MNLI":
         return task.name, task
-    return "AX" if stem in (
-        "diagnostic",
-        "ax",
-    ) else "MNLI-mm" if "mismatched" in stem else "MNLI-m", task
+    if diagnostic:
+        return "AX", task
+    return "MNLI-mm" if "mismatched" in stem else "MNLI-m", task
 
 
 def _spelling(task: GlueTask, spec: TaskSpec) -> dict[str, str]:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from maskwright.data.cells import decoded, index_of, list_of, name_of, text_of
-from maskwright.data.columns import column_for, given_or_remembered, text_and_pair
+from maskwright.data.columns import column_for, text_and_pair
 from maskwright.data.examples import Span, TaggedText
 from maskwright.data.rows import Row
 from maskwright.data.schemas.words import joined, words_of
@@ -33,14 +33,13 @@ def has_tags(table: Table) -> bool:
 
 def read_tagged(table: Table, settings: DataSettings, labelled: bool) -> Found:
     entities = table.named(settings.label) or [*filter(None, [_entity_column(table)])]
-    text = given_or_remembered(table, settings, "text")
-    words = text or [*filter(None, [table.first_of(*_WORDS)])]
+    words = column_for(table, settings, "text", _WORDS, None)
     by_offsets = entities and _holds(table, entities[0], list | dict | tuple)
     if words and _holds(table, words[0], str) and not by_offsets:
         tags = column_for(table, settings, "label", _TAGS, "the tags") if labelled else []
         examples = table.parsed(lambda row: _from_lists(table, row, words[0], tags))
         return Found("tags", examples, {"text": words, "label": tags})
-    text = text or [*filter(None, [table.first_of("text")])] or text_and_pair(table, settings)[0]
+    text = column_for(table, settings, "text", ["text"], None) or text_and_pair(table, settings)[0]
     if labelled:
         entities = entities or column_for(table, settings, "label", _ENTITIES, "the entities")
     entities = entities if labelled else []

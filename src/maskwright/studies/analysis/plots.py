@@ -57,15 +57,11 @@ def curves_of(findings: Findings, records: Records) -> list[Chart]:
             and one.score is not None
         ]
         for x in ("tokens", "seconds"):
-            lines = [
-                Line(one.arm, _colour(arms.index(one.arm)), points)
-                for one in runs
-                if (
-                    points := [
-                        (p[x], p[one.metric]) for p in records[one.run].curve if one.metric in p
-                    ]
-                )
-            ]
+            lines = []
+            for one in runs:
+                curve = records[one.run].curve
+                if points := [(p[x], p[one.metric]) for p in curve if one.metric in p]:
+                    lines.append(Line(one.arm, _colour(arms.index(one.arm)), points))
             charts += [chart(title, x, lines)] if lines else []
     return charts
 

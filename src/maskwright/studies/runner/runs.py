@@ -133,10 +133,8 @@ class Chains:
         for name in options.keys() & {*FILES, *_MODELS}:
             many = isinstance(options[name], list)
             paths = [self._path(one, name in _MODELS) for one in listed_paths(options[name])]
-            options[name], known[name] = (
-                paths if many else paths[0],
-                [self._digest(one, name) for one in paths],
-            )
+            options[name] = paths if many else paths[0]
+            known[name] = [self._digest(one, name) for one in paths]
         key = f"{command}-{digest_of([], json.dumps([parent, known], sort_keys=True))[:12]}"
         label = joined_names(*names, f"seed {options['seed']}")
         self.runs.setdefault(key, Run(key, command, options, parent, label))

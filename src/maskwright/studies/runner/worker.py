@@ -118,11 +118,9 @@ def with_costs(record: Record, run: RunFolder) -> Record:
             if f"valid_{record.metric}" in line
         ]
         spent = stage.checkpoints.at(max(stage.checkpoints.steps())).progress()
-        tokens, flops, seconds = (
-            tokens + spent.tokens,
-            flops + spent.flops,
-            seconds + 60 * spent.minutes,
-        )
+        tokens += spent.tokens
+        flops += spent.flops
+        seconds += 60 * spent.minutes
     size = ModelInfo(run.model).config.layer_parameters
     return replace(
         record, parameters=size, tokens=tokens, flops=flops, seconds=seconds, curve=curve
