@@ -16,7 +16,7 @@ from maskwright.errors import InputError, Interrupted, MaskwrightError, is_out_o
 from maskwright.launch import current_launch
 from maskwright.spelling import spelling_flags
 
-_SECONDS_FOR_THE_FIRST = 5
+_RANK_ZERO_GRACE_SECONDS = 5
 
 
 @spelling_flags()
@@ -26,10 +26,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     atexit.register(gc.freeze)  # skips a slow garbage collection of torch's objects at exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    given = list(sys.argv[1:] if arguments is None else arguments)
+    argv = list(sys.argv[1:] if arguments is None else arguments)
     command = typer.main.get_command(app)
     try:
-        with command.make_context("maskwright", given or ["--help"]) as context:
+        with command.make_context("maskwright", argv or ["--help"]) as context:
             command.invoke(context)
         sys.stdout.flush()
     except typer.Exit as request:
@@ -60,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _fail(message: str, status: int) -> NoReturn:
     if current_launch().local_rank:
         # Give local rank 0 time to report the same error, after which `torchrun` kills us.
-        time.sleep(_SECONDS_FOR_THE_FIRST)
+        time.sleep(_RANK_ZERO_GRACE_SECONDS)
     print("error: " + " ".join(message.splitlines()), file=sys.stderr, flush=True)
     if current_launch().size > 1:
         os._exit(status)  # a clean shutdown would deadlock with the other ranks

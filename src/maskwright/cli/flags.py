@@ -43,8 +43,8 @@ def with_flags(options: type[Options]) -> Callable[[_Command], _Command]:
         parameters += map(_parameter, declared(options).values())
 
         @wraps(command)
-        def with_numbers(**given: Any) -> None:
-            command(**with_paths(_with_numbers(given, options), options))
+        def with_numbers(**flags: Any) -> None:
+            command(**with_paths(_with_numbers(flags, options), options))
 
         with_numbers.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         with_numbers.__annotations__ = {p.name: p.annotation for p in parameters}

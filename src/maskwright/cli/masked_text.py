@@ -25,22 +25,22 @@ def print_masked(examples: Sequence[MaskedExample], model: str) -> None:
     tokenizer = tokenizer_of(model)
     pieces = piece_bytes(tokenizer)
     console = Console(highlight=False, soft_wrap=True)
-    fates: Counter[str] = Counter()
+    kinds: Counter[str] = Counter()
     for number, example in enumerate(examples, 1):
         title = f"input {number}, {len(example.input_ids)} tokens{_PAIRS[example.is_random]}"
         console.print(Text(title, "underline"))
         console.print(_marked(example, tokenizer, pieces), end="\n\n")
-        fates.update(_fate(example, index, tokenizer) for index in example.masked_positions)
+        kinds.update(_mask_kind(example, index, tokenizer) for index in example.masked_positions)
     eligible = sum(int((~tokenizer.is_special[one.original_ids]).sum()) for one in examples)
-    targets = fates.total()
+    targets = kinds.total()
     console.print(
         f"{targets:,} of {eligible:,} tokens to predict: {targets / max(eligible, 1):.1%}"
     )
-    for fate, style in _STYLES.items():
-        console.print(Text.assemble(f"{fates[fate] / max(targets, 1):8.1%}  ", (_KEY[fate], style)))
+    for kind, style in _STYLES.items():
+        console.print(Text.assemble(f"{kinds[kind] / max(targets, 1):8.1%}  ", (_KEY[kind], style)))
 
 
-def _fate(example: MaskedExample, index: int, tokenizer: Tokenizer) -> str:
+def _mask_kind(example: MaskedExample, index: int, tokenizer: Tokenizer) -> str:
     shown = example.input_ids[index]
     if shown == tokenizer.special.mask:
         return "masked"
@@ -59,10 +59,10 @@ def _marked(example: MaskedExample, tokenizer: Tokenizer, pieces: list[bytes]) -
         elif index not in targets:
             line.append(text)
         else:
-            fate, word = _fate(example, index, tokenizer), text.removeprefix(" ") or "…"
+            kind, word = _mask_kind(example, index, tokenizer), text.removeprefix(" ") or "…"
             other = _visible(pieces[example.input_ids[index]].decode(errors="replace").strip())
-            shown = {"masked": word, "random": f"{word}→{other}", "kept": f"={word}"}[fate]
-            line.append(" " if text.startswith(" ") else "").append(f"[{shown}]", _STYLES[fate])
+            shown = {"masked": word, "random": f"{word}→{other}", "kept": f"={word}"}[kind]
+            line.append(" " if text.startswith(" ") else "").append(f"[{shown}]", _STYLES[kind])
     return line
 
 

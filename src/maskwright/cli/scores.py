@@ -9,7 +9,7 @@ from maskwright.cli.results import table
 from maskwright.notices import counted, duration
 from maskwright.scoring.names import METRIC_TITLES
 
-_MOST_CLASSES_SHOWN = 20
+_MAX_CLASSES_SHOWN = 20
 _CHARACTERS_SHOWN = 160
 
 
@@ -17,7 +17,7 @@ def evaluation(result: maskwright.Evaluation) -> Iterator[str]:
     yield from table(_masked(result) if result.task == "masked-lm" else _labelled(result))
     classes = list((result.per_class or {}).items())
     heading = "class"
-    if len(classes) > _MOST_CLASSES_SHOWN:
+    if len(classes) > _MAX_CLASSES_SHOWN:
         classes, heading = sorted(classes, key=lambda one: one[1]["f1"])[:5], "weakest classes"
     if classes:
         rows = {

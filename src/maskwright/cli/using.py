@@ -37,11 +37,11 @@ def predict(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    said = maskwright.iter_predictions(models, as_path(data), out, **flags)
+    predictions = maskwright.iter_predictions(models, as_path(data), out, **flags)
     if json or out is None:
-        results.show_each(said, json, scores.prediction)
+        results.show_each(predictions, json, scores.prediction)
     else:
-        print(f"{counted(sum(1 for _ in said), 'prediction')}, in {out}")
+        print(f"{counted(sum(1 for _ in predictions), 'prediction')}, in {out}")
 
 
 @app.command()

@@ -35,11 +35,11 @@ def segment_pairs(passages: list[Passage], packing: Packing) -> Iterator[Input]:
             front = passage.tokens[bounds[first] : bounds[cut]]
             is_random = cut == last or rng.random() < 0.5
             if is_random:
-                back = _elsewhere(passage, packing, target - len(front))
+                back = _random_segment(passage, packing, target - len(front))
                 last = cut  # the unused sentences start the next input
             else:
                 back = passage.tokens[bounds[cut] : bounds[last]]
-            yield _framed(front, back, bounds[last] - bounds[first], is_random, packing)
+            yield _pair_input(front, back, bounds[last] - bounds[first], is_random, packing)
             first = last
 
 
@@ -51,17 +51,17 @@ def sentence_pairs(passages: list[Passage], packing: Packing) -> Iterator[Input]
         while index < len(sentences):
             is_random = len(sentences) == 1 or packing.rng.random() < 0.5
             if is_random:
-                front, back = sentences[index], _elsewhere(passage, packing, 1)
+                front, back = sentences[index], _random_segment(passage, packing, 1)
             else:
                 # A last sentence pairs with the one before it, so that the labels stay balanced.
                 first = min(index, len(sentences) - 2)
                 front, back = sentences[first : first + 2]
             used = sentences[index : index + (1 if is_random else 2)]
-            yield _framed(front, back, sum(map(len, used)), is_random, packing)
+            yield _pair_input(front, back, sum(map(len, used)), is_random, packing)
             index += len(used)
 
 
-def _elsewhere(passage: Passage, packing: Packing, target: int) -> Ints:
+def _random_segment(passage: Passage, packing: Packing, target: int) -> Ints:
     """Returns about `target` tokens of whole sentences from a random other document."""
     while True:
         other = packing.corpus[int(packing.rng.integers(len(packing.corpus)))]
@@ -73,7 +73,7 @@ def _elsewhere(passage: Passage, packing: Packing, target: int) -> Ints:
     return other.tokens[start : bounds[last]]
 
 
-def _framed(front: Ints, back: Ints, consumed: int, is_random: bool, packing: Packing) -> Input:
+def _pair_input(front: Ints, back: Ints, consumed: int, is_random: bool, packing: Packing) -> Input:
     room = packing.frame.max_pair_tokens
     if len(front) + len(back) > room:
         # Same as dropping one token at a time from the longer side (the second on a tie).

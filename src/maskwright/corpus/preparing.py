@@ -40,7 +40,7 @@ from maskwright.tokenizer.core import Tokenizer
 
 SHARD_TOKENS = 500_000_000
 SUMMARISED_TOKENS = 5_000_000  # a smaller corpus is quick to scan
-_OURS = re.compile(rf"\d+\.({'|'.join(PARTS)})|{re.escape(TOKENIZER)}|{re.escape(SUMMARY)}")
+_CORPUS_FILES = re.compile(rf"\d+\.({'|'.join(PARTS)})|{re.escape(TOKENIZER)}|{re.escape(SUMMARY)}")
 
 
 def prepared_once(
@@ -52,7 +52,7 @@ def prepared_once(
 ) -> PreparedCorpus:
     """Prepares `raw` into `out`, or reuses `out` if it has the same text and settings."""
     if not is_prepared(out):
-        with _claimed(out), staged(out) as folder:
+        with _locked_output(out), staged(out) as folder:
             _write(raw, tokenizer, folder, keep_duplicates, workers or usual_workers())
         raw.stats.announce()
     corpus = PreparedCorpus(out)
@@ -70,10 +70,10 @@ def _recipe_digest(raw: RawCorpus, tokenizer: Tokenizer, keep_duplicates: bool) 
 
 
 @contextmanager
-def _claimed(out: Path) -> Iterator[None]:
+def _locked_output(out: Path) -> Iterator[None]:
     """Locks `out` and removes the leftovers of a killed attempt. A failure leaves nothing."""
     unfinished = (out / PARTIAL).is_dir()
-    left = [path for path in out.glob("*") if unfinished and _OURS.fullmatch(path.name)]
+    left = [path for path in out.glob("*") if unfinished and _CORPUS_FILES.fullmatch(path.name)]
     require_vacant(out, ignoring=(LOCK, *(path.name for path in left)))
     with kept_only_if_used(out), locked(out):
         try:

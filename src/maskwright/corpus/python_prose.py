@@ -12,7 +12,7 @@ from pathlib import Path
 
 _NOT_THE_LIBRARY = {"site-packages", "dist-packages", "test", "tests", "idle_test", "pydoc_data"}
 _NOT_PROSE = re.compile(r">>>|[-=*~_+]{4}")
-_LEAST_WORDS = 4
+_MIN_WORDS = 4
 
 
 def write_prose(path: Path) -> Path:
@@ -50,5 +50,5 @@ def _docstrings(path: Path) -> Iterator[str]:
 def _paragraphs(text: str) -> str:
     """Returns one paragraph per line, without code samples and tables."""
     blocks = (block.split() for block in re.split(r"\n\s*\n", text) if not _NOT_PROSE.search(block))
-    joined = "\n".join(" ".join(words) for words in blocks if len(words) >= _LEAST_WORDS)
+    joined = "\n".join(" ".join(words) for words in blocks if len(words) >= _MIN_WORDS)
     return joined.encode(errors="ignore").decode()

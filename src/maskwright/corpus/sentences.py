@@ -52,14 +52,14 @@ def _boundaries(text: str) -> Iterator[int]:
         if "\n" not in gap:
             if ending["thai"] and ending.end() - last < _SHORTEST_THAI_SENTENCE:
                 continue  # Thai has no full stop: a space ends a phrase or a sentence
-            if ending["stop"] and _runs_on(text, ending.start(), text[resume]):
+            if ending["stop"] and _sentence_continues(text, ending.start(), text[resume]):
                 continue
         # Cut where a byte-level tokenizer would, so per-sentence ids match the whole text's.
         last = resume if gap in ("", "\n") else resume - 1
         yield last
 
 
-def _runs_on(text: str, stop: int, following: str) -> bool:
+def _sentence_continues(text: str, stop: int, following: str) -> bool:
     before = text[max(0, stop - 6) : stop]
     if text[stop] == "." and _ABBREVIATION.search(before):
         return True

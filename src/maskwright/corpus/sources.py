@@ -27,7 +27,7 @@ from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
 
 Corpus: TypeAlias = RawCorpus | PreparedCorpus
-_BYTES_A_TOKEN = 4  # an estimate for raw text, since the tokenizer may not exist yet
+_BYTES_PER_TOKEN = 4  # an estimate for raw text, since the tokenizer may not exist yet
 
 
 def tokenizer_of(model: ModelLike) -> Tokenizer:
@@ -139,7 +139,7 @@ class Sources:
         return sum(
             one.tokens
             if isinstance(one, PreparedCorpus)
-            else _bytes(one, most_bytes) / _BYTES_A_TOKEN
+            else _bytes(one, most_bytes) / _BYTES_PER_TOKEN
             for one in self.training
         )
 

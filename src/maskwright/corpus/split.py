@@ -68,12 +68,12 @@ def hold_out(text: TrainingText) -> list[Passage]:
     if size < target / 4:
         return _hold_out_end(text, target)
     held = text.remove(np.array(chosen))
-    if text.corpus.documents <= _FEW_DOCUMENTS and _is_foreign(held, text):
+    if text.corpus.documents <= _FEW_DOCUMENTS and _is_out_of_distribution(held, text):
         held = _hold_out_every_end(text, target / text.corpus.size) or held
     return list(_without_copies(held))
 
 
-def _is_foreign(held: list[Passage], text: TrainingText) -> bool:
+def _is_out_of_distribution(held: list[Passage], text: TrainingText) -> bool:
     """Returns whether the training text's unigram model predicts `held` worse than uniform."""
     counts = text.token_counts(len(text.corpus.summary.token_counts)) + 1.0
     tokens = np.concatenate([passage.tokens for passage in held])

@@ -19,33 +19,33 @@ from maskwright.errors import RunError
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.remembered import RememberedWords
 
-_MOST_WORKERS = 16  # caps the default; the single reader process cannot feed many more
-_FEWEST_GROUPS = 8  # with less text than this, starting workers costs more than they save
+_MAX_WORKERS = 16  # caps the default; the single reader process cannot feed many more
+_MIN_GROUPS = 8  # with less text than this, starting workers costs more than they save
 
 
 def usual_workers() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return min(cores or 1, _MOST_WORKERS)
+    return min(cores or 1, _MAX_WORKERS)
 
 
 def chunks_of(documents: Iterable[str], tokenizer: Tokenizer, workers: int) -> Iterator[Chunk]:
     """Yields tokenized chunks in document order, identical for any number of workers."""
     groups = in_groups(documents)
-    head = deque(islice(groups, _FEWEST_GROUPS))
-    alone = workers == 1 or len(head) < _FEWEST_GROUPS
+    head = deque(islice(groups, _MIN_GROUPS))
+    in_process = workers == 1 or len(head) < _MIN_GROUPS
     groups = chain((head.popleft() for _ in range(len(head))), groups)
-    if alone:
+    if in_process:
         words = RememberedWords(tokenizer)
         yield from (chunk_of(group, words) for group in groups)
         return
     with ExitStack() as stack:
-        everyone = [stack.enter_context(_Worker()) for _ in range(workers)]
-        for worker in everyone:
+        pool = [stack.enter_context(_Worker()) for _ in range(workers)]
+        for worker in pool:
             worker.send((tokenizer.backend, tokenizer.name, tokenizer.roles()))
         # One group in flight per worker, so the two ends of a pipe never both block on a write.
         busy: deque[_Worker] = deque()
         for group in groups:
-            worker = busy.popleft() if len(busy) == workers else everyone[len(busy)]
+            worker = busy.popleft() if len(busy) == workers else pool[len(busy)]
             done = [worker.receive()] if worker.has_work else []
             worker.send(group, is_work=True)
             busy.append(worker)
@@ -55,12 +55,12 @@ def chunks_of(documents: Iterable[str], tokenizer: Tokenizer, workers: int) -> I
 
 class _Worker:
     def __init__(self) -> None:
-        own = {"PYTHONPATH": os.pathsep.join(sys.path), "TOKENIZERS_PARALLELISM": "false"}
+        env = {"PYTHONPATH": os.pathsep.join(sys.path), "TOKENIZERS_PARALLELISM": "false"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | own | {"OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | env | {"OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,  # only the parent handles Ctrl-C
         )
         assert self._process.stdin and self._process.stdout

@@ -35,13 +35,13 @@ _LABEL_WORDS = re.compile(
 )
 _IDENTIFIER = re.compile(r"(.*[\W_])?(q?id|idx|index|key|no|unnamed: )\d*|#")
 _WORDY = re.compile(rf"[^\W\d]\S*\s+\S|[{UNSPACED}]{{4}}")
-_MARKS = {"0", "1", "0.0", "1.0", "true", "false", "yes", "no", "x"}
+_INDICATORS = {"0", "1", "0.0", "1.0", "true", "false", "yes", "no", "x"}
 _SAMPLE = 2000
 
 
 def given_or_remembered(table: Table, settings: DataSettings, name: str) -> list[str]:
-    if given := getattr(settings, name):
-        return table.named(given)
+    if names := getattr(settings, name):
+        return table.named(names)
     found = [table.first_of(column) for column in settings.remembered.get(name, ())]
     # A numbered column may hold something else in another file.
     usable = [column for column in found if column and not column.isdecimal()]
@@ -115,26 +115,26 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
     if usual in free and not any(map(list_of, table.cells(usual)[:_SAMPLE])):
         return [usual]
     free = [column for column in free if table.cells(column)]
-    marks = [column for column in free if _holds_marks(table, column)]
+    indicators = [column for column in free if _is_indicator(table, column)]
     named = [column for column in free if _LABEL_WORDS.search(column.lower())]
     free = [column for column in free if not _IDENTIFIER.fullmatch(column.lower())]
     likely = [column for column in free if _could_be_label(table, column)] or free
     if named:
-        likely = list(dict.fromkeys([*named, *marks]))
+        likely = list(dict.fromkeys([*named, *indicators]))
     elif (
         table.has_header is not False and not settings.remembered.get("label", ["1"])[0].isdecimal()
     ):
         # The model's label column is absent, and other numbers would be mistaken for class ids.
         likely = [column for column in likely if number_of(table.cells(column)[0]) is None]
-    several = len(marks) >= (2 if settings.label_kind == "classes" else 3)
-    if several and set(likely) <= set(marks) and len(named) in (0, len(marks)):
-        return marks
+    several = len(indicators) >= (2 if settings.label_kind == "classes" else 3)
+    if several and set(likely) <= set(indicators) and len(named) in (0, len(indicators)):
+        return indicators
     if len(likely) == 1:
         return likely
     if likely:
         raise InputError(
             f"{table.name}: any of {listed(likely)} could be the label; name it with --label"
-            + (", or repeat --label for a column a label" if len(marks) > 1 else "")
+            + (", or repeat --label for a column a label" if len(indicators) > 1 else "")
         )
     raise InputError(
         f"{table.name}: has no label column (found {listed(table.columns)}); name it with --label"
@@ -175,14 +175,14 @@ def _mean_words(table: Table, column: str) -> float:
     return sum(len((cell_text(cell) or "").split()) for cell in cells) / max(len(cells), 1)
 
 
-def _holds_marks(table: Table, column: str) -> bool:
-    return {str(cell).strip().lower() for cell in table.cells(column)} <= _MARKS
+def _is_indicator(table: Table, column: str) -> bool:
+    return {str(cell).strip().lower() for cell in table.cells(column)} <= _INDICATORS
 
 
 def _could_be_label(table: Table, column: str) -> bool:
     cells = table.cells(column)
     if len(cells) < 0.5 * len(table.rows):
-        return _holds_marks(table, column)
+        return _is_indicator(table, column)
     distinct = len({str(cell).strip().casefold() for cell in cells})
     numbers = [number_of(str(cell).replace(",", ".")) for cell in cells[:_SAMPLE]]
     measured = None not in numbers and any(n is not None and not n.is_integer() for n in numbers)

@@ -14,7 +14,7 @@ from maskwright.notices import log
 
 _Example = TypeVar("_Example", bound=Example)
 _YES = {"1", "true", "yes", "y", "positive", "pos", "spam", "entailment", "relevant"}
-_DENIALS = ("in", "un", "ir", "mis", "non", "dis")
+_NEGATING_PREFIXES = ("in", "un", "ir", "mis", "non", "dis")
 _NO = re.compile(r"0|-1|false|no|n|negative|neg|ham|wrong|bad|(not|non|no)[\W_].*")
 
 
@@ -62,8 +62,8 @@ def affirmative(names: Sequence[str]) -> str | None:
     """Returns the positive one of two labels, or None if their names do not tell."""
     for name, other in (names[::-1], names):
         yes, no = folded(name), folded(other)
-        denied = _NO.fullmatch(no) or no in (prefix + yes for prefix in _DENIALS)
-        if (denied and not _NO.fullmatch(yes)) or (yes in _YES and not no.isdecimal()):
+        negated = _NO.fullmatch(no) or no in (prefix + yes for prefix in _NEGATING_PREFIXES)
+        if (negated and not _NO.fullmatch(yes)) or (yes in _YES and not no.isdecimal()):
             return name
     return None
 

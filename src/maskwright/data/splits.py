@@ -8,8 +8,8 @@ import numpy as np
 
 from maskwright.errors import require
 
-_MOST_BY_DEFAULT = 2000
-_USUAL_SHARE = 0.1
+_MAX_DEFAULT_ROWS = 2000
+_DEFAULT_FRACTION = 0.1
 
 
 def normalised(key: str) -> str:
@@ -48,7 +48,7 @@ def held_out_rows(
     Stored runs resume only if this choice stays the same.
     """
     keys = list(map(normalised, keys))
-    share = share or min(_USUAL_SHARE, _MOST_BY_DEFAULT / len(keys))
+    share = share or min(_DEFAULT_FRACTION, _MAX_DEFAULT_ROWS / len(keys))
     sets = linked(keys, groups)
     sets.sort(key=lambda rows: _draw(seed, min(keys[row] for row in rows)))
     totals, taken = Counter(strata), Counter[Hashable]()

@@ -12,7 +12,7 @@ from maskwright.errors import InputError, require
 from maskwright.notices import counted, log
 
 _Parsed = TypeVar("_Parsed")
-_NAMED_ALOUD = 5
+_MAX_LOGGED_SKIPS = 5
 
 
 class BadRow(Exception):
@@ -49,7 +49,7 @@ class Table:
         self.form = form
         for row in rows:
             if isinstance(row, RowError):
-                self._refuse(row.place, row.cause)
+                self._skip_or_raise(row.place, row.cause)
             else:
                 self.rows.append(row)
         require(self.rows, f"{self.name}: holds no rows")
@@ -63,7 +63,7 @@ class Table:
             try:
                 results.append(parse(row))
             except BadRow as error:
-                self._refuse(row.place, str(error))
+                self._skip_or_raise(row.place, str(error))
         require(results, f"{self.name}: none of its rows can be used")
         return results
 
@@ -93,12 +93,12 @@ class Table:
         skipped = f", {self.skipped:,} skipped" if self.skipped else ""
         return first + counted(kept, "example") + skipped
 
-    def _refuse(self, place: str, cause: str) -> None:
+    def _skip_or_raise(self, place: str, cause: str) -> None:
         if not self.skip_bad:
             hint = "" if self.skip_bad is None else "; --skip-bad skips such rows"
             raise InputError(f"{self.name}, {place}: {cause}{hint}")
         self.skipped += 1
-        if self.skipped <= _NAMED_ALOUD:
+        if self.skipped <= _MAX_LOGGED_SKIPS:
             self.note(f"skipped {place}: {cause}")
 
 

@@ -56,8 +56,8 @@ def read_table(
 
 def _is_plain(file: TextFile, settings: DataSettings, labelled: bool) -> bool:
     """Returns whether an unlabelled file is one text per line, with commas as punctuation."""
-    told = settings.text or settings.delimiter or settings.header
-    if labelled or told or file.suffix in delimited.SUFFIXES:
+    explicit = settings.text or settings.delimiter or settings.header
+    if labelled or explicit or file.suffix in delimited.SUFFIXES:
         return False
     first = next((line for line in file.lines() if line.strip()), "")
     names = ["text", *settings.remembered.get("text", ())]

@@ -32,8 +32,8 @@ def mask_settings(options: MaskOptions, usual_rate: float = MaskSettings.mask_ra
         {"mask_rate": usual_rate} | strategy.defaults.given() | options.given(MaskOptions)
     )
     if options.random_share is None and 0 <= (options.mask_share or -1) <= 1:
-        usual = strategy.defaults.into(MaskSettings).random_share
-        values["random_share"] = min(usual, round(1 - (options.mask_share or 0), 9))
+        default = strategy.defaults.into(MaskSettings).random_share
+        values["random_share"] = min(default, round(1 - (options.mask_share or 0), 9))
     settings = MaskSettings(**values)
     strategy.check(settings)
     return settings

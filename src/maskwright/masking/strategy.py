@@ -80,18 +80,18 @@ class Strategy(ABC):
     def mask(self, ids: Ints, rate: float, rng: np.random.Generator) -> Masked:
         selection = self.select(ids, rate, rng)
         positions = selection.positions
-        fates, picks = rng.random((2, len(positions)))
+        draws, picks = rng.random((2, len(positions)))
         if selection.groups is not None:
-            fates = fates[selection.groups]
-        hidden = self.settings.mask_share
+            draws = draws[selection.groups]
+        mask_share = self.settings.mask_share
         ordinary = self.tokenizer.ordinary_ids
         others = np.where(
-            fates < hidden + self.settings.random_share,
+            draws < mask_share + self.settings.random_share,
             ordinary[(picks * len(ordinary)).astype(np.int64)],
             ids[positions],
         )
         input_ids = ids.copy()
-        input_ids[positions] = np.where(fates < hidden, self.tokenizer.special.mask, others)
+        input_ids[positions] = np.where(draws < mask_share, self.tokenizer.special.mask, others)
         return Masked(ids, input_ids, positions)
 
     def eligible(self, ids: Ints) -> Ints:

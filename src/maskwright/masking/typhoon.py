@@ -26,8 +26,8 @@ class Typhoon(Strategy):
         self.scores = np.zeros(tokenizer.size)
         self.seen = np.zeros(tokenizer.size, np.bool_)
         # Sums and counts per token type for this update. Last axis: visible, masked.
-        self._tallies = np.zeros((2, tokenizer.size, 2))
-        self._sums, self._counts = self._tallies
+        self._totals = np.zeros((2, tokenizer.size, 2))
+        self._sums, self._counts = self._totals
         self.calibrate()
 
     @classmethod
@@ -52,23 +52,23 @@ class Typhoon(Strategy):
         np.add.at(self._counts.reshape(-1), cells, 1.0)
 
     def finish_update(self, pool: Pool = np.asarray) -> None:
-        sums, counts = pool(self._tallies)
+        sums, counts = pool(self._totals)
         types = np.flatnonzero((counts[:, 0] + counts[:, 1] > 0) & ~self.tokenizer.is_special)
         visible, masked = (sums[types] / np.maximum(counts[types], 1)).T
         new = self.settings.typhoon_smoothing if self.seen.any() else 1.0
         self.scores[types] = (1 - new) * self.scores[types] + new * (masked - visible)
         self.seen[types] = True
-        self._tallies.fill(0)
+        self._totals.fill(0)
         self.calibrate()
 
     def calibrate(self) -> None:
         """Turns scores into relative rates whose mean over the training text is 1."""
-        standing = np.ones(len(self.scores))
+        scaled = np.ones(len(self.scores))
         scored = self.scores[self.seen]
         if len(scored) and (width := np.ptp(scored)) > 0:
-            standing[self.seen] = (scored - scored.min()) / width
+            scaled[self.seen] = (scored - scored.min()) / width
         spread = self.settings.typhoon_spread
-        weights = np.where(self.tokenizer.is_special, 0, 1 - spread + spread * standing)
+        weights = np.where(self.tokenizer.is_special, 0, 1 - spread + spread * scaled)
         # Not np.dot, which wakes NumPy's BLAS threads to compete with torch's.
         self._relative_rates: Floats = weights / ((self.frequencies * weights).sum() or 1.0)
 

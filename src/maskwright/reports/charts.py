@@ -7,7 +7,7 @@ import numpy as np
 
 WIDTH, HEIGHT = 460, 250
 LEFT, RIGHT, TOP, BOTTOM = 52, 444, 12, 212
-_MOST_POINTS = 60
+_MAX_POINTS = 60
 
 Points = Sequence[tuple[float, float]]
 
@@ -52,9 +52,9 @@ class Axis:
 
 def smoothed(points: Points) -> Points:
     """Averages consecutive points, because the loss of a single batch is noisy."""
-    if len(points) <= _MOST_POINTS:
+    if len(points) <= _MAX_POINTS:
         return points
-    return [(x, y) for x, y in (part.mean(0) for part in np.array_split(points, _MOST_POINTS))]
+    return [(x, y) for x, y in (part.mean(0) for part in np.array_split(points, _MAX_POINTS))]
 
 
 def chart(title: str, x_title: str, lines: Sequence[Line], best: float | None = None) -> Chart:

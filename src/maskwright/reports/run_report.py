@@ -96,7 +96,7 @@ def _tuning_charts(
 def _confusion(counts: Mapping[str, Mapping[str, int]]) -> dict[str, Any]:
     names = list(dict.fromkeys([*counts, *(name for row in counts.values() for name in row)]))
     wrong = [
-        (n, true, said) for true, row in counts.items() for said, n in row.items() if said != true
+        (n, true, pred) for true, row in counts.items() for pred, n in row.items() if pred != true
     ]
     commonest = sorted(wrong, key=lambda one: -one[0])[:_COMMONEST_CONFUSIONS]
     large = len(names) > _LARGEST_MATRIX

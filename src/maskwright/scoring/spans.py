@@ -44,17 +44,17 @@ _ARTICLES = re.compile(r"\b(a|an|the)\b")
 
 def answer_scores(predicted: str, gold: Sequence[str], version_2: bool) -> tuple[float, float]:
     """Returns exact match and F1, each the maximum over the gold answers."""
-    said, truths = _words(predicted), [_words(answer) for answer in gold]
+    tokens, truths = _words(predicted), [_words(answer) for answer in gold]
     if version_2:
         truths = [words for words in truths if words] or [[]]
-    return float(said in truths), max(_f1(said, words, version_2) for words in truths)
+    return float(tokens in truths), max(_f1(tokens, words, version_2) for words in truths)
 
 
 def _words(text: str) -> list[str]:
     return _ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
 
 
-def _f1(said: list[str], truth: list[str], version_2: bool) -> float:
-    if not said and not truth:
+def _f1(tokens: list[str], truth: list[str], version_2: bool) -> float:
+    if not tokens and not truth:
         return float(version_2)
-    return 2 * (Counter(said) & Counter(truth)).total() / (len(said) + len(truth))
+    return 2 * (Counter(tokens) & Counter(truth)).total() / (len(tokens) + len(truth))

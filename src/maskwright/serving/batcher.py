@@ -12,8 +12,8 @@ from maskwright.inference.backends.base import Backend, OutputKind
 from maskwright.serving.settings import Refusal
 from maskwright.tasks.windows import Window
 
-_LULL = 0.01  # stop waiting after this many seconds without a new request
-_PATIENCE = 0.25  # the longest wait, as a fraction of the last batch's duration
+_IDLE_SECONDS = 0.01  # stop waiting after this many seconds without a new request
+_MAX_WAIT_FRACTION = 0.25  # the longest wait, as a fraction of the last batch's duration
 
 
 @dataclass(eq=False)
@@ -52,7 +52,7 @@ class Batcher:
         jobs: list[_Job] = []
         room = self.batch_tokens
         with self._changed:
-            self._await_returns()
+            self._wait_for_clients()
             for job in self._waiting:
                 if not jobs or (job.output_kind == jobs[0].output_kind and job.tokens <= room):
                     jobs.append(job)
@@ -62,14 +62,14 @@ class Batcher:
             started = time.monotonic()
             self._run_together(jobs)
             now, self._expected = time.monotonic(), len(self._waiting) + len(jobs)
-            self._expected_until = now + _PATIENCE * (now - started)
+            self._expected_until = now + _MAX_WAIT_FRACTION * (now - started)
 
-    def _await_returns(self) -> None:
+    def _wait_for_clients(self) -> None:
         """Waits briefly for the clients just answered, which tend to send again at once."""
         while (
             0 < len(self._waiting) < self._expected
             and sum(job.tokens for job in self._waiting) < self.batch_tokens
-            and self._changed.wait(min(_LULL, self._expected_until - time.monotonic()))
+            and self._changed.wait(min(_IDLE_SECONDS, self._expected_until - time.monotonic()))
         ):
             pass
 

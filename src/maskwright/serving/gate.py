@@ -29,7 +29,7 @@ class Metrics:
         self.seconds = Histogram(
             "maskwright_request_seconds", "Time to answer.", ["route"], registry=registry
         )
-        self.in_hand = Gauge(
+        self.in_flight = Gauge(
             "maskwright_queue_requests", "Requests waiting or running.", registry=registry
         )
         self.batch_tokens = Histogram(
@@ -57,17 +57,17 @@ def error_response(status: int, message: str) -> Response:
 class Gate:
     def __init__(self, settings: ServerSettings, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
-        self._threads, self._in_hand = ThreadPoolExecutor(settings.max_queue, "request"), 0
-        metrics.in_hand.set_function(lambda: self._in_hand)
+        self._threads, self._in_flight = ThreadPoolExecutor(settings.max_queue, "request"), 0
+        metrics.in_flight.set_function(lambda: self._in_flight)
 
     def close(self) -> None:
         self._threads.shutdown()
 
     def require_key(self, request: Request) -> None:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
         key = self._settings.api_key
         if key and not (
-            scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), key.encode())
+            scheme.lower() == "bearer" and hmac.compare_digest(token.encode(), key.encode())
         ):
             raise Refusal(401, "the API key is missing or wrong; send `Authorization: Bearer KEY`")
 
@@ -106,10 +106,10 @@ class Gate:
 
     async def _queued(self, work: Callable[[], str]) -> str:
         limit = self._settings.max_queue
-        if self._in_hand >= limit:
+        if self._in_flight >= limit:
             raise Refusal(429, f"the queue is at its limit of {limit:,} requests; try again")
-        self._in_hand += 1
+        self._in_flight += 1
         try:
             return await asyncio.wrap_future(self._threads.submit(work))
         finally:
-            self._in_hand -= 1
+            self._in_flight -= 1

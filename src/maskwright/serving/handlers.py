@@ -18,7 +18,7 @@ from maskwright.serving.batcher import Allowance
 from maskwright.serving.bodies import Body, EmbeddingsBody, FillBody, PredictBody
 from maskwright.serving.settings import Refusal, ServerSettings
 
-_MOST_CHARACTERS_OUT = 16_000_000
+_MAX_RESPONSE_CHARACTERS = 16_000_000
 
 
 class Handlers:
@@ -49,9 +49,9 @@ class Handlers:
         # Each candidate quotes the whole text.
         copies = max(body.top_k or CandidateOptions.top_k, len(body.targets))
         masks = (text.lower().count("mask") * len(text) for text in body.items)
-        if copies * sum(masks) > _MOST_CHARACTERS_OUT:
+        if copies * sum(masks) > _MAX_RESPONSE_CHARACTERS:
             raise Refusal(
-                413, f"the answer would pass the limit of {_MOST_CHARACTERS_OUT:,} characters"
+                413, f"the answer would pass the limit of {_MAX_RESPONSE_CHARACTERS:,} characters"
             )
         return loaded.fill(body.input, **self._lengths | body.options)
 
@@ -78,8 +78,8 @@ class Handlers:
         if count > settings.max_items:
             raise Refusal(413, f"input: {count:,} items, and the limit is {settings.max_items:,}")
         texts = [list(_texts_in(item)) for item in body.items]
-        most = sum(len(text.encode()) + 2 for own in texts for text in own)
-        if most > settings.max_tokens and (body.long or settings.long) != "truncate":
+        upper_bound = sum(len(text.encode()) + 2 for own in texts for text in own)
+        if upper_bound > settings.max_tokens and (body.long or settings.long) != "truncate":
             self._count_tokens(texts)
         return self._predictor.through(Allowance(self._predictor.backend, settings.max_tokens))
 

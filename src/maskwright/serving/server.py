@@ -22,9 +22,9 @@ from maskwright.serving.settings import ServerSettings
 @takes(ServeOptions)
 def serve(model: ModelLike, **options: Unpack[keywords.Serve]) -> None:
     """Serves a model over HTTP until interrupted, then finishes the requests in progress."""
-    asked = parse(ServeOptions, options)
-    key = os.environ.get("MASKWRIGHT_API_KEY") if asked.api_key is None else asked.api_key
-    settings = asked.into(ServerSettings, api_key=key)
+    parsed = parse(ServeOptions, options)
+    key = os.environ.get("MASKWRIGHT_API_KEY") if parsed.api_key is None else parsed.api_key
+    settings = parsed.into(ServerSettings, api_key=key)
     uvicorn, *_ = (
         import_extra(one, "serve") for one in ("uvicorn", "fastapi", "prometheus_client")
     )

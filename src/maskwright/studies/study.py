@@ -71,22 +71,22 @@ def study(
 
     A failed run is listed in the result instead of raising.
     """
-    asked = parse(StudyOptions, options)
-    require_positive(seeds=asked.seeds, workers=asked.workers, margin=asked.margin)
+    parsed = parse(StudyOptions, options)
+    require_positive(seeds=parsed.seeds, workers=parsed.workers, margin=parsed.margin)
     require(out is not None or dry_run, "--out is missing: name a folder for the study")
     require(current_launch().size == 1, "a study spreads its own runs; start it without torchrun")
-    design = _design(file, asked)
+    design = _design(file, parsed)
     folder = None if out is None else StudyFolder(as_path(out))
     if folder:
         folder.require_usable()
-    root = as_path(asked.data) if asked.data else design.path.parent
+    root = as_path(parsed.data) if parsed.data else design.path.parent
     require(root.is_dir(), f"--data {root}: no such folder")
     chains = Chains(design, root)
-    workers = workers_for(asked.device, asked.workers)
+    workers = workers_for(parsed.device, parsed.workers)
     absent = absent_files(chains)
     if absent and not dry_run:
         raise InputError(f"{design.path}: {absent[0]}: no such file or folder; see --data")
-    done = _not_to_be_run(folder, chains, design) if folder else set()
+    done = _finished_runs(folder, chains, design) if folder else set()
     runs = dry_run_study(chains, done, workers[0].device, design.path, costs=dry_run)
     if dry_run or not folder:
         left = [one for one in runs if not one.done]
@@ -101,7 +101,7 @@ def study(
     log.info(f"{design.title}: {counted(len(runs), 'run')}, {len(done):,} done; on {places}")
     with locked(folder.path):
         folder.store_outline(outline := chains.outline())
-        Schedule(folder, outline, chains.runs, asked.keep_weights).complete(workers)
+        Schedule(folder, outline, chains.runs, parsed.keep_weights).complete(workers)
         findings = _reported(folder, outline)
         submit(folder, outline, chains, workers[0].device)
     return findings
@@ -110,18 +110,18 @@ def study(
 @takes(VerdictOptions)
 def report(folder: PathLike, **options: Unpack[keywords.Verdict]) -> Findings:
     """Writes a study's report and tables again, from the runs that have ended so far."""
-    asked, path = parse(VerdictOptions, options), as_path(folder)
-    require_positive(margin=asked.margin)
+    parsed, path = parse(VerdictOptions, options), as_path(folder)
+    require_positive(margin=parsed.margin)
     if (path / RUN_FILE).is_file():
         run = RunFolder(path)
         require(run.report.exists(), f"{path}: this run has not finished; run its command again")
         return Findings(path.resolve().name, report=run.report)
     require((path / STUDY_FILE).is_file(), f"{path}: is not the folder of a study or of a run")
     outline = StudyFolder(path).outline()
-    return _reported(StudyFolder(path), replace(outline, **_verdict_changes(asked)))
+    return _reported(StudyFolder(path), replace(outline, **_verdict_changes(parsed)))
 
 
-def _not_to_be_run(folder: StudyFolder, chains: Chains, design: Design) -> set[str]:
+def _finished_runs(folder: StudyFolder, chains: Chains, design: Design) -> set[str]:
     for path in chains.folders:
         inside = folder.path.resolve().is_relative_to(path.resolve())
         require(not inside, f"--out {folder.path} lies inside the data, {path}; name another")
@@ -136,15 +136,15 @@ def _not_to_be_run(folder: StudyFolder, chains: Chains, design: Design) -> set[s
     return records.keys() - with_their_starts(chains.runs.keys() - records, chains.runs, held)
 
 
-def _verdict_changes(asked: VerdictOptions) -> dict[str, Any]:
-    changes = {"baselines": list(asked.baseline)} if asked.baseline else {}
-    return changes | ({"margins": {EVERY_TASK: asked.margin}} if asked.margin else {})
+def _verdict_changes(parsed: VerdictOptions) -> dict[str, Any]:
+    changes = {"baselines": list(parsed.baseline)} if parsed.baseline else {}
+    return changes | ({"margins": {EVERY_TASK: parsed.margin}} if parsed.margin else {})
 
 
-def _design(file: PathLike, asked: StudyOptions) -> Design:
-    design = replace(read_design(file), **_verdict_changes(asked))
+def _design(file: PathLike, parsed: StudyOptions) -> Design:
+    design = replace(read_design(file), **_verdict_changes(parsed))
     require_arms(design.baselines, list(design.arms))
-    return replace(design, seeds=list(range(asked.seeds))) if asked.seeds else design
+    return replace(design, seeds=list(range(parsed.seeds))) if parsed.seeds else design
 
 
 def _reported(folder: StudyFolder, outline: Outline) -> Findings:

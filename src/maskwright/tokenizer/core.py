@@ -14,7 +14,7 @@ from maskwright.arrays import Flags, Ints
 from maskwright.errors import InputError, require
 from maskwright.storage import json_bytes, write_files
 
-_USUAL_SPECIALS = {
+_DEFAULT_SPECIALS = {
     "cls": ("<s>", "[CLS]"),
     "sep": ("</s>", "[SEP]"),
     "pad": ("<pad>", "[PAD]"),
@@ -47,7 +47,7 @@ class Tokenizer:
         self.name = name
         self.size: int = backend.get_vocab_size()
         self.special = SpecialIds(
-            **{role: self._role_id(role, roles or {}) for role in _USUAL_SPECIALS}
+            **{role: self._role_id(role, roles or {}) for role in _DEFAULT_SPECIALS}
         )
         added = backend.get_added_tokens_decoder()
         specials = {*asdict(self.special).values(), *(i for i in added if added[i].special)}
@@ -140,7 +140,7 @@ class Tokenizer:
         return {role: self.tokens[index] for role, index in asdict(self.special).items()}
 
     def _role_id(self, role: str, roles: Mapping[str, str]) -> int:
-        for token in filter(None, (roles.get(role), *_USUAL_SPECIALS[role])):
+        for token in filter(None, (roles.get(role), *_DEFAULT_SPECIALS[role])):
             if (index := self.backend.token_to_id(token)) is not None:
                 return int(index)
         raise InputError(f"{self.name}: its tokenizer has no {role} token")

@@ -14,7 +14,7 @@ from maskwright.errors import require
 from maskwright.grouping import in_batches
 from maskwright.tokenizer.core import Tokenizer
 
-_LEAST_COUNT = 2
+_MIN_COUNT = 2
 _LONGEST_WORD = 32
 _LETTERS = pre_tokenizers.Split(Regex(r" ?[\p{L}\p{M}]+"), "removed", invert=True)
 
@@ -39,7 +39,7 @@ def needed_words(texts: Iterable[str], tokenizer: Tokenizer, most: int) -> list[
         counts.update(
             run.strip() for run, _ in runs if run[0] == " " or tokenizer.kind == "wordpiece"
         )
-    found = [w for w, n in counts.items() if n >= _LEAST_COUNT and _is_one_word(w, tokenizer)]
+    found = [w for w, n in counts.items() if n >= _MIN_COUNT and _is_one_word(w, tokenizer)]
     words = [
         Word(text, pieces)
         for text, pieces in zip(found, tokenizer.encode_all([f" {w}" for w in found]), strict=True)
@@ -51,9 +51,9 @@ def needed_words(texts: Iterable[str], tokenizer: Tokenizer, most: int) -> list[
 
 def with_words(tokenizer: Tokenizer, words: Sequence[Word]) -> Tokenizer:
     """Returns a tokenizer with `words` appended to the vocabulary, in order."""
-    description = json.loads(tokenizer.backend.to_str())
-    _ADDERS[tokenizer.kind](description, tokenizer, words)
-    backend = tokenizers.Tokenizer.from_str(json.dumps(description))
+    state = json.loads(tokenizer.backend.to_str())
+    _ADDERS[tokenizer.kind](state, tokenizer, words)
+    backend = tokenizers.Tokenizer.from_str(json.dumps(state))
     extended = Tokenizer(backend, tokenizer.name, tokenizer.roles())
     new_ids = extended.encode_all([f" {word.text}" for word in words])
     require(
@@ -75,41 +75,39 @@ def _is_one_word(text: str, tokenizer: Tokenizer) -> bool:
     return (
         1 < len(text) <= _LONGEST_WORD
         and unicodedata.category(text[0]).startswith("L")
-        and len(_spellings(text, tokenizer)) == 1
+        and len(_pre_tokens(text, tokenizer)) == 1
     )
 
 
-def _spellings(text: str, tokenizer: Tokenizer) -> list[str]:
+def _pre_tokens(text: str, tokenizer: Tokenizer) -> list[str]:
     return [run for run, _ in tokenizer.backend.pre_tokenizer.pre_tokenize_str(f" {text}")]
 
 
-def _to_byte_level(
-    description: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]
-) -> None:
+def _to_byte_level(state: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]) -> None:
     """Adds entries. `ignore_merges` matches them whole and leaves other pre-tokens unchanged."""
-    model = description["model"]
-    entries = [*tokenizer.tokens, *(_spellings(word.text, tokenizer)[0] for word in words)]
+    model = state["model"]
+    entries = [*tokenizer.tokens, *(_pre_tokens(word.text, tokenizer)[0] for word in words)]
     model["vocab"] = {entry: index for index, entry in enumerate(entries)}
     model["ignore_merges"] = True
 
 
-def _to_wordpiece(description: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]) -> None:
+def _to_wordpiece(state: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]) -> None:
     """Adds single-word tokens, since vocabulary entries would also match prefixes of words."""
     flags = {"single_word": True, "normalized": True, "lstrip": False, "rstrip": False}
-    description["added_tokens"] += [
+    state["added_tokens"] += [
         {"id": index, "content": word.text, "special": False, **flags}
         for index, word in enumerate(words, tokenizer.size)
     ]
 
 
-def _to_unigram(description: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]) -> None:
+def _to_unigram(state: dict[str, Any], tokenizer: Tokenizer, words: Sequence[Word]) -> None:
     """Scores each word just above its pieces, so it only replaces that exact sequence."""
-    model = description["model"]
+    model = state["model"]
     require(model["type"] == "Unigram", f"{tokenizer.name}: words cannot be added to its tokenizer")
     entries = model["vocab"]
     entries += [[token, 0.0] for token in tokenizer.tokens[len(entries) :]]
     entries += [
-        [_spellings(word.text, tokenizer)[0], sum(entries[i][1] for i in word.pieces) + 1e-6]
+        [_pre_tokens(word.text, tokenizer)[0], sum(entries[i][1] for i in word.pieces) + 1e-6]
         for word in words
     ]
 

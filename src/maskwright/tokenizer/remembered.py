@@ -14,7 +14,7 @@ ID_TYPE = np.dtype("I")
 _WORD_END = re.compile(r" (?<=\S )")
 _CLOSING = ',.;:!?)"\n'  # every cacheable pipeline splits between a letter and these
 _MOST_BYTES = 50_000_000
-_BYTES_AN_ENTRY, _BYTES_A_CHARACTER = 140, 4
+_BYTES_PER_ENTRY, _BYTES_PER_CHARACTER = 140, 4
 
 
 class RememberedWords:
@@ -23,8 +23,8 @@ class RememberedWords:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.by_word = _cuts_at_spaces(tokenizer)
-        self._bare = _Known(tokenizer)
-        self._after_space = _Known(tokenizer, " ", self._bare)
+        self._bare = _WordCache(tokenizer)
+        self._after_space = _WordCache(tokenizer, " ", self._bare)
 
     def encode_all(self, texts: Sequence[str]) -> list[bytes]:
         """Returns each text's ids as `ID_TYPE` bytes."""
@@ -37,11 +37,11 @@ class RememberedWords:
         ]
 
 
-class _Known(dict[str, bytes]):
+class _WordCache(dict[str, bytes]):
     """A word-to-ids cache. It is cleared when full, since frequent words soon return."""
 
     def __init__(
-        self, tokenizer: Tokenizer, prefix: str = "", bare: "_Known | None" = None
+        self, tokenizer: Tokenizer, prefix: str = "", bare: "_WordCache | None" = None
     ) -> None:
         self._tokenizer, self._prefix, self._bytes = tokenizer, prefix, 0
         self._bare = self if bare is None else bare
@@ -50,7 +50,7 @@ class _Known(dict[str, bytes]):
         if self._bytes > _MOST_BYTES:
             self.clear()
             self._bytes = 0
-        self._bytes += _BYTES_AN_ENTRY + _BYTES_A_CHARACTER * len(word)
+        self._bytes += _BYTES_PER_ENTRY + _BYTES_PER_CHARACTER * len(word)
         stem = word.rstrip(_CLOSING)
         if stem != word and stem[-1:].isascii() and stem[-1:].isalnum():
             ids = self[stem] + self._bare[word[len(stem) :]]

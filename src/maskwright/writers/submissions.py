@@ -60,8 +60,8 @@ class GlueArchive:
         ]
 
     def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
-        said = list(predictions)
-        lines = [f"{index}\t{self._spelt(said[row])}\n" for index, row in self.rows]
+        results = list(predictions)
+        lines = [f"{index}\t{self._spelt(results[row])}\n" for index, row in self.rows]
         members = self.others | {
             f"{self.member}.tsv": "".join(["index\tprediction\n", *lines]).encode()
         }
@@ -135,15 +135,15 @@ def wnli_rows(path: Path, wsc: Dataset) -> list[tuple[str, int]]:
         len(pairs) == len(pronouns),
         f"{wnli.name} has {len(pairs):,} rows and {wsc.name} {len(pronouns):,}; they must match",
     )
-    likeness = [[_likeness(pair, pronoun) for pronoun in pronouns] for pair in pairs]
+    similarity = [[_similarity(pair, pronoun) for pronoun in pronouns] for pair in pairs]
     rows = []
-    for ours, theirs in zip(*linear_sum_assignment(likeness, maximize=True), strict=True):
-        require(likeness[ours][theirs], f"{pairs[ours].place}: {wsc.name} has no such text")
+    for ours, theirs in zip(*linear_sum_assignment(similarity, maximize=True), strict=True):
+        require(similarity[ours][theirs], f"{pairs[ours].place}: {wsc.name} has no such text")
         rows.append((str(pairs[ours].cells.get("index", ours)), int(theirs)))
     return rows
 
 
-def _likeness(pair: TextExample, pronoun: Pronoun) -> float:
+def _similarity(pair: TextExample, pronoun: Pronoun) -> float:
     ours, theirs = set(_words(pair.text)), set(_words(pronoun.text))
     shared = len(ours & theirs) / max(len(ours | theirs), 1)
     if shared < _SAME_TEXT:

@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _ENDS_A_LINE = re.compile("[\x85\u2028\u2029\ud800-\udfff]")  # newlines to some readers, or invalid
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_576, 32_767
-_MOST_SCORE_COLUMNS = 20
+_MAX_SCORE_COLUMNS = 20
 
 
 def require_fits_excel(dataset: Dataset) -> None:
@@ -39,11 +39,11 @@ def require_fits_excel(dataset: Dataset) -> None:
         )
 
 
-def _added(
+def _prediction_columns(
     dataset: Dataset, predictions: Iterable[Prediction], flat: bool
 ) -> tuple[list[str], Iterator[dict[str, Any]]]:
     """Returns the prediction columns, named to avoid the input's, and each row's cells."""
-    flat = flat and all(len(one.scores or ()) <= _MOST_SCORE_COLUMNS for one in predictions)
+    flat = flat and all(len(one.scores or ()) <= _MAX_SCORE_COLUMNS for one in predictions)
 
     def cells(prediction: Prediction) -> dict[str, Any]:
         row = {name: value for name, value in asdict(prediction).items() if value is not None}
@@ -59,7 +59,7 @@ def _added(
 
 
 def _grid(dataset: Dataset, predictions: Iterable[Prediction]) -> Iterator[list[Any]]:
-    names, added = _added(dataset, predictions, flat=True)
+    names, added = _prediction_columns(dataset, predictions, flat=True)
     yield (columns := [*dataset.all_columns, *names])
     for example, new in zip(dataset.examples, added, strict=True):
         cells = {**example.cells, **new}
@@ -72,13 +72,13 @@ def _text(cell: object) -> str:
     return "" if cell is None else UNDECODABLE.sub("\ufffd", str(cell))
 
 
-def _guarded(text: str) -> str:
+def _escape_formula(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 def write_records(path: Path, records: Sequence[Mapping[str, object]]) -> None:
     """Writes records as CSV."""
-    rows = [[_guarded(_text(cell)) for cell in record.values()] for record in records]
+    rows = [[_escape_formula(_text(cell)) for cell in record.values()] for record in records]
     encoding = "utf-8" if all(cell.isascii() for row in rows for cell in row) else "utf-8-sig"
     with replacing(path) as staged, staged.open("w", encoding=encoding, newline="") as file:
         csv.writer(file, lineterminator="\n").writerows([list(records[0]), *rows])
@@ -91,16 +91,16 @@ def _write_delimited(
         separator = ";"
     # Excel reads UTF-8 only after a byte-order mark.
     plain = all(_text(cell).isascii() for row in _grid(dataset, predictions) for cell in row)
-    guarded = 0
+    escaped = 0
     with path.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
         writer = csv.writer(file, delimiter=separator)
         for row in _grid(dataset, predictions):
             texts = list(map(_text, row))
-            writer.writerow(safe := list(map(_guarded, texts)))
-            guarded += sum(map(str.__ne__, safe, texts))
-    if guarded:
+            writer.writerow(safe := list(map(_escape_formula, texts)))
+            escaped += sum(map(str.__ne__, safe, texts))
+    if escaped:
         log.info(
-            f"put ' before {counted(guarded, 'cell')} that a spreadsheet would run as a formula; "
+            f"put ' before {counted(escaped, 'cell')} that a spreadsheet would run as a formula; "
             ".xlsx and .jsonl keep such text as it is"
         )
 
@@ -108,7 +108,7 @@ def _write_delimited(
 def _write_json(
     lines: bool, dataset: Dataset, path: Path, predictions: Iterable[Prediction]
 ) -> None:
-    _, added = _added(dataset, predictions, flat=False)
+    _, added = _prediction_columns(dataset, predictions, flat=False)
     before, between, after = ("", "\n", "\n") if lines else ("[\n", ",\n", "\n]\n")
     with path.open("w", encoding="utf-8") as file:
         for example, new in zip(dataset.examples, added, strict=True):

@@ -15,7 +15,7 @@ _SEPARATORS = "\t;|,"  # the first wins a tie, since decimal commas can look lik
 _SEPARATOR_NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _ONE_COLUMN = "\0"  # a separator that never occurs in text
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
-_MOST_TITLE_ROWS = 10
+_MAX_TITLE_ROWS = 10
 
 _Parsed = tuple[int, list[str] | csv.Error]
 
@@ -61,7 +61,7 @@ def find_dialect(
     spaced = [cell for cell in later if cell.startswith(" ")]
     padded = 2 * len(spaced) > len(later) or any(cell.lstrip().startswith('"') for cell in spaced)
     return Dialect(
-        separator, quoted, padded, titles, header, len(header) or _usual_width(sample)[0]
+        separator, quoted, padded, titles, header, len(header) or _modal_width(sample)[0]
     )
 
 
@@ -130,7 +130,7 @@ def _sample(head: list[str], separator: str, quoted: bool, padded: bool = True) 
     return [cells if isinstance(cells, list) else [] for _, cells in rows]
 
 
-def _usual_width(sample: list[list[str]]) -> tuple[int, float]:
+def _modal_width(sample: list[list[str]]) -> tuple[int, float]:
     """Returns the most common field count, and the fraction of rows that have it."""
     widths = Counter(len(cells) for cells in sample if cells)
     width = max(widths, key=lambda width: (widths[width], width), default=1)
@@ -147,7 +147,7 @@ def _separator(head: list[str]) -> str:
     for separator in _SEPARATORS:
         for quoted in (True, False) if separator == "\t" else (True,):
             sample = _sample(head, separator, quoted)
-            width, share = _usual_width(sample)
+            width, share = _modal_width(sample)
             header = find_header(sample)[1]
             if len(header) > 1 and len(header) == width:
                 scores[separator] = max(scores.get(separator, 0.0), 1 + share)
@@ -175,9 +175,9 @@ def _uses_quoting(file: TextFile, separator: str) -> bool:
 
 def find_header(sample: list[list[str]], has_header: bool | None = None) -> tuple[int, list[str]]:
     """Returns the number of title rows and the header, which is empty if there is none."""
-    width, _ = _usual_width(sample)
+    width, _ = _modal_width(sample)
     named = [index for index, cells in enumerate(sample) if _has_text_name(cells)]
-    for index, cells in enumerate(sample[: 0 if has_header is False else _MOST_TITLE_ROWS]):
+    for index, cells in enumerate(sample[: 0 if has_header is False else _MAX_TITLE_ROWS]):
         if width > 1 and cells and not any(cell.strip() for cell in cells[1:]):
             continue
         if named == [index + 1] and width > 1 and _names_alone(sample[index + 1]):

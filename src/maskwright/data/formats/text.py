@@ -24,10 +24,10 @@ _UNICODE = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-l
 # Offered other Latin code pages, chardet reads "£20" as "Ł20".
 _CODE_PAGES = ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
 # Measured: wrong guesses scored under 0.2, and one line of Russian or Japanese over 0.35.
-_LEAST_CONFIDENCE = 0.3
+_MIN_CONFIDENCE = 0.3
 _BYTE_ORDER_MARK = re.compile(rb"\xef\xbb\xbf|\xff\xfe(\0\0)?|(\0\0)?\xfe\xff")
 # Windows decodes the five undefined bytes of cp1252 as Latin-1.
-_OPEN_BYTES = {0xDC00 + byte: byte for byte in b"\x81\x8d\x8f\x90\x9d"}
+_UNDEFINED_BYTES = {0xDC00 + byte: byte for byte in b"\x81\x8d\x8f\x90\x9d"}
 _CONTAINERS = {
     b"%PDF-": "a PDF",
     b"PK\x03\x04": "a zip archive or an Office document",
@@ -87,7 +87,7 @@ class TextFile:
                             f"{MAX_CHARACTERS:,} characters"
                         )
                     if windows and UNDECODABLE.search(line):
-                        line = line.translate(_OPEN_BYTES)
+                        line = line.translate(_UNDEFINED_BYTES)
                     # Files joined with `cat` have byte-order marks on later lines too.
                     yield line.removeprefix("\ufeff")
             except UnicodeError as error:
@@ -150,7 +150,7 @@ def _detected(sample: bytes, encodings: list[str]) -> str | None:
     found = chardet.detect(
         sample, include_encodings=encodings, compat_names=False, no_match_encoding=None
     )
-    return found["encoding"] if found["confidence"] >= _LEAST_CONFIDENCE else None
+    return found["encoding"] if found["confidence"] >= _MIN_CONFIDENCE else None
 
 
 def _is_wide(encoding: str) -> bool:

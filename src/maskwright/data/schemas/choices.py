@@ -47,7 +47,7 @@ def read_choices(table: Table, settings: DataSettings, labelled: bool) -> Found:
             text=text_of(row, passage).strip(),
             question=text_of(row, question).strip(),
             options=list(map(decoded, options)),
-            label=_right_option(row.cells.get(answer[0]), options, own or numbering)
+            label=_answer_index(row.cells.get(answer[0]), options, own or numbering)
             if labelled
             else None,
             subset=text_of(row, [level]) or None if level else None,
@@ -94,7 +94,7 @@ def _numbering(table: Table, answer: str, columns: list[str]) -> Sequence[str] |
     return [str(number + from_one) for number in range(max(len(options) for _, options in rows))]
 
 
-def _right_option(cell: object, options: list[str], numbering: Sequence[str] | None) -> int:
+def _answer_index(cell: object, options: list[str], numbering: Sequence[str] | None) -> int:
     if is_empty(cell):
         raise BadRow("has no answer")
     names = list(numbering[: len(options)] if numbering else map(str.strip, options))

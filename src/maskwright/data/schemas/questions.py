@@ -31,12 +31,12 @@ def read_questions(table: Table, settings: DataSettings, labelled: bool) -> Foun
     answer = column_for(table, settings, "label", _ANSWERS, "the answers") if labelled else []
     starts, ids = table.first_of(*_STARTS), table.first_of("id")
     impossible = table.first_of("is_impossible")
-    given = answer[0] if answer else table.first_of(*_ANSWERS)
+    column = answer[0] if answer else table.first_of(*_ANSWERS)
     may_lack = bool(
-        impossible or (given and any(_unanswered(row, given, labelled) for row in table.rows))
+        impossible or (column and any(_unanswered(row, column, labelled) for row in table.rows))
     )
     numbers = {id(row): number for number, row in enumerate(table.rows, table.earlier_rows)}
-    unsure: list[str] = []
+    unclear: list[str] = []
 
     def spans(row: Row, text: str) -> list[Span]:
         if impossible and name_of(row.cells.get(impossible)).lower() in ("true", "1"):
@@ -44,7 +44,7 @@ def read_questions(table: Table, settings: DataSettings, labelled: bool) -> Foun
         if answer[0] not in row.cells:
             raise BadRow(f"has no {answer[0]!r}")
         found = _answers(row.cells[answer[0]], row.cells.get(starts or ""))
-        unsure.extend(words for words, start in found if start is None and text.count(words) > 1)
+        unclear.extend(words for words, start in found if start is None and text.count(words) > 1)
         return [_span(text, words, start) for words, start in found]
 
     def example(row: Row) -> Question:
@@ -60,8 +60,8 @@ def read_questions(table: Table, settings: DataSettings, labelled: bool) -> Foun
         )
 
     examples = table.parsed(example)
-    if unsure:
-        table.note(f"took the first occurrence of {counted(len(unsure), 'answer')} with no offset")
+    if unclear:
+        table.note(f"took the first occurrence of {counted(len(unclear), 'answer')} with no offset")
     return Found("spans", examples, {"text": question, "text_pair": passage, "label": answer})
 
 

@@ -44,7 +44,7 @@ def read_tagged(table: Table, settings: DataSettings, labelled: bool) -> Found:
         entities = entities or column_for(table, settings, "label", _ENTITIES, "the entities")
     entities = entities if labelled else []
     examples = table.parsed(lambda row: _from_offsets(table, row, text, entities))
-    if cutting := sum(map(_cutting, examples)):
+    if cutting := sum(map(_count_split_words, examples)):
         table.note(
             f"{counted(cutting, 'entity span')} with an end inside a word: training takes the "
             "whole word, and scoring the given offsets"
@@ -82,9 +82,9 @@ def _from_offsets(table: Table, row: Row, columns: list[str], labels: list[str])
     words, entities, tags = words_of(text), None, None
     if labels:
         cell = row.cells.get(labels[0])
-        if (given := [] if is_empty(cell) else list_of(cell)) is None:
+        if (raw := [] if is_empty(cell) else list_of(cell)) is None:
             raise BadRow(f"{labels[0]!r} is not a list of entities")
-        entities = sorted({_entity(text, one) for one in given})
+        entities = sorted({_entity(text, one) for one in raw})
         for before, after in pairwise(entities):
             if after.start < before.end:
                 raise BadRow(f"the entities at {before.start} and {after.start} overlap")
@@ -99,22 +99,22 @@ def _from_offsets(table: Table, row: Row, columns: list[str], labels: list[str])
     )
 
 
-def _entity(text: str, given: Any) -> Span:
+def _entity(text: str, raw: Any) -> Span:
     quoted = None
-    if isinstance(given, dict):
+    if isinstance(raw, dict):
         keys = (("start", "start_offset", "begin"), ("end", "end_offset"), ("label", "type", "tag"))
-        quoted = given.get("text")
-        given = [next((given[key] for key in names if key in given), None) for names in keys]
-    if not isinstance(given, list | tuple) or len(given) != 3 or any(map(is_empty, given)):
+        quoted = raw.get("text")
+        raw = [next((raw[key] for key in names if key in raw), None) for names in keys]
+    if not isinstance(raw, list | tuple) or len(raw) != 3 or any(map(is_empty, raw)):
         raise BadRow("an entity must have a start, an end and a label")
-    start, end = index_of(given[0], "an entity's start"), index_of(given[1], "an entity's end")
+    start, end = index_of(raw[0], "an entity's start"), index_of(raw[1], "an entity's end")
     inside = text[start:end]
     if end > len(text) or not inside.strip():
         raise BadRow(f"the entity from {start} to {end} is empty or past its text of {len(text)}")
     if quoted is not None and quoted != inside:
         raise BadRow(f"the entity {quoted!r} does not match its offsets, where {inside!r} stands")
     start = end - len(inside.lstrip())
-    return Span(start, start + len(inside.strip()), name_of(given[2]))
+    return Span(start, start + len(inside.strip()), name_of(raw[2]))
 
 
 def _tags(words: list[Span], entities: list[Span]) -> tuple[str, ...]:
@@ -127,7 +127,7 @@ def _tags(words: list[Span], entities: list[Span]) -> tuple[str, ...]:
     return tuple(tags)
 
 
-def _cutting(example: TaggedText) -> int:
+def _count_split_words(example: TaggedText) -> int:
     starts, ends = {word.start for word in example.words}, {word.end for word in example.words}
     return sum(one.start not in starts or one.end not in ends for one in example.entities or ())
 

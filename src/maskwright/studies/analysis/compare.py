@@ -27,19 +27,19 @@ def compare(
     and `model`. The baseline defaults to the first arm. `out` is a folder for the report and the
     tables.
     """
-    asked, paths = parse(CompareOptions, options), paths_in(results)
+    parsed, paths = parse(CompareOptions, options), paths_in(results)
     name = paths[0] if paths else Path("results")
-    require_positive(margin=asked.margin)
+    require_positive(margin=parsed.margin)
     folder = None if out is None else as_path(out)
     if folder:
         require_vacant(folder, ignoring=FILES if is_our_page(folder / FILES[0]) else ())
         inside = [path for path in paths if path.resolve().parent == folder.resolve()]
         require(not inside, f"--out {folder} holds the results themselves; name another folder")
-    scores = read_scores(paths or [results], asked.lower_is_better)
-    margins = {EVERY_TASK: asked.margin} if asked.margin else {}
+    scores = read_scores(paths or [results], parsed.lower_is_better)
+    margins = {EVERY_TASK: parsed.margin} if parsed.margin else {}
     try:
         require(len({one.arm for one in scores}) > 1, f"has the one arm {scores[0].arm!r}")
-        found = findings_of_scores(name.stem, scores, asked.baseline or [scores[0].arm], margins)
+        found = findings_of_scores(name.stem, scores, parsed.baseline or [scores[0].arm], margins)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     return published(found, folder)

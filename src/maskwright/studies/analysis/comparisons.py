@@ -105,14 +105,12 @@ def judge(
                     and everywhere[arm] != everywhere[baseline]
                 ):
                     continue  # a shared stage, before the arms diverge
-                if obstacle := _obstacle([*arms[arm], *arms[baseline]]):
-                    warnings.append(
-                        f"{where}: {arm!r} is not compared with {baseline!r}: {obstacle}"
-                    )
+                if reason := _why_incomparable([*arms[arm], *arms[baseline]]):
+                    warnings.append(f"{where}: {arm!r} is not compared with {baseline!r}: {reason}")
                 else:
                     tested.append(_tested(arms[arm], arms[baseline], margin))
     adjusted = holm([1.0 if one.p_value is None else one.p_value for one in tested])
-    decided = [_decided(one, p, len(tested)) for one, p in zip(tested, adjusted, strict=True)]
+    decided = [_with_verdict(one, p, len(tested)) for one, p in zip(tested, adjusted, strict=True)]
     return Judged(decided, summaries, warnings)
 
 
@@ -140,7 +138,7 @@ def _runs(scores: Sequence[Score]) -> set[tuple[str, float | None]]:
     return {(one.run or one.arm, one.score) for one in scores}
 
 
-def _obstacle(scores: Sequence[Score]) -> str | None:
+def _why_incomparable(scores: Sequence[Score]) -> str | None:
     known = [one for one in scores if one.score is not None]
     if len({(one.metric, one.better) for one in known}) > 1:
         return "their scores are of different kinds"
@@ -156,12 +154,14 @@ def _summaries(arms: Mapping[str, list[Score]]) -> list[Summary]:
     summaries = []
     for arm, own in scored.items():
         first = next(one for one in arms[arm] if one.score is not None)
-        rivals = [scored[other] for other in scored if not _obstacle(arms[arm] + arms[other])]
+        rivals = [
+            scored[other] for other in scored if not _why_incomparable(arms[arm] + arms[other])
+        ]
         best = min if first.better == "lower" else max
-        shares = []
+        wins = []
         for seed in (seed for seed in own if all(seed in rival for rival in rivals)):
             field = [rival[seed] for rival in rivals] or [own[seed]]
-            shares.append((own[seed] == best(field)) / field.count(best(field)))
+            wins.append((own[seed] == best(field)) / field.count(best(field)))
         values = np.array(list(own.values()))
         summaries.append(
             Summary(
@@ -169,7 +169,7 @@ def _summaries(arms: Mapping[str, list[Score]]) -> list[Summary]:
                 median=float(np.median(values)),
                 mean=float(values.mean()),
                 deviation=float(values.std(ddof=1)) if len(values) > 1 else None,
-                picked=sum(shares) / max(len(shares), 1),
+                picked=sum(wins) / max(len(wins), 1),
             )
         )
     return summaries
@@ -222,7 +222,7 @@ def _tested(arm: list[Score], baseline: list[Score], margin: float | None) -> Co
     )
 
 
-def _decided(one: Comparison, p_holm: float, family: int) -> Comparison:
+def _with_verdict(one: Comparison, p_holm: float, family: int) -> Comparison:
     one = replace(one, p_holm=None if one.p_value is None else p_holm)
     if not one.deviation or one.difference is None or one.p_value is None:
         return one

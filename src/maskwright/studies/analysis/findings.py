@@ -70,7 +70,7 @@ def findings_of_study(outline: Outline, records: Records) -> Findings:
     found = findings_of_scores(outline.title, scores, outline.baselines, outline.margins)
     costs = costs_of(outline, cells, records)
     warnings = [*found.warnings, *unequal_budgets(costs, outline.baselines)]
-    warnings += _about_runs(outline, records)
+    warnings += _run_warnings(outline, records)
     try:
         scaling = None if outline.scaling is None else _scaling(outline.scaling, cells, records)
     except InputError as error:
@@ -94,24 +94,24 @@ def scaling_points(cells: Sequence[Cell], records: Records) -> dict[Cell, tuple[
     }
 
 
-def _scaling(asked: Mapping[str, Any], cells: Sequence[Cell], records: Records) -> ScalingFit:
+def _scaling(table: Mapping[str, Any], cells: Sequence[Cell], records: Records) -> ScalingFit:
     points = scaling_points(cells, records)
     require(
         len({records[cell.run].basis for cell in points}) < 2,
         "its runs differ in tokenizer, input length or held-out text",
     )
-    left_out = {cell: one for cell, one in points.items() if cell.arm in asked.get("leave_out", ())}
+    left_out = {cell: one for cell, one in points.items() if cell.arm in table.get("leave_out", ())}
     fitted = {cell.run: one for cell, one in points.items() if cell not in left_out}
     sizes, tokens, losses = ([one[at] for one in fitted.values()] for at in range(3))
     forecast = [one[:2] for one in left_out.values()]
-    fit = fit_scaling(sizes, tokens, losses, forecast=forecast, flops=asked.get("flops", ()))
+    fit = fit_scaling(sizes, tokens, losses, forecast=forecast, flops=table.get("flops", ()))
     tested = zip(fit.forecasts, left_out.items(), strict=True)
     return replace(
         fit, forecasts=[replace(f, arm=c.arm, measured=one[2]) for f, (c, one) in tested]
     )
 
 
-def _about_runs(outline: Outline, records: Records) -> Iterator[str]:
+def _run_warnings(outline: Outline, records: Records) -> Iterator[str]:
     if waiting := len(outline.parents) - len(records):
         yield f"{waiting:,} of {counted(len(outline.parents), 'run')} have not run yet"
     seeds = {cell.seed for cell in outline.cells}

@@ -32,8 +32,8 @@ def forests(findings: Findings) -> list[Strip]:
     strips = []
     for title, rows in _by_heading(findings.comparisons).items():
         ends = (x for one in rows for x in (one.difference, one.ci_low, one.ci_high, one.margin))
-        reach = max((abs(x) for x in ends if x), default=1.0)
-        strips.append(Strip(title, rows, _axis(-reach, reach)))
+        limit = max((abs(x) for x in ends if x), default=1.0)
+        strips.append(Strip(title, rows, _axis(-limit, limit)))
     return strips
 
 

@@ -9,7 +9,7 @@ from maskwright.scoring.names import LOWER_IS_BETTER
 from maskwright.studies.analysis.scores import Score
 from maskwright.studies.outline import LOSS_TASK, Cell, Outline, Records
 
-_UNEQUAL = 1.1
+_MAX_BUDGET_RATIO = 1.1
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def searched(outline: Outline, records: Records) -> tuple[list[Cell], list[Point
         for cell in _finished(cells, records):
             points[cell.point].append(cell)
         ranks = {
-            point: (len(own), median(_merit(cell, records) for cell in own))
+            point: (len(own), median(_utility(cell, records) for cell in own))
             for point, own in points.items()
         }
         best = max(ranks, key=ranks.__getitem__, default=cells[0].point)
@@ -63,7 +63,7 @@ def ensembles(outline: Outline, records: Records) -> list[list[Cell]]:
     if not outline.ensemble:
         return []
     groups = [{cell.run: cell for cell in _finished(cells, records)} for cells in _by_task(outline)]
-    ranked = [sorted(one.values(), key=lambda cell: -_merit(cell, records)) for one in groups]
+    ranked = [sorted(one.values(), key=lambda cell: -_utility(cell, records)) for one in groups]
     return [cells[: outline.ensemble] for cells in ranked if cells and cells[0].task != LOSS_TASK]
 
 
@@ -110,7 +110,7 @@ def unequal_budgets(costs: Sequence[Cost], baselines: Sequence[str]) -> Iterator
     for base in (one for one in costs if one.arm in baselines):
         for one in (one for one in costs if one.model == base.model and one.arm not in baselines):
             tokens, flops = one.tokens / base.tokens, one.flops / base.flops
-            if max(tokens, flops, 1 / tokens, 1 / flops) > _UNEQUAL:
+            if max(tokens, flops, 1 / tokens, 1 / flops) > _MAX_BUDGET_RATIO:
                 yield (
                     f"{one.arm!r} had {tokens:.2f}× the tokens and {flops:.2f}× the FLOPs of "
                     f"{base.arm!r}{one.model and ' with '}{one.model}, so their budgets differ"
@@ -132,6 +132,6 @@ def _valid(cell: Cell, records: Records) -> float:
     return records[cell.run].valid[cell.score or records[cell.run].metric]
 
 
-def _merit(cell: Cell, records: Records) -> float:
+def _utility(cell: Cell, records: Records) -> float:
     lower = (cell.score or records[cell.run].metric) in LOWER_IS_BETTER
     return -_valid(cell, records) if lower else _valid(cell, records)

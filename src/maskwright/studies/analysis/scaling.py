@@ -79,8 +79,8 @@ def fit_scaling(
     """
     require(len(parameters) == len(tokens) == len(losses), "each run needs all three figures")
     runs = np.array([parameters, tokens, losses], float).T
-    asked = np.array([*runs.flat, *np.ravel(forecast), *flops])
-    require(np.isfinite(asked).all() and (asked > 0).all(), "a fit's figures must all be above 0")
+    inputs = np.array([*runs.flat, *np.ravel(forecast), *flops])
+    require(np.isfinite(inputs).all() and (inputs > 0).all(), "a fit's figures must all be above 0")
     varied = [name for at, name in enumerate(_NAMES) if _levels(runs[:, at]).any()]
     require(
         _determines(runs, varied),
@@ -154,15 +154,15 @@ def _fitted(
     middle, losses, terms = logs.mean(0), runs[:, 2], len(varied)
     factors, powers = zip(*(_NAMES[name] for name in varied), strict=True)
 
-    def residuals(unknowns: Floats) -> Floats:
-        falls = np.exp(-unknowns[-terms:] * (logs - middle))
-        errors: Floats = np.log((unknowns[0] + falls @ unknowns[1:-terms]) / losses)
+    def residuals(theta: Floats) -> Floats:
+        decay = np.exp(-theta[-terms:] * (logs - middle))
+        errors: Floats = np.log((theta[0] + decay @ theta[1:-terms]) / losses)
         return errors
 
-    def slopes(unknowns: Floats) -> Floats:
-        falls, sizes = np.exp(-unknowns[-terms:] * (logs - middle)), unknowns[1:-terms]
-        columns = np.column_stack([np.ones(len(runs)), falls, falls * sizes * (middle - logs)])
-        scaled: Floats = columns / (unknowns[0] + falls @ sizes)[:, None]
+    def jacobian(theta: Floats) -> Floats:
+        decay, sizes = np.exp(-theta[-terms:] * (logs - middle)), theta[1:-terms]
+        columns = np.column_stack([np.ones(len(runs)), decay, decay * sizes * (middle - logs)])
+        scaled: Floats = columns / (theta[0] + decay @ sizes)[:, None]
         return scaled
 
     if near:
@@ -178,7 +178,7 @@ def _fitted(
     bounds = lowest, [np.inf] * (1 + terms) + [_EXPONENTS[1]] * terms
     fits = [
         optimize.least_squares(
-            residuals, np.clip(start, *bounds), slopes, bounds, loss="huber", f_scale=_HUBER
+            residuals, np.clip(start, *bounds), jacobian, bounds, loss="huber", f_scale=_HUBER
         )
         for start in starts
     ]

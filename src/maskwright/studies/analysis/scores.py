@@ -14,7 +14,7 @@ from maskwright.data.tables import read_table
 from maskwright.errors import InputError, require, suggestion
 
 _NEEDED, _OPTIONAL = ("arm", "seed", "score"), ("task", "model", "metric", "better", "basis", "run")
-_GAPS = {"nan", "na", "n/a", "#n/a", "none", "null", "failed", "-"}
+_MISSING = {"nan", "na", "n/a", "#n/a", "none", "null", "failed", "-"}
 _LARGEST = 1e100
 
 
@@ -88,7 +88,7 @@ def _scores_in(table: Table, lower: bool) -> list[tuple[str, Score]]:
 
 
 def _number(cell: object, mark: str) -> float | None:
-    if is_empty(cell) or str(cell).strip().lower() in _GAPS:
+    if is_empty(cell) or str(cell).strip().lower() in _MISSING:
         return None
     # Read as thousands, 0,851 would become 851.
     value = None if mark == "point" and "," in str(cell) else number_of(cell, mark)

@@ -13,7 +13,7 @@ from maskwright.arrays import Floats
 
 ALPHA, POWER = 0.05, 0.8
 MOST_SEEDS = 1000
-_MOST_ENUMERATED, _SAMPLED_PATTERNS = 20, 100_000
+_MAX_ENUMERATED, _SAMPLED_PATTERNS = 20, 100_000
 _ROUNDING = 1e-9
 
 
@@ -37,7 +37,7 @@ class Paired:
     def seeds_to_differ(self, alpha: float) -> int | None:
         """Returns the seeds needed to show a difference, assuming the observed mean and SD."""
         size = abs(self.mean) / self.deviation
-        return _fewest(self.count + 1, lambda count: _power(size, count, alpha))
+        return _min_seeds(self.count + 1, lambda count: _power(size, count, alpha))
 
     def seeds_to_agree(self, margin: float) -> int | None:
         """Returns the seeds needed to show equivalence within the margin."""
@@ -45,9 +45,9 @@ class Paired:
         def power(count: int) -> float:
             critical, scale = stats.t.isf(ALPHA, count - 1), math.sqrt(count) / self.deviation
             edges = (margin - self.mean) * scale, (margin + self.mean) * scale
-            return sum(_past(critical, count, edge) for edge in edges) - 1
+            return sum(_nct_tail(critical, count, edge) for edge in edges) - 1
 
-        return _fewest(self.count + 1, power) if abs(self.mean) < margin else None
+        return _min_seeds(self.count + 1, power) if abs(self.mean) < margin else None
 
 
 def t_test(differences: Floats) -> tuple[float, float, float]:
@@ -67,7 +67,7 @@ def sign_flip(differences: Floats) -> float:
     """Returns the two-sided p-value of the sign-flip permutation test."""
     # SciPy's permutation_test misses ties between rounded scores, and takes seconds at 20 seeds.
     least = abs(differences.sum()) - _ROUNDING * np.abs(differences).sum()
-    sampled, rng = len(differences) > _MOST_ENUMERATED, np.random.default_rng(0)
+    sampled, rng = len(differences) > _MAX_ENUMERATED, np.random.default_rng(0)
     sums = np.zeros(_SAMPLED_PATTERNS if sampled else 1)
     for one in differences:
         if sampled:
@@ -83,7 +83,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return list(map(float, np.minimum(rising, 1)[np.argsort(order)]))
 
 
-def _past(critical: float, count: int, shift: float) -> float:
+def _nct_tail(critical: float, count: int, shift: float) -> float:
     """Returns the probability that a noncentral t statistic exceeds `critical`."""
     chance = float(stats.nct.sf(critical, count - 1, shift))
     # SciPy gives NaN far out in a tail, where the chance is 0 or 1.
@@ -92,7 +92,7 @@ def _past(critical: float, count: int, shift: float) -> float:
 
 def _power(size: float, count: int, alpha: float = ALPHA) -> float:
     critical, shift = stats.t.isf(alpha / 2, count - 1), size * math.sqrt(count)
-    return _past(critical, count, shift) + _past(critical, count, -shift)
+    return _nct_tail(critical, count, shift) + _nct_tail(critical, count, -shift)
 
 
 @cache
@@ -100,7 +100,7 @@ def _detectable(count: int) -> float:
     return float(optimize.brentq(lambda size: _power(size, count) - POWER, 0, 15))
 
 
-def _fewest(least: int, power: Callable[[int], float]) -> int | None:
+def _min_seeds(least: int, power: Callable[[int], float]) -> int | None:
     counts = range(least, MOST_SEEDS + 1)
     at = bisect_left(counts, POWER, key=power)
     return counts[at] if at < len(counts) else None

@@ -40,8 +40,8 @@ def figure(value: float | None, beside: float | None = None, sign: str = "") -> 
 def effect(one: Comparison) -> str:
     if one.ci_low is None or one.ci_high is None:
         return figure(one.difference, sign="+")
-    reach = (one.ci_high - one.ci_low) / 2
-    middle, low, high = (figure(x, reach, "+") for x in (one.difference, one.ci_low, one.ci_high))
+    radius = (one.ci_high - one.ci_low) / 2
+    middle, low, high = (figure(x, radius, "+") for x in (one.difference, one.ci_low, one.ci_high))
     return f"{middle} ({low} to {high})"
 
 

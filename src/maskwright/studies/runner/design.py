@@ -20,7 +20,7 @@ from maskwright.studies.outline import LOSS_TASK
 STAGES = ("pretrain", "adapt")
 _SETTINGS = ("model", *STAGES, "finetune", "tasks")
 _STUDY = ("title", "seeds", "baseline", "margin", "ensemble", "scaling")
-_HOMES = {"pretrain": PretrainTable, "finetune": TaskTable}
+_TABLES = {"pretrain": PretrainTable, "finetune": TaskTable}
 _SEEDS = 5
 
 
@@ -58,9 +58,9 @@ def read_design(file: PathLike) -> Design:
     path, content = Path(file).expanduser(), read_toml(file)
     try:
         return _design(path, content)
-    except _KeyError as fault:
-        line = _line_of(fault.keys, path.read_text(encoding="utf-8-sig"))
-        raise InputError(f"{path}{line}: {'.'.join(fault.keys)}: {fault.cause}") from None
+    except _KeyError as error:
+        line = _line_of(error.keys, path.read_text(encoding="utf-8-sig"))
+        raise InputError(f"{path}{line}: {'.'.join(error.keys)}: {error.cause}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -75,7 +75,7 @@ def _design(path: Path, content: dict[str, Any]) -> Design:
         points = _points(table.get("grid", {}), ("arms", name, "grid"))
         for (first, one), (second, other) in product(points.items(), grid.items()):
             full = joined_names(name, first, second) or path.stem
-            _demand(full not in arms, ("arms", name), f"two arms would be named {full!r}")
+            _check(full not in arms, ("arms", name), f"two arms would be named {full!r}")
             arms[full] = [own, *one, *other]
     models = {
         name: [_settings(table, ("models", name))]
@@ -87,7 +87,7 @@ def _design(path: Path, content: dict[str, Any]) -> Design:
     require_arms(baselines, list(arms))
     search = _points(content.get("search", {}), ("search",))
     for key in content.get("search", {}):
-        _demand(
+        _check(
             key.split(".")[0] in ("finetune", "tasks"),
             ("search", key),
             "only fine-tuning is searched",
@@ -95,7 +95,7 @@ def _design(path: Path, content: dict[str, Any]) -> Design:
     for name, layers in arms.items():
         for key in _tuned(layers) & _tuned(next(iter(search.values()))):
             raise _KeyError(("search",), f"would override the {key} of the arm {name!r}")
-    _demand(header.ensemble >= 0, ("ensemble",), "must be a number of models")
+    _check(header.ensemble >= 0, ("ensemble",), "must be a number of models")
     return Design(
         path=path,
         title=header.title or path.stem,
@@ -116,17 +116,17 @@ def _tuned(layers: list[Settings]) -> set[str]:
     return {key for table in tables for key in table or ()}
 
 
-def _demand(condition: object, keys: tuple[str, ...], cause: str) -> None:
+def _check(condition: object, keys: tuple[str, ...], cause: str) -> None:
     if not condition:
         raise _KeyError(keys, cause)
 
 
 def _table(value: Any, keys: tuple[str, ...], known: Collection[str] = ()) -> dict[str, Any]:
-    _demand(isinstance(value, dict), keys, f"must be a table, such as [{'.'.join(keys)}]")
+    _check(isinstance(value, dict), keys, f"must be a table, such as [{'.'.join(keys)}]")
     for key in (key for key in value if known and key not in known):
         name = option_name(key)
-        homes = [f"`{home}`" for home, options in _HOMES.items() if name in declared(options)]
-        elsewhere = f"; it belongs under {' or '.join(homes)}" if homes else ""
+        tables = [f"`{table}`" for table, options in _TABLES.items() if name in declared(options)]
+        elsewhere = f"; it belongs under {' or '.join(tables)}" if tables else ""
         raise _KeyError((*keys, key), "is not known here" + (suggestion(key, known) or elsewhere))
     return dict(value)
 
@@ -134,7 +134,7 @@ def _table(value: Any, keys: tuple[str, ...], known: Collection[str] = ()) -> di
 def _options(value: Any, options: type[Options], keys: tuple[str, ...]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, one in _table(value, keys).items():
-        _demand(key != "device", (*keys, key), "a study's devices are named by --device")
+        _check(key != "device", (*keys, key), "a study's devices are named by --device")
         try:
             found |= checked_table({key: one}, options)
         except InputError as error:
@@ -145,10 +145,10 @@ def _options(value: Any, options: type[Options], keys: tuple[str, ...]) -> dict[
 def _settings(value: Any, keys: tuple[str, ...], others: Collection[str] = ()) -> Settings:
     table = _table(value, keys, [*_SETTINGS, *others])
     model, tasks = table.get("model"), _table(table.get("tasks", {}), (*keys, "tasks"))
-    _demand(
+    _check(
         isinstance(model, str | None), (*keys, "model"), "must be one name; [models] has several"
     )
-    _demand(
+    _check(
         LOSS_TASK not in tasks, (*keys, "tasks", LOSS_TASK), "is the name of pretraining's score"
     )
 
@@ -174,7 +174,7 @@ def _points(grid: Any, keys: tuple[str, ...]) -> dict[str, list[Settings]]:
             for key in reversed(inner):
                 nested = {key: nested}
             name = f"{inner[-1] if alone else '.'.join(inner)}={_shown(value)}"
-            _demand(name not in axis, (*keys, *inner), f"lists {_shown(value)} twice")
+            _check(name not in axis, (*keys, *inner), f"lists {_shown(value)} twice")
             axis[name] = _settings(nested, keys)
         named.append(axis.items())
     return {", ".join(name for name, _ in p): [one for _, one in p] for p in product(*named)}
@@ -188,7 +188,7 @@ def _axes(
         if isinstance(value, dict):
             yield from _axes(value, keys, inner)
         else:
-            _demand(isinstance(value, list) and value, (*keys, *inner), "must be a list of values")
+            _check(isinstance(value, list) and value, (*keys, *inner), "must be a list of values")
             yield inner, value
 
 
@@ -202,9 +202,9 @@ def _shown(value: object) -> str:
 
 def _seeds(value: Any) -> list[int]:
     seeds = list(range(value)) if type(value) is int and value <= 10_000 else value
-    sound = isinstance(seeds, list) and all(type(one) is int and one >= 0 for one in seeds)
-    _demand(
-        sound and 0 < len(set(seeds)) == len(seeds),
+    valid = isinstance(seeds, list) and all(type(one) is int and one >= 0 for one in seeds)
+    _check(
+        valid and 0 < len(set(seeds)) == len(seeds),
         ("seeds",),
         "must be a count, or a list of different whole numbers from 0",
     )
@@ -213,18 +213,18 @@ def _seeds(value: Any) -> list[int]:
 
 def _margins(value: Any) -> dict[str, float]:
     margins = value if isinstance(value, dict) else {EVERY_TASK: value}
-    sound = all(type(one) in (int, float) and 0 < one < math.inf for one in margins.values())
-    _demand(sound, ("margin",), "must be a number above 0, or a table with one for each task")
+    valid = all(type(one) in (int, float) and 0 < one < math.inf for one in margins.values())
+    _check(valid, ("margin",), "must be a number above 0, or a table with one for each task")
     return margins
 
 
 def _scaling(value: Any, arms: Collection[str]) -> dict[str, Any]:
     scaling = _options(value, ScalingTable, ("scaling",))
     for name in scaling.get("leave_out", ()):
-        _demand(
+        _check(
             name in arms, ("scaling", "leave-out"), f"{name!r} is no arm" + suggestion(name, arms)
         )
-    _demand(min(scaling.get("flops", [1])) > 0, ("scaling", "flops"), "must all be above 0")
+    _check(min(scaling.get("flops", [1])) > 0, ("scaling", "flops"), "must all be above 0")
     return scaling
 
 

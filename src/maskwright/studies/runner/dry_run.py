@@ -65,7 +65,7 @@ def absent_files(chains: Chains) -> list[str]:
 def absent_models(chains: Chains) -> list[str]:
     roles = "model", "from_", "teacher"
     named = (run.options.get(role) for run in chains.runs.values() for role in roles)
-    return [name for name in dict.fromkeys(filter(None, named)) if not _is_at_hand(name)]
+    return [name for name in dict.fromkeys(filter(None, named)) if not _is_available(name)]
 
 
 def dry_run_study(
@@ -98,21 +98,21 @@ class _DryRun:
     def of(self, run: Run) -> _Checked:
         """Checks a run. Runs that differ only in their seed are checked once."""
         parent = self.of(self._chains.runs[run.parent]) if run.parent else None
-        given = {**run.options, "seed": 0, "device": self._device}
+        options = {**run.options, "seed": 0, "device": self._device}
         if parent:
-            given |= run.starting_from(parent.model)
-        start = given.get("model") or given.get("from_", "")
-        for name in (start, given.get("teacher", "")):
+            options |= run.starting_from(parent.model)
+        start = options.get("model") or options.get("from_", "")
+        for name in (start, options.get("teacher", "")):
             if name in self._absent_models:
                 return _Checked(name)
         cells = self._cells[run.key]
-        asked = [[cell.score, cell.submit, cell.wnli] for cell in cells]
-        if (key := json.dumps([given, asked], sort_keys=True)) not in self._known:
-            absent = not all(Path(path).exists() for path in _files(given))
+        outputs = [[cell.score, cell.submit, cell.wnli] for cell in cells]
+        if (key := json.dumps([options, outputs], sort_keys=True)) not in self._known:
+            absent = not all(Path(path).exists() for path in _files(options))
             self._known[key] = (
-                self._pretrain(pretrain_table(given), absent)
+                self._pretrain(pretrain_table(options), absent)
                 if run.command == "pretrain"
-                else self._finetune(*model_and_task_table(given), cells, absent)
+                else self._finetune(*model_and_task_table(options), cells, absent)
             )
         return self._known[key]
 
@@ -175,7 +175,7 @@ def _require_submittable(plan: FinetunePlan, cell: Cell, archive: Path) -> None:
         writer_for(archive, dataset, spec, wnli)
 
 
-def _is_at_hand(model: str) -> bool:
+def _is_available(model: str) -> bool:
     try:
         return bool(locate(model))
     except InputError:
@@ -201,9 +201,9 @@ def finetuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
     """Estimates the tokens, FLOPs and seconds of a run in which no stage stops early."""
     config, data, last = plan.config, plan.encoded, plan.stages[-1].train
     windows = data.windows
-    an_epoch, steps_an_epoch = sum(map(len, windows)), len(data.instances) / last.batch_size
-    length = an_epoch / len(windows)
-    clean = sum(data.flops(config, window) for window in windows) / an_epoch
+    epoch_tokens, epoch_steps = sum(map(len, windows)), len(data.instances) / last.batch_size
+    length = epoch_tokens / len(windows)
+    clean = sum(data.flops(config, window) for window in windows) / epoch_tokens
     # Without masking, only the embeddings of tokens in the data are updated.
     probe = replace(config, vocab_size=min(config.vocab_size, config.pad_id + _PROBE_WORDS))
     tokens = flops = updates = 0.0
@@ -213,10 +213,10 @@ def finetuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
             passes.append(config.training_flops(length, stage.masking.settings.rate_at(0.5)))
         if stage.teacher:
             flops += sum(data.flops(stage.teacher.stored.config, one) for one in windows) / 3
-        epochs = stage.train.epochs or (stage.train.steps or 0) / steps_an_epoch
-        tokens += epochs * an_epoch * len(passes)
-        flops += epochs * an_epoch * sum(passes)
-        updates += epochs * steps_an_epoch * (config if stage.masking else probe).parameters
-    batch_tokens = min(int(an_epoch / steps_an_epoch), last.micro_batch_tokens or an_epoch)
-    rate, a_parameter = step_speed(probe, last, round(length), 0.15, batch_tokens)
-    return round(tokens), flops, flops / rate + updates * a_parameter
+        epochs = stage.train.epochs or (stage.train.steps or 0) / epoch_steps
+        tokens += epochs * epoch_tokens * len(passes)
+        flops += epochs * epoch_tokens * sum(passes)
+        updates += epochs * epoch_steps * (config if stage.masking else probe).parameters
+    batch_tokens = min(int(epoch_tokens / epoch_steps), last.micro_batch_tokens or epoch_tokens)
+    rate, parameter_seconds = step_speed(probe, last, round(length), 0.15, batch_tokens)
+    return round(tokens), flops, flops / rate + updates * parameter_seconds

@@ -23,10 +23,10 @@ class StudyFolder:
             require_vacant(self.path, ignoring=(LOCK, STUDY_FILE + PARTIAL))
 
     def outline(self) -> Outline:
-        stored = read_versioned(self.file, FORMAT_VERSION)
-        del stored["format_version"]
-        stored["cells"] = [Cell(**cell) for cell in stored["cells"]]
-        return Outline(**stored)
+        fields = read_versioned(self.file, FORMAT_VERSION)
+        del fields["format_version"]
+        fields["cells"] = [Cell(**cell) for cell in fields["cells"]]
+        return Outline(**fields)
 
     def store_outline(self, outline: Outline) -> None:
         write_json(self.file, {"format_version": FORMAT_VERSION, **asdict(outline)})
@@ -40,9 +40,9 @@ class StudyFolder:
     def record(self, key: str) -> Record | None:
         if not (path := self.run(key).path.with_suffix(".json")).exists():
             return None
-        stored = read_versioned(path, FORMAT_VERSION)
-        del stored["format_version"]
-        return Record(**stored)
+        fields = read_versioned(path, FORMAT_VERSION)
+        del fields["format_version"]
+        return Record(**fields)
 
     def records(self, outline: Outline) -> dict[str, Record]:
         return {key: record for key in outline.parents if (record := self.record(key))}

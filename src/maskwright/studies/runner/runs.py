@@ -126,9 +126,9 @@ class Chains:
         return self._lone_task
 
     def _add(
-        self, command: str, given: Mapping[str, Any], parent: str | None, seed: int, *names: str
+        self, command: str, table: Mapping[str, Any], parent: str | None, seed: int, *names: str
     ) -> str:
-        options = {"seed": seed, **given}
+        options = {"seed": seed, **table}
         known = {name: one for name, one in options.items() if name not in _WITHOUT_EFFECT}
         for name in options.keys() & {*FILES, *_MODELS}:
             many = isinstance(options[name], list)
@@ -142,9 +142,9 @@ class Chains:
 
     def _path(self, name: str, or_hub: bool = False) -> str:
         require(name, "a path is empty")
-        given = Path(name).expanduser()
-        found = next((path for path in (self._root / given, given) if path.exists()), None)
-        return str(found.absolute()) if found else name if or_hub else str(self._root / given)
+        path = Path(name).expanduser()
+        found = next((one for one in (self._root / path, path) if one.exists()), None)
+        return str(found.absolute()) if found else name if or_hub else str(self._root / path)
 
     def _digest(self, name: str, option: str) -> str:
         """Hashes the content, so data can move and edits are noticed. Hub names are kept."""

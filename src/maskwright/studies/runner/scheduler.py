@@ -29,11 +29,11 @@ class Worker:
         self.device, self._threads = device, threads
         self._process: subprocess.Popen[str] | None = None
 
-    def send(self, folder: Path, key: str, command: str, given: Mapping[str, Any]) -> None:
+    def send(self, folder: Path, key: str, command: str, options: Mapping[str, Any]) -> None:
         if not self._process or self._process.poll() is not None:
             self.close()
             self._process = self._started()
-        job = [str(folder), key, command, {**given, "device": self.device}]
+        job = [str(folder), key, command, {**options, "device": self.device}]
         with suppress(BrokenPipeError):  # `answer` reports the exit
             print(json.dumps(job), file=self._process.stdin, flush=True)
 
@@ -85,7 +85,7 @@ def workers_for(devices: Sequence[str], each: int) -> list[Worker]:
     return [Worker(place, threads) for place in places]
 
 
-_SECONDS_BETWEEN_LOOKS = 0.2
+_POLL_SECONDS = 0.2
 KEEP = "keep"  # a marker file in a run's folder: the user asked to keep its model
 
 
@@ -112,8 +112,8 @@ class Schedule:
     def complete(self, workers: list[Worker]) -> None:
         """Runs everything unfinished, including runs that failed before."""
         try:
-            self._work_off((key for key in self._runs if not self._is_done(key)), workers)
-            self._work_off(self._members() - self._held, workers)
+            self._run_all((key for key in self._runs if not self._is_done(key)), workers)
+            self._run_all(self._members() - self._held, workers)
         finally:
             for worker in workers:
                 worker.close()
@@ -125,7 +125,7 @@ class Schedule:
     def _members(self) -> set[str]:
         return {cell.run for best in ensembles(self._outline, self._records) for cell in best}
 
-    def _work_off(self, keys: Iterable[str], workers: list[Worker]) -> None:
+    def _run_all(self, keys: Iterable[str], workers: list[Worker]) -> None:
         wanted = with_their_starts(keys, self._runs, self._held)
         self._waiting = [key for key in self._runs if key in wanted]
         self._ended, idle = 0, list(workers)
@@ -137,7 +137,7 @@ class Schedule:
                     while idle and (ready := self._next()):
                         worker = self._start(ready, idle.pop(0))
                         self._running[threads.submit(worker.answer)] = ready, worker
-                    for ended in wait(self._running, _SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done:
+                    for ended in wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done:
                         key, worker = self._running.pop(ended)
                         idle.append(worker)
                         self._end(key, ended.result(), len(wanted))
@@ -166,10 +166,10 @@ class Schedule:
         for child in (one for one in self._waiting if self._runs[one].parent == key):
             folder.clear(child)  # its progress started from the parent's old weights
         folder.log(key).parent.mkdir(exist_ok=True)
-        given = dict(run.options)
+        options = dict(run.options)
         if run.parent:
-            given |= run.starting_from(str(folder.run(run.parent).model.absolute()))
-        worker.send(folder.path.absolute(), key, run.command, given)
+            options |= run.starting_from(str(folder.run(run.parent).model.absolute()))
+        worker.send(folder.path.absolute(), key, run.command, options)
         return worker
 
     def _end(self, key: str, error: str | None, total: int) -> None:

@@ -46,12 +46,12 @@ from maskwright.training.run_folder import RunFolder
 from maskwright.training.settings import TrainSettings
 
 
-def pretrain_table(given: Mapping[str, Any]) -> PretrainTable:
-    return parse(PretrainTable, with_paths(dict(given), PretrainTable))
+def pretrain_table(options: Mapping[str, Any]) -> PretrainTable:
+    return parse(PretrainTable, with_paths(dict(options), PretrainTable))
 
 
-def model_and_task_table(given: Mapping[str, Any]) -> tuple[str, TaskTable]:
-    table = dict(given)
+def model_and_task_table(options: Mapping[str, Any]) -> tuple[str, TaskTable]:
+    table = dict(options)
     return table.pop("model"), parse(TaskTable, table)
 
 
@@ -130,24 +130,24 @@ def with_costs(record: Record, run: RunFolder) -> Record:
 class _Warnings(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self.said: list[str] = []
+        self.messages: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.said.append(record.getMessage())
+        self.messages.append(record.getMessage())
 
 
-def _do(study: StudyFolder, key: str, command: str, given: Mapping[str, Any]) -> str | None:
+def _execute(study: StudyFolder, key: str, command: str, options: Mapping[str, Any]) -> str | None:
     """Executes one run. Returns the error message if it failed."""
     run, warnings = study.run(key), _Warnings()
     log.addHandler(warnings)
     try:
         if command == "pretrain":
-            record = pretrained(study, run, pretrain_table(given))
+            record = pretrained(study, run, pretrain_table(options))
         else:
-            record = finetuned(run, *model_and_task_table(given))
+            record = finetuned(run, *model_and_task_table(options))
         earlier = study.record(key)
         if not earlier or earlier.error:
-            study.store_record(key, replace(with_costs(record, run), warnings=warnings.said))
+            study.store_record(key, replace(with_costs(record, run), warnings=warnings.messages))
         elif earlier.valid != record.valid:  # a rerun to recover the weights
             study.store_record(key, replace(earlier, drifted=True))
     except MaskwrightError as error:
@@ -172,12 +172,12 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     Thread(target=_listen, args=[jobs], daemon=True).start()
     while True:
-        folder, key, command, given = json.loads(jobs.get())
+        folder, key, command, options = json.loads(jobs.get())
         study = StudyFolder(Path(folder))
         with study.log(key).open("a") as file:
             for descriptor in (1, 2):
                 os.dup2(file.fileno(), descriptor)
         try:
-            print(json.dumps(_do(study, key, command, given)), file=answers)
+            print(json.dumps(_execute(study, key, command, options)), file=answers)
         except KeyboardInterrupt:
             os._exit(1)
