@@ -51,6 +51,12 @@ def require_seed(seed: int) -> None:
     require(seed >= 0, f"--seed must be 0 or more, not {seed}")
 
 
+def require_switch(**values: object) -> None:
+    """Refuses what is only truthy, such as the string "no"."""
+    for name, value in values.items():
+        require(value in (True, False), f"{flag(name)} must be true or false, not {value!r}")
+
+
 def require_positive(**settings: float | None) -> None:
     for name, value in settings.items():
         require(value is None or value > 0, f"{flag(name)} must be above 0, not {value}")

@@ -13,12 +13,14 @@ from sklearn.base import (
 )
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from maskwright.arrays import Floats
+from maskwright.data import frames
 from maskwright.data.cells import name_of, number_of
 from maskwright.data.labels import folded
 from maskwright.data.settings import DataSettings
+from maskwright.data.table import is_empty
 from maskwright.errors import require
 from maskwright.finetuning.fit import fit
 from maskwright.finetuning.splits import split_dataset, task_to_learn
@@ -48,6 +50,11 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
         for name, value in (defaults | options | {"model": model}).items():
             setattr(self, name, value)
 
+    def set_params(self, **params: Any) -> Self:
+        require_known({k: v for k, v in params.items() if k != "model"}, self._options)
+        super().set_params(**params)
+        return self
+
     def _keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in declared(self._options)}
 
@@ -72,6 +79,8 @@ class _FinetuningEstimator(_TextEstimator):
         rows = read_dataset(_rows(texts), options.into(DataSettings), labelled=False, name="X")
         count = len(rows.examples)
         require(count == len(labels), f"X has {count:,} rows, and y {len(labels):,}")
+        for one in rows.examples:
+            require(one.text, f"{one.place}: has no text")
         examples = [replace(one, label=y) for one, y in zip(rows.examples, labels, strict=True)]
         splits = split_dataset(replace(rows, examples=examples, label_type=label_type), options)
         info = ModelInfo(self.model)
@@ -96,15 +105,14 @@ class TextClassifier(ClassifierMixin, _FinetuningEstimator):  # type: ignore[mis
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        kind = type_of_target(y, "y")
+        labels = _targets(y)
+        kind = type_of_target(labels, "y")
         self._several = kind == "multilabel-indicator"
         if self._several:
-            marks = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
-            self.classes_ = np.arange(marks.shape[1])
-            names = [tuple(map(str, np.flatnonzero(row))) for row in marks]
+            self.classes_ = np.arange(labels.shape[1])
+            names = [tuple(map(str, np.flatnonzero(row))) for row in labels]
             return self._fit(X, names, "multi-label", "int")
         require(kind in ("binary", "multiclass"), f"y must hold classes, and is {kind}")
-        labels = column_or_1d(y)
         self.classes_ = np.unique(labels)
         plain = self.classes_.tolist()
         distinct = {folded(name_of(one)) for one in plain}
@@ -142,8 +150,7 @@ class TextRegressor(RegressorMixin, _FinetuningEstimator):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        values = column_or_1d(y)
-        numbers = [number_of(value) for value in values.tolist()]
+        numbers = [number_of(value) for value in _targets(y).tolist()]
         require(None not in numbers, "y must hold finite numbers")
         return self._fit(X, numbers, "regression", None)
 
@@ -179,5 +186,22 @@ class TextEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _TextEstim
 
 
 def _rows(texts: Any) -> Any:
-    require(not isinstance(texts, str), "X must hold a text for each row, and is one string")
+    single = isinstance(texts, str) or frames.is_record(texts, DataSettings())
+    require(not single, "X must hold a text for each row, and is one string or record")
+    require(not isinstance(texts, set | frozenset), "X is a set, whose rows have no order")
     return texts
+
+
+def _targets(y: Any) -> Any:
+    """Returns `y` as an array, and refuses a missing label, which NumPy would make a class."""
+    rows = []
+    for place, value in frames.items_of(y.toarray() if hasattr(y, "toarray") else y, "y"):
+        cells = list(value.values()) if isinstance(value, dict) else value
+        rows.append(cells if isinstance(cells, list) else [cells])
+        require(
+            len(rows[-1]) == len(rows[0]) > 0,
+            "y must have one label a row, or be a 0-or-1 matrix such as MultiLabelBinarizer's",
+        )
+        require(not any(map(is_empty, rows[-1])), f"y, {place}: has no label")
+    require(rows, "y holds no rows")
+    return np.array(rows)[:, 0] if len(rows[0]) == 1 else np.array(rows)

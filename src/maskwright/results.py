@@ -5,7 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    SupportsIndex,
+    TypeAlias,
+    TypeVar,
+    cast,
+    overload,
+)
 
 from maskwright.errors import InputError, require_choice
 
@@ -55,11 +65,25 @@ def holding(result: _Holder, held: object) -> _Holder:
 
 
 class Results(list[_Item]):
-    """A list with a result for each row."""
+    """A list with a result for each row, or with such a list for each of the `level` named."""
 
-    def __init__(self, items: Iterable[_Item] = (), index: Any = None) -> None:
+    def __init__(self, items: Iterable[_Item] = (), index: Any = None, level: str = "") -> None:
         super().__init__(items)
-        self._index = index
+        self._index, self._level = index, level
+        self._indexed = () if index is None else tuple(self)  # since the list may be reordered
+
+    @overload
+    def __getitem__(self, at: SupportsIndex) -> _Item: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> "Results[_Item]": ...
+
+    def __getitem__(self, at: Any) -> Any:
+        if not isinstance(at, slice):
+            return super().__getitem__(at)
+        part = Results(super().__getitem__(at))
+        vars(part).update(vars(self))
+        return part
 
     def __repr__(self) -> str:
         rest = [f"... {len(self):,} in all"] if len(self) > _SHOWN_ITEMS else []
@@ -67,10 +91,17 @@ class Results(list[_Item]):
 
     def to_frame(self, library: Library = "pandas") -> Any:
         """Returns a frame with a row for each result. A pandas input's index is kept."""
-        frame = frame_of(list(map(record_of, self)), library)
-        if library == "pandas" and self._index is not None:
-            frame.index = self._index
+        frame = frame_of(self._records(), library)
+        rows = {id(one): row for row, one in enumerate(self._indexed)}
+        if library == "pandas" and rows and all(id(one) in rows for one in self):
+            frame.index = self._index[[rows[id(one)] for one in self]]
         return frame
+
+    def _records(self) -> list[dict[str, Any]]:
+        if not self._level:
+            return list(map(record_of, self))
+        lists = enumerate(cast("list[Results[Any]]", self))
+        return [{self._level: n} | record for n, one in lists for record in one._records()]
 
 
 def record_of(result: Any) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def test_an_encoding_without_a_mark_is_guessed(opened, text, encoding):
 
 @pytest.mark.parametrize(("text", "encoding"), [(RUSSIAN, "koi8-r"), (JAPANESE, "euc-jp")])
 def test_another_script_is_refused_until_its_encoding_is_named(opened, text, encoding):
-    with pytest.raises(InputError, match=r"a\.txt: .*--encoding"):
+    with pytest.raises(InputError, match=r"a\.txt: .*`encoding`"):
         opened(text.encode(encoding))
     assert text_of(opened(text.encode(encoding), encoding)) == text
 

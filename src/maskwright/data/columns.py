@@ -93,7 +93,7 @@ def text_and_pair(table: Table, settings: DataSettings) -> tuple[list[str], list
         if found:
             raise InputError(
                 f"{table.name}: the columns {listed(found)} all look like text; name one with "
-                "--text, repeat --text to join them, or add --text-pair for a pair"
+                "--text, or several to join them, or add --text-pair for a pair"
             )
     raise InputError(
         f"{table.name}: no column looks like the text (found {listed(table.columns)}); "
@@ -134,7 +134,7 @@ def label_columns(table: Table, settings: DataSettings, taken: Sequence[str]) ->
     if likely:
         raise InputError(
             f"{table.name}: any of {listed(likely)} could be the label; name it with --label"
-            + (", or repeat --label for a column a label" if len(indicators) > 1 else "")
+            + (", or name several for a column a label" if len(indicators) > 1 else "")
         )
     raise InputError(
         f"{table.name}: has no label column (found {listed(table.columns)}); name it with --label"

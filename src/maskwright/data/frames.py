@@ -8,10 +8,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import chain, count
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from maskwright.data.formats.records import row_of
+from maskwright.data.labels import folded
 from maskwright.data.rows import TEXT_NAMES, Row, RowError, listed
 from maskwright.data.settings import DataSettings
 from maskwright.data.table import Table
@@ -68,14 +70,24 @@ def items_of(data: Any, name: str = "data") -> Iterator[Item]:
     return map(Item, places, map(_plain, _values(data, name)))
 
 
+def is_table(data: object) -> bool:
+    return hasattr(type(data), "columns") or hasattr(data, "column_names")
+
+
 def table_of(
     data: object, name: str, settings: DataSettings, labelled: bool, part_rows: int | None = None
 ) -> Table | None:
     """Reads the rows as a table, or gives None for no rows. `name` is the argument's."""
     items = items_of(data, name)
+    if labelled and (classes := _class_names(data, settings)):
+        items = (Item(place, _with_class_names(record, classes)) for place, record in items)
+    table = Table(name, settings.skip_bad if labelled else None, part_rows=part_rows)
+    if _has_numbered_columns(data):
+        table.has_header = False
+        if _is_positional(settings) and not _names_columns(settings):
+            items = (Item(place, list(record.values())) for place, record in items)
     if (first := next(items, None)) is None:
         return None
-    table = Table(name, settings.skip_bad if labelled else None, part_rows=part_rows)
     table.quiet, items = not labelled, chain([first], items)
     if not isinstance(first.value, list):
         return table.started(type(data).__name__, (row(*item) for item in items))
@@ -87,20 +99,62 @@ def table_of(
     return table.started("tuples", (_by_position(*item, names) for item in items))
 
 
+def _has_numbered_columns(data: Any) -> bool:
+    return hasattr(data, "itertuples") and list(data.columns) == list(range(data.shape[1]))
+
+
+def _is_positional(settings: DataSettings) -> bool:
+    """Whether the task has several inputs, which only their order can tell apart."""
+    return settings.needs_pairs or bool(settings.schema and settings.schema.inputs[0] != "text")
+
+
+def _names_columns(settings: DataSettings) -> bool:
+    return bool(settings.text or settings.text_pair or settings.label or settings.group)
+
+
+def _class_names(data: object, settings: DataSettings) -> dict[str, list[str]]:
+    """Returns the names in each `ClassLabel` column of a `datasets.Dataset`."""
+    features, known = getattr(data, "features", None), set(map(folded, settings.class_names))
+    found = {
+        column: getattr(getattr(feature, "feature", feature), "names", None)
+        for column, feature in (features.items() if isinstance(features, Mapping) else ())
+    }
+    # A model that has other names for its classes takes their numbers.
+    return {
+        column: names
+        for column, names in found.items()
+        if names and (not known or known.intersection(map(folded, names)))
+    }
+
+
+def _with_class_names(record: Any, classes: Mapping[str, list[str]]) -> Any:
+    def named(cell: Any, names: list[str]) -> Any:
+        if isinstance(cell, list):
+            return [named(one, names) for one in cell]
+        if isinstance(cell, int) and cell < len(names):
+            return names[cell] if cell >= 0 else None  # -1 marks a row with no label
+        return cell
+
+    if not isinstance(record, dict):
+        return record
+    return record | {key: named(record[key], classes[key]) for key in classes.keys() & record}
+
+
 def _values(data: Any, name: str) -> Iterable[Any]:
     if isinstance(data, Mapping):
         return _by_row(data, name)
     if hasattr(data, "itertuples"):  # pandas
+        levels = [level for level in data.index.names if level and level not in data.columns]
+        data = data.reset_index(levels) if levels and not _has_numbered_columns(data) else data
         names = list(map(str, data.columns))
         require(len(set(names)) == len(names), f"{name}: a column's name recurs: {listed(names)}")
         starts = range(0, len(data), _ROWS_AT_ONCE)
         parts = (_without_gaps(data.iloc[at : at + _ROWS_AT_ONCE]) for at in starts)
-        rows = (list(one) for part in parts for one in part.itertuples(index=False, name=None))
-        unnamed = list(data.columns) == list(range(len(names)))
-        return rows if unnamed else (dict(zip(names, one, strict=True)) for one in rows)
+        rows = (one for part in parts for one in part.itertuples(index=False, name=None))
+        return (dict(zip(names, one, strict=True)) for one in rows)
     if hasattr(data, "iloc"):
         require(
-            data.index.dtype.kind != "O" or not set(TEXT_NAMES) & set(data.index[:100]),
+            not _is_row_of_frame(data),
             f"{name}: this Series looks like one row of a frame; give `row.to_dict()`, or a column",
         )
         return _without_gaps(data)  # type: ignore[no-any-return]
@@ -113,6 +167,7 @@ def _values(data: Any, name: str) -> Iterable[Any]:
         return (dict(zip(fields, one, strict=True)) for one in data.tolist())
     # Iterating over any other kind of frame might give its columns' names.
     usable = not isinstance(data, str | bytes | bytearray) and not hasattr(type(data), "columns")
+    require(not hasattr(type(data), "collect_schema"), f"{name}: is lazy; give {name}.collect()")
     with suppress(TypeError):
         if usable:
             return iter(data)  # type: ignore[no-any-return]
@@ -120,6 +175,13 @@ def _values(data: Any, name: str) -> Iterable[Any]:
         f"{name}: a {type(data).__name__} is not understood; give a path, a frame of pandas, "
         "Polars or Arrow, a Dataset, or a list or array of texts, tuples or records"
     )
+
+
+def _is_row_of_frame(series: Any) -> bool:
+    """Whether it is indexed by columns' names. Such a Series is named for its row's number."""
+    if not 0 < len(series) <= 100 or not all(isinstance(key, str) for key in series.index):
+        return False
+    return isinstance(series.name, Integral) or not set(TEXT_NAMES).isdisjoint(series.index)
 
 
 def _without_gaps(frame: Any) -> Any:
@@ -130,7 +192,7 @@ def _without_gaps(frame: Any) -> Any:
 def _by_row(columns: Mapping[Any, Any], name: str) -> Iterator[dict[Any, Any]]:
     for key, column in columns.items():
         require(
-            not (hasattr(column, "column_names") or hasattr(type(column), "columns")),
+            not is_table(column),
             f"{name}: holds the tables {listed(list(columns))}; give one, such as {name}[{key!r}]",
         )
         require(_is_column(column), f"{name}: {key!r} is not a column; put a record in a list")
@@ -145,8 +207,14 @@ def _is_column(value: object) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if type(value) is str:
+    if value is None or type(value) in (str, int, float):
         return value
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None
+    if is_table(value):
+        raise InputError(f"a {type(value).__name__} stands in place of a row; give one table")
+    if isinstance(value, set | frozenset):
+        return sorted(map(_plain, value), key=str)
     if isinstance(value, Mapping) or hasattr(value, "_asdict"):
         record = value if isinstance(value, Mapping) else value._asdict()
         return {str(key): _plain(cell) for key, cell in record.items()}
@@ -170,7 +238,7 @@ def _names_by_position(
     name: str, first: list[Any], settings: DataSettings, labelled: bool
 ) -> list[str]:
     """Names a tuple's values: the task's inputs in order, and then the label."""
-    schema, numbers = settings.schema, [str(number + 1) for number in range(len(first))]
+    schema, numbers = settings.schema, list(map(str, range(len(first))))
     inputs = schema.inputs if schema else ("text", "text_pair")
     if labelled and not schema and all(isinstance(value, list) for value in first):
         inputs = ("tokens",)
@@ -178,13 +246,13 @@ def _names_by_position(
     has_label = labelled and not unscored
     single = "text_pair" in inputs and not settings.needs_pairs
     # A text and its label come in either order, which the cells will show.
-    if settings.text or settings.label or (has_label and single and len(first) == 2):
+    if _names_columns(settings) or (has_label and single and len(first) == 2):
         return numbers
     most = 1 if single and settings.remembered else len(inputs)
     require(
         0 < len(first) - has_label <= most,
         f"{name}: its rows have {len(first)} values, where {' and '.join(inputs[:most])}"
-        f"{' and a label' if has_label else ''} would be read; `text` names a value by its number",
+        f"{' and a label' if has_label else ''} would be read; `text` names one by its index",
     )
     label = "answer" if "question" in inputs else "label"
     return [*inputs[: len(first) - has_label], *([label] if has_label else [])]

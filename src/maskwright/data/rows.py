@@ -61,7 +61,7 @@ def text_columns(path: Path | str, sample: Sequence[Row], asked: Sequence[str]) 
     if len(ranked) > 1 and sizes[ranked[1]] > 0.6 * sizes[ranked[0]]:
         raise InputError(
             f"{path}: both {ranked[0]!r} and {ranked[1]!r} look like the text; "
-            "name one with --text, or repeat --text to join them"
+            "name one with --text, or several to join them"
         )
     return ranked[:1]
 

@@ -34,6 +34,7 @@ class Table:
     part_rows: int | None = None  # rows held in memory at once, for streamed formats
     rest: Iterator[Row | RowError] = field(default_factory=lambda: iter(()))
     earlier_rows: int = 0
+    warned: set[str] = field(default_factory=set)  # shared by all the parts
 
     def started(self, form: str, rows: Iterable[Row | RowError]) -> "Table":
         self.rest = iter(rows)
@@ -73,6 +74,11 @@ class Table:
     def note(self, message: str) -> None:
         if not self.quiet:
             log.info(f"{self.name}: {message}")
+
+    def warn_once(self, problem: str, row: Row | None = None) -> None:
+        if problem not in self.warned:
+            self.warned.add(problem)
+            log.warning(f"{self.where(row) if row else self.name}: {problem}")
 
     def named(self, names: Iterable[str]) -> list[str]:
         """Resolves the user's column names or numbers."""

@@ -1,5 +1,6 @@
 """Fine-tuning a model on labelled data, once or for each of several seeds."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,8 @@ from statistics import fmean, median, stdev
 from typing import Unpack
 
 from maskwright.allocator import keeping_freed_memory
-from maskwright.errors import require_positive
+from maskwright.data import frames
+from maskwright.errors import require, require_positive, require_switch
 from maskwright.finetuning.fit import FitResult, fit
 from maskwright.finetuning.plan import plan_fit
 from maskwright.finetuning.result import Finetuned, SeedSpread
@@ -49,6 +51,12 @@ def finetune(
     """
     settings = parse(FinetuneOptions, options, config, merge_options)
     require_positive(seeds=seeds)
+    require(not frames.is_table(model), "the model comes first, and then the data")
+    require(
+        out is None or isinstance(out, str | os.PathLike),
+        "--out must be a folder. Texts and labels go together, as in `zip(texts, labels)`",
+    )
+    require_switch(overwrite=overwrite)
     folder = None if out is None else as_path(out)
     with joined_processes() as distributed:
         if folder:
@@ -56,11 +64,11 @@ def finetune(
         splits, info = read_splits(data, settings), ModelInfo(model)
         inputs = info, task_to_learn(info, splits.spec, settings), splits.train, splits.valid
         if folder and overwrite and distributed.on_main(folder.exists):
-            RunFolder(folder).require_outside(
-                splits.train.path, splits.valid.path, info.location.folder
-            )
-            with hushed():
-                plan_fit(*inputs, settings).fingerprint()  # bad input must not cost the earlier run
+            with hushed():  # bad input must not cost the earlier run
+                (plan := plan_fit(*inputs, settings)).fingerprint()
+            teachers = [one.teacher.stored for one in plan.stages if one.teacher]
+            models = (one.location.folder for one in (info, *teachers))
+            RunFolder(folder).require_outside(splits.train.path, splits.valid.path, *models)
             distributed.on_main(partial(clear_runs, folder))
 
         def train(seed: int, path: Path | None) -> FitResult:

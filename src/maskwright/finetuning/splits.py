@@ -31,6 +31,7 @@ class Splits:
 
 def read_splits(data: Data, options: FinetuneOptions) -> Splits:
     """Reads the data, finds its task, and holds out rows unless other data validates."""
+    require(not isinstance(options.valid, float), "--valid takes rows; --valid-share takes a share")
     valid, share = split_or_whole(options.valid, "dev"), options.valid_share
     if isinstance(data, str | os.PathLike) and (inside := split_of(as_path(data), "train")):
         data, valid = inside, split_of(as_path(data), "dev") if valid is None else valid

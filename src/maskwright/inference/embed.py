@@ -10,6 +10,7 @@ import numpy as np
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.arrays import Floats
+from maskwright.data import frames
 from maskwright.data.examples import Example
 from maskwright.errors import InputError, require, require_choice, require_positive
 from maskwright.grouping import in_batches
@@ -22,7 +23,7 @@ from maskwright.options import keywords
 from maskwright.options.base import Data, takes
 from maskwright.options.inference import EmbedOptions, SearchOptions, VectorOptions
 from maskwright.options.parsing import as_path, parse
-from maskwright.results import Library, Result, Results, frame_of_columns
+from maskwright.results import HoldingResult, Library, Result, Results, frame_of_columns, holding
 from maskwright.spec.info import ModelInfo
 from maskwright.storage import PathLike
 from maskwright.tasks.heads import VECTOR
@@ -125,7 +126,7 @@ _AT_ONCE = 4096
 
 
 @dataclass(frozen=True, repr=False)
-class Embeddings(Result):
+class Embeddings(HoldingResult[Any]):
     """The vectors of some texts, in their order."""
 
     _shown = ("vectors",)
@@ -138,15 +139,18 @@ class Embeddings(Result):
         return np.array(self.vectors, dtype, copy=copy)
 
     def to_frame(self, library: Library = "pandas") -> Any:
-        """Returns a frame with a row for each vector, and a column for each dimension."""
-        return frame_of_columns({f"dim_{n}": one for n, one in enumerate(self.vectors.T)}, library)
+        """Returns a frame with a row for each vector. A pandas input's index is kept."""
+        frame = frame_of_columns({f"dim_{n}": one for n, one in enumerate(self.vectors.T)}, library)
+        if library == "pandas" and (index := getattr(self, "_held", None)) is not None:
+            frame.index = index.repeat(np.diff(self.starts)) if self.starts else index
+        return frame
 
 
 @dataclass(frozen=True, repr=False)
 class Hit(Result):
     """A text that is near the query."""
 
-    index: int
+    index: int  # the text's position, from 0
     text: str
     score: float  # the cosine
     long: str | None = None
@@ -165,7 +169,7 @@ def embed(
     file = VectorFile(as_path(out), "--out") if out else None
     examples = checked_texts(data, settings, embedder.input_encoder)
     with keeping_freed_memory():
-        return _embeddings(embedder, examples, file)
+        return holding(_embeddings(embedder, examples, file), frames.index_of(data))
 
 
 @takes(SearchOptions)
@@ -196,7 +200,8 @@ def search(
     )
     best = dict.fromkeys(np.argsort(-scores, kind="stable")[: settings.top_k].tolist(), "")
     best |= {index: one.text for index, one in enumerate(examples) if index in best}
-    return Results(Hit(i, text, float(scores[i]), found.long.get(i)) for i, text in best.items())
+    hits = (Hit(i, text, float(scores[i]), found.long.get(i)) for i, text in best.items())
+    return Results(hits, None if (index := frames.index_of(data)) is None else index[list(best)])
 
 
 def _embeddings(

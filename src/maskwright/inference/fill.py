@@ -138,7 +138,9 @@ class _Gaps:
 
 
 @takes(FillOptions)
-def fill(model: ModelLike, text: str, **options: Unpack[keywords.Fill]) -> list[Results[Candidate]]:
+def fill(
+    model: ModelLike, text: str, **options: Unpack[keywords.Fill]
+) -> Results[Results[Candidate]]:
     r"""Finds the likeliest tokens for each `<mask>`, in order. `\<mask>` is not a mask."""
     settings = parse(FillOptions, options)
     require(isinstance(text, str), "`fill` takes one text; a loaded model's `fill` takes many")
@@ -152,17 +154,18 @@ def fill(model: ModelLike, text: str, **options: Unpack[keywords.Fill]) -> list[
 
 def fill_texts(
     predictor: Predictor, examples: Iterable[Example], options: CandidateOptions
-) -> list[list[Results[Candidate]]]:
+) -> Results[Results[Results[Candidate]]]:
     require_positive(top_k=options.top_k)
     targets, joint = list(dict.fromkeys(options.targets)), options.joint is not False
     require(not any(map(UNDECODABLE.search, targets)), "a target is not valid Unicode")
     encoder = input_encoder_for(predictor.info, options, predictor.info.trained_length)
     backend = predictor.backend_for("mlm", "fill")
-    return [
-        list(map(Results, by_mask))
+    by_text = (
+        Results(map(Results, by_mask), level="mask")
         for part in in_batches(examples, _TEXTS_IN_HAND)
         for by_mask in _filled(backend, encoder, part, options.top_k, targets, joint)
-    ]
+    )
+    return Results(by_text, level="input")
 
 
 def _filled(

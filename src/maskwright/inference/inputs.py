@@ -33,8 +33,7 @@ def spec_of(info: ModelInfo, options: DecisionOptions, task: str | None = None) 
     if spec is None:
         if not asked or asked.head is not MASKED_LM:
             raise InputError(
-                f"{info.location}: has no trained head for a labelled task; "
-                "`maskwright finetune` trains one"
+                f"{info.location}: has no trained head for a labelled task; `finetune` trains one"
             )
         return TaskSpec(asked)
     info.require_known_stages()

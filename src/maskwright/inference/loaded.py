@@ -104,12 +104,12 @@ class ModelVerbs(PredictorHolder):
     @overload
     def fill(  # type: ignore[overload-overlap]
         self, texts: Row, **options: Unpack[keywords.LoadedFill]
-    ) -> list[Results[Candidate]]: ...
+    ) -> Results[Results[Candidate]]: ...
 
     @overload
     def fill(
         self, texts: Rows, **options: Unpack[keywords.LoadedFill]
-    ) -> list[list[Results[Candidate]]]: ...
+    ) -> Results[Results[Results[Candidate]]]: ...
 
     @takes(LoadedFillOptions)
     def fill(self, texts: Row | Rows, **options: Unpack[keywords.LoadedFill]) -> Any:

@@ -61,7 +61,8 @@ def iter_predictions(
     task, source = ensemble.task, split_or_whole(as_source(data), "test", "dev")
     if frames.is_empty(source) and out is None:
         return
-    dataset = read_unlabelled(source, data_settings(settings, task.spec))
+    reading = data_settings(settings, task.spec)
+    dataset = read_unlabelled([source] if frames.is_record(source, reading) else source, reading)
     require(out is not None or not settings.wnli, "--wnli needs --out with a .zip file")
     wnli = as_path(settings.wnli) if settings.wnli else None
     write = writer_for(as_path(out), dataset, task.spec, wnli) if out is not None else None

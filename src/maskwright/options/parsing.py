@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 from maskwright.errors import InputError, first_line, flag, require, suggestion
 from maskwright.options.base import Option, Options, Paths, declared
+from maskwright.results import short
 from maskwright.storage import PathLike
 
 Merge: TypeAlias = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
@@ -38,6 +39,7 @@ _OTHER_NAMES = {
     "precision": "fp16 bf16",
     "checkpoint_activations": "gradient_checkpointing",
     "normalize": "normalize_embeddings",
+    "from_": "model",
     "out": "output_dir",
     "overwrite": "overwrite_output_dir",
 }
@@ -110,7 +112,7 @@ def _scalar(option: Option, value: Any) -> object:
         return msgspec.convert(value, kind)
     except (msgspec.ValidationError, TypeError):
         wanted = _KINDS[option.type]
-        raise InputError(f"{flag(option.name)} must be {wanted}, not {value!r}") from None
+        raise InputError(f"{flag(option.name)} must be {wanted}, not {short(value)}") from None
 
 
 def with_paths(values: dict[str, Any], options: type[Options]) -> dict[str, Any]:

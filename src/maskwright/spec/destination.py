@@ -2,20 +2,20 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from maskwright.errors import require
+from maskwright.errors import InputError, require, require_switch
 from maskwright.locations import ModelLocation
-from maskwright.spec.info import OUR_FILE, ModelInfo
+from maskwright.spec.info import ModelInfo
 from maskwright.storage import require_vacant, staged
 
 _TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
 
 
 class Destination:
-    """Checks the folder before any work. `overwrite` replaces only files that Maskwright writes."""
+    """Checks the folder before any work. `overwrite` replaces a model's own files and no others."""
 
     location: ModelLocation  # once it is written
 
@@ -23,12 +23,14 @@ class Destination:
         self, folder: Path | None, overwrite: bool, kind: Literal["model", "tokenizer"] = "model"
     ) -> None:
         self.folder, self._kind, self._replaced = folder, kind, list[str]()
+        require_switch(overwrite=overwrite)
         if folder is None:
             return
         if kind == "tokenizer":
             self._replaced = [name for name in _TOKENIZER_FILES if (folder / name).is_file()]
-        elif (folder / OUR_FILE).is_file():
-            self._replaced = [name.partition("/")[0] for name in ModelInfo(folder).file_names()]
+        elif (folder / "config.json").is_file():
+            with suppress(InputError):  # it is no model, and is refused below
+                self._replaced = [name.split("/")[0] for name in ModelInfo(folder).file_names()]
         require_vacant(folder, ignoring=tuple(self._replaced))
         require(
             overwrite or not self._replaced,

@@ -99,7 +99,7 @@ class ModelInfo:
         require(
             max_length <= self.config.max_positions,
             f"--max-length {max_length} is past the limit of {self.location}, "
-            f"which is {self.config.max_positions} tokens; `pretrain --from` can raise it",
+            f"which is {self.config.max_positions} tokens; pretraining with --from can raise it",
         )
 
     def require_known_stages(self) -> None:

@@ -135,7 +135,7 @@ def _dataset(
     examples = _grouped(table, found.examples, settings.group) if settings.group else found.examples
     columns = {option: names for option, names in found.columns.items() if names}
     if path is None:
-        _require_text(table, columns.get("text", []))
+        _check_text(table, columns.get("text", []), settings, labelled)
     roles = (f"{_ROLES[option]} from {listed(names)}" for option, names in columns.items())
     form = f"GLUE's {glue.name}" if glue else table.form
     table.note("; ".join([form, table.summary(len(examples)), *roles]))
@@ -146,15 +146,28 @@ def _dataset(
     )
 
 
-def _require_text(table: Table, columns: list[str]) -> None:
-    """A file's cells are all text. A frame's column of numbers is more likely the wrong one."""
+def _check_text(table: Table, columns: list[str], settings: DataSettings, labelled: bool) -> None:
+    """Guards against a frame's wrong column, since nothing else says which one was read."""
     cells = (cell for column in columns for cell in table.cells(column))
     kinds = {type(cell) for cell in islice(cells, PART_ROWS)}
-    named = bool(set(columns) & {"text", "question"})
+    usual = bool(set(columns) & {"text", "question", "tokens"})
+    advice = "name the text's column with --text"
     require(
-        named or not kinds or not kinds.isdisjoint({str, list}),
-        f"{table.name}: {listed(columns)} holds no text; name the text's column with --text",
+        kinds <= ({int, float, bool} if usual else set()) or not kinds.isdisjoint({str, list}),
+        f"{table.name}: {listed(columns)} holds no text; {advice}",
     )
+    trained = [name for name in settings.remembered.get("text", ()) if not name.isdecimal()]
+    guessed = not settings.text and not usual and table.has_header is not False
+    if guessed and trained and not all(map(table.first_of, trained)):
+        absent = f"has no {listed(trained)}, which the model learned from"
+        is_label = set(columns) & set(settings.remembered.get("label", ()))
+        require(not is_label, f"{table.name}: {absent}; {advice}")
+        table.warn_once(f"{absent}, so {listed(columns)} is read")
+    for row in table.rows if columns and not labelled else ():
+        if not any(
+            isinstance(cell := row.cells.get(c), str) or not is_empty(cell) for c in columns
+        ):
+            table.warn_once("has no text; each such row gets the result of an empty text", row)
 
 
 def _label_type(table: Table, found: Found) -> str | None:

@@ -48,6 +48,9 @@ class NotText(InputError):
         super().__init__(f"{path}: {reason}")
         self.reason = reason
 
+    def __reduce__(self) -> tuple[type[InputError], tuple[object, ...]]:
+        return InputError, self.args  # so that it can leave a worker process
+
 
 @dataclass(frozen=True)
 class TextFile:
