@@ -1,4 +1,4 @@
-"""The tasks of fine-tuning, one file each."""
+"""The fine-tuning tasks, one per file."""
 
 from maskwright.errors import require_choice
 from maskwright.tasks.base import AnyTask
@@ -12,7 +12,7 @@ from maskwright.tasks.regression import Regression
 from maskwright.tasks.similarity import Similarity
 from maskwright.tasks.tagging import Tagging
 
-# Where several tasks fit a table's labels or a public model's head, the first is taken.
+# If several tasks fit a table's labels or a public model's head, the first one wins.
 TASKS: dict[str, type[AnyTask]] = {
     kind.name: kind
     for kind in (

@@ -1,8 +1,8 @@
-"""What a task is. None imports torch: a loss uses the methods of the tensor that it is given.
+"""The task interface. No task imports torch: losses use only tensor methods.
 
 An example is encoded as windows. The model's outputs for them are aggregated into one output for
 the example, which no longer depends on the tokenizer, so an ensemble can average it. Predictions
-and scores follow from those.
+and scores are computed from these outputs.
 """
 
 from __future__ import annotations
@@ -44,11 +44,11 @@ _Encoded = TypeVar("_Encoded", bound=Encoded)
 
 @dataclass(frozen=True)
 class TrainingInstance:
-    """Windows that one term of the loss reads together, so no micro-batch separates them."""
+    """The windows of one loss term, which always stay in the same micro-batch."""
 
     windows: Sequence[Window]
     target: Any
-    weight: float = 1.0  # an update's loss is a weighted sum, divided by the sum of these
+    weight: float = 1.0  # a step's loss is the weighted mean over its instances
 
 
 def joined(instances: Sequence[TrainingInstance]) -> TrainingInstance:
@@ -76,16 +76,16 @@ class TaskSpec:
 
     kind: type[AnyTask]
     labels: tuple[str, ...] = ()
-    positive: str | None = None  # of two labels, the one that F1 and the threshold are about
+    positive: str | None = None  # the positive class of a binary task, for F1 and the threshold
     threshold: float | None = None
     answerable: bool = False  # whether it has SQuAD 2.0's classifier
-    # Numbers are learned on a standard scale. Only checkpoints have other values than these.
+    # Regression targets are standardised. Only checkpoints store non-default values.
     target_mean: float = 0.0
     target_scale: float = 1.0
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # of its training data
     pooling: Pooling = field(default_factory=Pooling)
-    matching: bool = False  # whether similarity was learned from pairs with no scores
-    label_type: str | None = None  # that predicted labels take, where it is not text
+    matching: bool = False  # whether similarity was trained on unscored positive pairs
+    label_type: str | None = None  # the type of predicted labels, if not str
 
     @property
     def task(self) -> str:
@@ -118,14 +118,14 @@ class TaskSpec:
 
 
 class Task(ABC, Generic[_Example, _Encoded]):
-    """All that is known of a task. No code outside its class asks for it by name."""
+    """Base class of the tasks. No code outside a task's class branches on its name."""
 
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     schema: ClassVar[Schema]
     head: ClassVar[HeadKind] = SENTENCE
     problem_type: ClassVar[str | None] = None  # transformers' name for its loss
-    metrics: ClassVar[tuple[str, ...]]  # those that can choose the best epoch
+    metrics: ClassVar[tuple[str, ...]]  # those that can select the best epoch
     defaults: ClassVar[TaskDefaults] = TaskDefaults()
     loss_options: ClassVar[tuple[str, ...]] = ()  # the fields of `LossOptions` that it honours
     output_per_label: ClassVar[bool] = False
@@ -143,18 +143,18 @@ class Task(ABC, Generic[_Example, _Encoded]):
 
     @classmethod
     def spec_for(cls, examples: Sequence[_Example]) -> TaskSpec:
-        """Describes the task of these examples, and refuses them if nothing could be learned."""
+        """Builds the spec from the examples. Raises if nothing can be learned from them."""
         return TaskSpec(cls)
 
     @classmethod
     def sample_row(cls, text: str, pair: bool) -> dict[str, object]:
-        """Makes an unlabelled row of a text, to check an export where the user gave none."""
+        """Makes an unlabelled row from a text, to check an export that has no --sample."""
         opening = " ".join(text.split()[:5])
         return {"text": opening, "text_pair": text} if pair else {"text": text}
 
     @classmethod
     def scorable(cls, examples: Sequence[_Example]) -> Sequence[_Example]:
-        """Returns the labelled examples that can be scored, with a notice of any others."""
+        """Returns the labelled examples that can be scored, and logs any that are dropped."""
         return examples
 
     @classmethod
@@ -171,7 +171,7 @@ class Task(ABC, Generic[_Example, _Encoded]):
         ]
 
     def require_scorable(self, examples: Sequence[_Example]) -> None:
-        """Refuses examples that could not be scored by this task's metric."""
+        """Raises if this task's metric cannot score the examples."""
 
     @property
     def usable_metrics(self) -> Sequence[str]:
@@ -183,7 +183,7 @@ class Task(ABC, Generic[_Example, _Encoded]):
 
     @property
     def joins_batch(self) -> bool:
-        """Whether a batch's examples are each other's negatives. Their targets are then lists."""
+        """Whether the loss uses in-batch negatives. Instance targets are then lists."""
         return False
 
     @property
@@ -200,11 +200,11 @@ class Task(ABC, Generic[_Example, _Encoded]):
 
     @property
     def allows_masking(self) -> bool:
-        """Whether masked language modelling can be added to it."""
+        """Whether an auxiliary masked-LM loss can be added."""
         return self.head is not MASKED_LM and not self.joins_batch
 
     def announce(self, first: _Example) -> None:
-        """Says how data that begins with this example will be treated, if that is not plain."""
+        """Logs any non-obvious handling of the data, judging by its first example."""
 
     @abstractmethod
     def encode(self, examples: Sequence[_Example]) -> list[_Encoded]: ...
@@ -217,7 +217,7 @@ class Task(ABC, Generic[_Example, _Encoded]):
 
     @abstractmethod
     def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
-        """Returns the weighted sum. `outputs` has a row for each output position of each window."""
+        """Returns the weighted loss sum. `outputs` has a row per output position per window."""
 
     @abstractmethod
     def aggregate(self, encoded: _Encoded, outputs: Sequence[Floats]) -> Any:
@@ -232,13 +232,13 @@ class Task(ABC, Generic[_Example, _Encoded]):
         return list(outputs)
 
     def stacked(self, probabilities: list[Floats]) -> Floats | list[Floats]:
-        """Makes one array of the examples' probabilities, where all have the same shape."""
+        """Stacks the examples' probabilities into one array, if the task fixes their shape."""
         if self.head.per_token or not self.spec.labels:
             return probabilities
         return np.array(probabilities).reshape(-1, len(self.spec.labels))
 
     def decisions(self, prediction: Prediction) -> Sequence[object]:
-        """Returns what an export must agree on."""
+        """Returns the discrete decisions that an exported model must reproduce."""
         return [(prediction.label, prediction.start, prediction.end)]
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""One class for a text or a pair."""
+"""Single-label classification of a text or a pair."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def window_instances(text: Windowed, target: object, weight: float = 1.0) -> list[TrainingInstance]:
-    """Each window of a long text learns the text's label, by its share of the tokens."""
+    """Returns an instance per window, with the text's label, weighted by its share of tokens."""
     return [
         TrainingInstance([window], target, weight * float(share))
         for window, share in zip(text.windows, text.weights, strict=True)

@@ -1,4 +1,4 @@
-"""The kinds of head that tasks read. `model/heads.py` has their arithmetic."""
+"""The kinds of task head. `model/heads.py` implements them."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class HeadKind:
     name: str
-    architecture: str  # the end of the name of transformers' class that has it
-    pipeline: str | None  # the hub's tag for such a model
-    trained_on_labels: bool = True  # or else a pretrained model has it already
+    architecture: str  # the suffix of the transformers class name
+    pipeline: str | None  # the Hub's pipeline tag
+    trained_on_labels: bool = True  # False if a pretrained model already has this head
     names_outputs: bool = False  # whether config.json has `id2label` for it
     per_token: bool = False
 

@@ -1,4 +1,4 @@
-"""Arithmetic that the tasks share. On a tensor it uses the tensor's methods, not torch's."""
+"""Shared loss and probability helpers. They use tensor methods, so torch is not imported."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def balancing(counts: Floats) -> Floats:
-    """Weights under which every class that occurs counts the same."""
+    """Returns class weights that give every class that occurs the same total weight."""
     weights: Floats = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
     return weights
 
@@ -38,7 +38,7 @@ def nll(probabilities: Floats) -> Floats:
 
 
 def floats_beside(tensor: Tensor, values: ArrayLike) -> Tensor:
-    """`new_tensor` alone would wait for a GPU to finish all that it has been given."""
+    """Copies values to the tensor's dtype and device, without `new_tensor`'s GPU sync."""
     on_host = tensor.new_tensor(np.asarray(values), device="cpu")
     return on_host.to(tensor.device, non_blocking=tensor.is_cuda)
 
@@ -60,7 +60,7 @@ def binary_losses(logits: Tensor, truths: Tensor) -> Tensor:
 
 
 def padded_rows(outputs: Tensor, lengths: Sequence[int]) -> Tensor:
-    """Consecutive runs of rows, side by side. The filler gets no share of a softmax."""
+    """Splits rows by `lengths` and stacks the parts, padded with -inf, which softmax ignores."""
     sizes = np.array(lengths)
     filled = np.flatnonzero(np.arange(sizes.max()) < sizes[:, None])
     padded = outputs.new_full((len(sizes) * sizes.max(), *outputs.shape[1:]), -np.inf)

@@ -1,4 +1,4 @@
-"""Any number of labels for a text or a pair."""
+"""Multi-label classification of a text or a pair."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class MultiLabel(Task[TextExample, Windowed]):
-    """F1 and the areas pool all the labels' decisions."""
+    """Multi-label classification. F1 and the AUCs are micro-averaged over the labels."""
 
     name, aliases = "multi-label", ("multilabel",)
     schema = CLASSES

@@ -1,4 +1,4 @@
-"""One of several options, each read with the question and the same part of the passage."""
+"""Multiple choice. Each option is encoded with the question and the same passage chunk."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _BLANK_OR_NAME = re.compile(r"_{3,}|(?P<name>\b_+[^\W_]\w*)|_+(?!\w)")
-_LONGEST_OPTION = 128  # with its question
+_LONGEST_OPTION = 128  # in tokens, including the question
 
 
 class MultipleChoice(Task[Choice, Windowed]):
-    """The windows run over the options, for one part of the passage after another."""
+    """Multiple choice. Windows are ordered by passage chunk, then by option."""
 
     name, aliases = "multiple-choice", ("choice", "race")
     schema, head = CHOICES, CHOICE

@@ -1,4 +1,4 @@
-"""From a text's token vectors to one vector, and sentence-transformers' files that say how."""
+"""Pooling token vectors into one vector, and sentence-transformers' pooling config files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from maskwright.storage import File, json_bytes, read_json, read_json_value
 
 MODULES = "modules.json"
 _LIMITS = "sentence_bert_config.json"
-# Our name, then sentence-transformers' newer and older ones, in the order that it joins them.
+# Our name, then sentence-transformers' newer and older names, in its concatenation order.
 _MODES = (
     ("first", "cls", "cls_token"),
     ("max", "max", "max_tokens"),
@@ -28,7 +28,7 @@ MODES = tuple(ours for ours, _, _ in _MODES)
 
 @dataclass(frozen=True)
 class Pooling:
-    modes: Sequence[str] = ("mean",)  # several are joined end to end
+    modes: Sequence[str] = ("mean",)  # several are concatenated
     normalize: bool = False
     lowercase: bool = False
     max_length: int | None = None
@@ -38,7 +38,7 @@ class Pooling:
         return text.lower() if self.lowercase else text
 
     def pooled(self, states: Floats) -> Floats:
-        """Over every token of one input, its frame included."""
+        """Pools all the token vectors of one input, special tokens included."""
         parts = [
             states.max(0) if mode == "max" else (states * token_weights(mode, len(states))).sum(0)
             for mode in self.modes
@@ -66,7 +66,7 @@ class Pooling:
 
 
 def token_weights(mode: str, tokens: int) -> Floats:
-    """A column. Every mode but `max` is a weighted sum."""
+    """Returns the tokens' pooling weights as a column. Every mode but `max` is a weighted sum."""
     places = np.arange(1.0, tokens + 1)[:, None]
     if mode == "root":
         return np.full_like(places, tokens**-0.5)

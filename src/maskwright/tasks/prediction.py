@@ -1,4 +1,4 @@
-"""What a model says of one example."""
+"""A model's prediction for one example."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,14 +13,14 @@ class Entity(Result):
 
     text: str
     label: str
-    start: int  # code points of the input; the end is left out
+    start: int  # in code points of the input; `end` is exclusive
     end: int
     score: float
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Prediction(Result):
-    """What a model says of one row. A field that the task lacks is None, and absent from JSON."""
+    """The prediction for one row. A field that the task lacks is None, and absent from JSON."""
 
     _shown = ("label", "answer", "score", "entities", "long")
 
@@ -29,11 +29,11 @@ class Prediction(Result):
     start: int | None = None
     end: int | None = None
     score: float | None = None  # the probability of what is predicted; for regression, the value
-    scores: dict[Any, float] | None = None  # that of every label
+    scores: dict[Any, float] | None = None  # the probability of each label
     no_answer_score: float | None = None
     entities: list[Entity] | None = None
     tags: list[Any] | None = None  # one for each word
-    long: str | None = None  # `window` or `truncate`, where the input was past the limit
+    long: str | None = None  # `window` or `truncate`, if the input exceeded the length limit
 
 
 _LABEL_TYPES: dict[str, Callable[[str], object]] = {

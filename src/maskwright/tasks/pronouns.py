@@ -1,4 +1,4 @@
-"""What a pronoun means, by how likely the masked-LM head finds each phrase in its place."""
+"""Pronoun resolution: the masked-LM head scores each candidate in the pronoun's place."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _NAMES = ("false", "true")
 
 @dataclass(frozen=True)
 class Phrases:
-    windows: list[Window]  # the query's, then each rival's
+    windows: list[Window]  # the query's, then each other candidate's
     long: str | None
 
 
@@ -119,7 +119,7 @@ class Pronouns(Task[Pronoun, Phrases]):
         )
 
     def _phrases(self, example: Pronoun) -> Phrases:
-        """A long text keeps the same words around the pronoun for every phrase."""
+        """Builds a masked window per candidate. A long text is truncated alike for all."""
         input_encoder, tokenizer, (start, end, _) = (
             self.input_encoder,
             self.input_encoder.tokenizer,

@@ -1,4 +1,4 @@
-"""An answer cut from a passage, or none. Its outputs are start, end and perhaps answerable."""
+"""Extractive question answering. The outputs are start, end and optionally answerable logits."""
 
 from __future__ import annotations
 
@@ -41,15 +41,15 @@ _LONGEST_QUESTION, _LONGEST_ANSWER, _STRIDE, _BEST = 64, 30, 128, 20
 class PassageWindows:
     windows: list[Window]
     spans: list[range]  # the passage's tokens in each window
-    lead: int  # the position of the first of them
+    lead: int  # the position in each window where the passage starts
     offsets: Ints
     long: str | None
 
 
 @dataclass(frozen=True)
 class AnswerSpans:
-    probabilities: dict[tuple[int, int], float]  # of the best spans of characters, summing to 1
-    no_answer: float  # a probability from the classifier; without one, BERT's score
+    probabilities: dict[tuple[int, int], float]  # of the top character spans; sums to 1
+    no_answer: float  # the classifier's probability; without a classifier, BERT's null score
 
     @property
     def best(self) -> tuple[int, int]:
@@ -221,7 +221,7 @@ class QuestionAnswering(Task[Question, PassageWindows]):
         )
 
     def _threshold(self, examples: Sequence[Question]) -> float | None:
-        """None where it always answers: with no classifier, it may never have learned not to."""
+        """Returns the no-answer threshold, or None for a model that may not know to abstain."""
         if self.spec.threshold is not None or self.spec.answerable:
             return self.threshold
         return 0.0 if examples[0].may_lack_answer else None
@@ -242,7 +242,7 @@ class QuestionAnswering(Task[Question, PassageWindows]):
 
 
 def _target(example: Question, passage: PassageWindows, span: range) -> tuple[int, int]:
-    """The answer's first and last position, or position 0 for a window without all of it."""
+    """Returns the answer's first and last position, or (0, 0) if the window lacks any of it."""
     if not example.label:
         return 0, 0
     (start, end, _), (firsts, pasts) = example.label[0], passage.offsets.T
@@ -253,7 +253,7 @@ def _target(example: Question, passage: PassageWindows, span: range) -> tuple[in
 
 
 def _best_threshold(doubts: Floats, gains: Floats) -> float:
-    """Questions switch to answering in order of doubt, equal ones together, up to the best F1."""
+    """Returns the no-answer threshold with the best F1. Tied scores fall on the same side."""
     levels, level_of = np.unique(doubts, return_inverse=True)
     answering = int(np.append(0, np.bincount(level_of, gains).cumsum()).argmax())
     edges = np.concatenate([levels[:1] - 1e-6, levels, levels[-1:] + 1e-6])

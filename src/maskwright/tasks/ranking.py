@@ -1,4 +1,4 @@
-"""The true one among a question's candidates, which are the rows that share its text."""
+"""Ranking a question's candidates, which are the rows that share its text."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class CandidateRanking(Task[TextExample, Windowed]):
-    """An example's output is its logit. A softmax over the question's rows follows."""
+    """Ranking. An example's output is its logit; a softmax runs over each question's rows."""
 
     name = "ranking"
     schema = replace(CLASS, needs_pairs=True, compares_rows=True)
@@ -126,7 +126,7 @@ class CandidateRanking(Task[TextExample, Windowed]):
         return [np.array([row[label] for label in self.spec.labels]) for row in scores]
 
     def assess(self, examples: Sequence[TextExample], outputs: Sequence[float]) -> Assessment:
-        """Every question counts once, through its first row."""
+        """Scores the ranking. Each question counts once, with the weight of its first row."""
         questions, mistakes, figures = _questions(examples), [], []
         for rows in questions:
             probabilities = softmax(np.array([outputs[row] for row in rows]))

@@ -1,4 +1,4 @@
-"""A file, a folder or a program's rows as a task's examples. It reports what it found."""
+"""Reading a file, a folder or in-memory rows as a task's examples, and logging what was found."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -43,7 +43,7 @@ def split_or_whole(data: Any, *splits: str) -> Any:
 def read_dataset(
     data: object, settings: DataSettings, labelled: bool = True, name: str = "data"
 ) -> Dataset:
-    """Reads all the rows. `name` stands in messages for rows that are not in a file."""
+    """Reads all the rows. `name` identifies in-memory rows in messages."""
     if isinstance(data, str | os.PathLike):
         path, glue, settings = _located(data, settings, labelled)
         return _dataset(read_table(path, settings, labelled), settings, labelled, path, glue)
@@ -54,7 +54,7 @@ def read_dataset(
 
 
 def read_unlabelled(data: object, settings: DataSettings) -> Dataset:
-    """Checks every row now. A large file's examples are not kept, but read again when used."""
+    """Validates every row. A large file's examples are not kept, but read again on use."""
     if not isinstance(data, str | os.PathLike):
         return read_dataset(data, settings, labelled=False)
     reading = read_in_parts(data, settings)
@@ -84,7 +84,7 @@ def read_in_parts(data: object, settings: DataSettings, quiet: bool = False) -> 
         table = frames.table_of(data, "data", settings, False, rows)
     while table:
         yield (part := _dataset(table, settings, False, path, glue))
-        # Later parts are read by the columns that the first one settled.
+        # Later parts use the columns that were chosen for the first.
         text, pair, choices = (part.columns.get(k, ()) for k in ("text", "text_pair", "choices"))
         settings = replace(settings, text=text, text_pair=pair, choices=choices)
         table = table.next_part()
@@ -176,7 +176,7 @@ def _label_type(table: Table, found: Found) -> str | None:
         return None
     lists = (cell if isinstance(cell, list) else [cell] for cell in table.cells(columns[0]))
     types = {type(label) for labels in lists for label in labels}
-    if types == {bool} and found.label_kind == "classes":  # marks, so the labels are places
+    if types == {bool} and found.label_kind == "classes":  # multi-hot: labels are indices
         return "int"
     return types.pop().__name__ if types in ({int}, {float}, {bool}) else None
 

@@ -1,4 +1,4 @@
-"""A number for a text or a pair."""
+"""Regression on a text or a pair."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _STRATA = 5
 
 
 class Regression(Task[TextExample, Windowed]):
-    """It learns standardised targets, so that prices train as well as ratings."""
+    """Regression. Targets are standardised, so that their scale does not affect training."""
 
     name = problem_type = "regression"
     schema = NUMBER

@@ -1,4 +1,4 @@
-"""Vectors whose cosine says how alike two texts are, from scored pairs or from matching ones."""
+"""Sentence embeddings for cosine similarity, trained on scored pairs or on positive pairs."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from maskwright.tasks.windows import Window, Windowed
 if TYPE_CHECKING:
     from torch import Tensor
 
-_SHARPNESS = 20.0  # what cosines are multiplied by before a softmax
+_SHARPNESS = 20.0  # the inverse temperature of the contrastive softmax
 _IMPOSSIBLE = -1e4
 _COMPARED_AT_ONCE = 256
 
@@ -46,7 +46,7 @@ class TwoTexts:
 @dataclass(frozen=True)
 class _Pair:
     texts: TwoTexts
-    score: float | None  # from 0 to 1; None for a matching pair
+    score: float | None  # from 0 to 1; None for an unscored positive pair
     words: tuple[str, str | None]
 
 
@@ -129,7 +129,7 @@ class Similarity(Task[TextExample, TwoTexts]):
         return unit_length(np.array([np.average(part, 0, side.weights) for part, side in parts]))
 
     def averaged(self, outputs: Sequence[Floats]) -> Floats:
-        """The cosine of these joined vectors is the mean of the models' cosines."""
+        """Concatenates the models' vectors, so that the cosine is the mean of their cosines."""
         return unit_length(np.concatenate(outputs, 1))
 
     def predictions(
@@ -157,7 +157,7 @@ class Similarity(Task[TextExample, TwoTexts]):
         )
 
     def _mixing(self, texts: Sequence[Windowed]) -> Floats:
-        """What turns the rows that were read into a vector for each text."""
+        """Returns the matrix that pools the output rows into one vector per text."""
         (mode,) = self.spec.pooling.modes
         weights = [
             np.concatenate(
@@ -178,7 +178,7 @@ def _cosines(outputs: Sequence[Floats]) -> Floats:
 
 
 def _also_true(pairs: Sequence[tuple[str, str | None]]) -> Floats:
-    """1 where another pair shares a text with this one, and so offers no negative."""
+    """Returns a mask of false negatives: 1 where two different pairs share a text."""
     return np.array(
         [
             [i != j and not {*a}.isdisjoint(b) for j, b in enumerate(pairs)]
@@ -189,7 +189,7 @@ def _also_true(pairs: Sequence[tuple[str, str | None]]) -> Floats:
 
 
 def _retrieval(examples: Sequence[TextExample], vectors: Floats) -> Assessment:
-    """Right where a first text's nearest among all the second texts is one of its own."""
+    """Scores top-1 retrieval: whether each first text's nearest second text is paired with it."""
     pairs = {(one.text, one.pair) for one in examples}
     starts = range(0, len(examples), _COMPARED_AT_ONCE)
     nearest = np.concatenate(

@@ -1,4 +1,4 @@
-"""A tag for each word: entities, or parts of speech. A word is read at its first token."""
+"""Token classification (entities, parts of speech). A word is tagged at its first token."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TaggedWindows:
-    """The windows read consecutive runs of the words, each word once."""
+    """An encoded text. Its windows tag consecutive runs of words, each word once."""
 
     windows: list[Window]
-    words: int  # cutting a text leaves the last ones unread
+    words: int  # including any that truncation dropped
     long: str | None
 
 
@@ -98,7 +98,7 @@ class Tagging(Task[TaggedText, TaggedWindows]):
         return (class_losses(outputs, tags.tolist()) * floats_beside(outputs, weights)).sum()
 
     def aggregate(self, encoded: TaggedWindows, outputs: Sequence[Floats]) -> Floats:
-        """A word that was cut off has a row of zeros."""
+        """Returns tag probabilities per word. A truncated word gets a row of zeros."""
         probabilities = np.zeros((encoded.words, len(self.spec.labels)))
         if outputs:
             read = softmax(np.concatenate(outputs))
@@ -180,7 +180,7 @@ class Tagging(Task[TaggedText, TaggedWindows]):
         return TaggedWindows(windows, len(starts), long)
 
     def _with_unknowns(self, text: str, ids: Ints, offsets: Ints) -> tuple[Ints, Ints]:
-        """WordPiece gives no token for a zero-width character, and such a word needs a tag too."""
+        """Inserts UNK for words with no token: WordPiece drops zero-width characters."""
         covered = np.zeros(len(text) + 1, np.bool_)
         covered[offsets[offsets[:, 0] < offsets[:, 1], 1] - 1] = True
         lost = [m.span() for m in re.finditer(r"\S+", text) if not covered[slice(*m.span())].any()]

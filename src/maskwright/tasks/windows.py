@@ -1,4 +1,4 @@
-"""Texts as model inputs, and what becomes of those that are too long for one."""
+"""Encoding texts as model inputs. Long texts are split into windows or truncated."""
 
 import math
 from collections.abc import Sequence
@@ -22,10 +22,8 @@ _SHORTEST_INPUT = 8
 @dataclass(frozen=True)
 class Window:
     input: Input
-    output_positions: Ints = field(
-        default_factory=lambda: _FIRST
-    )  # the positions whose outputs are wanted
-    hidden: Ints | None = None  # for the masked-LM head: the token to score at each of them
+    output_positions: Ints = field(default_factory=lambda: _FIRST)
+    hidden: Ints | None = None  # for the masked-LM head: the target id at each output position
 
     def __len__(self) -> int:
         return len(self.input)
@@ -37,7 +35,7 @@ class Windowed:
 
     windows: list[Window]
     weights: Floats
-    long: str | None = None  # the policy, where it applied
+    long: str | None = None  # the --long policy, if the text was too long
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ class InputEncoder:
         return [np.array(ids, np.int32) for ids in self.tokenizer.encode_all(texts)]
 
     def policy(self, example: Example, tokens: int, room: int) -> str | None:
-        """What to do about so many tokens: nothing where they fit."""
+        """Returns the --long policy for this many tokens, or None if they fit."""
         if tokens <= room:
             return None
         require(
@@ -74,7 +72,7 @@ class InputEncoder:
         return self.long
 
     def cuts(self, example: Example, what: str, tokens: int, limit: int) -> str | None:
-        """A part that every window repeats cannot itself be read in windows."""
+        """Returns "truncate" if a part is too long. Every window repeats it, so it can't split."""
         require(
             tokens <= limit or self.long != "error",
             f"{example.place}: its {what} takes {tokens:,} tokens, and the limit is {limit}",
@@ -94,7 +92,7 @@ class InputEncoder:
     def whole(
         self, texts: Sequence[str], examples: Sequence[Example], pooling: Pooling
     ) -> list[Windowed]:
-        """Each text alone, read at every token that the pooling needs."""
+        """Encodes each text alone, with an output at every token that the pooling needs."""
         ids = self.ids(list(map(pooling.cased, texts)))
         singles = [self._single(*one) for one in zip(examples, ids, strict=True)]
         if list(pooling.modes) == ["first"]:
@@ -105,13 +103,13 @@ class InputEncoder:
         ]
 
     def parts(self, ids: Ints, room: int) -> list[Ints]:
-        """As few parts as fit, of nearly equal size, so that none is a stub."""
+        """Truncates, or splits into the fewest parts that fit, evenly so that none is tiny."""
         if len(ids) <= room or self.long == "truncate":
             return [ids[:room]]
         return list(np.array_split(ids, math.ceil(len(ids) / room)))
 
     def overlapping(self, tokens: int, room: int, usual_stride: int) -> list[range]:
-        """Windows whose starts advance by the stride, until one reaches the end."""
+        """Returns the token ranges of sliding windows, until one reaches the end."""
         if tokens <= room or self.long == "truncate":
             return [range(min(tokens, room))]
         stride = min(self.stride, room) if self.stride else max(1, min(usual_stride, room // 2))
@@ -132,7 +130,7 @@ class InputEncoder:
         if long is None or long == "truncate" or 2 * len(shorter) <= room:
             shorter = shorter[: room // 2] if long else shorter
             parts = [(shorter, part) for part in self.parts(longer, room - len(shorter))]
-        else:  # neither can stay whole, so they are read side by side
+        else:  # neither fits whole, so both are split and their parts are paired in order
             count = math.ceil((len(shorter) + len(longer)) / (room - 2))
             parts = list(
                 zip(np.array_split(shorter, count), np.array_split(longer, count), strict=True)
@@ -150,7 +148,7 @@ def window_weights(lengths: list[int]) -> Floats:
 
 
 def most_context(spans: Sequence[range], tokens: int) -> Ints:
-    """For each token, the window that has the most text on its shorter side; -1 for none."""
+    """Returns for each token the window with the most context on its shorter side, or -1."""
     best, owners = np.full(tokens, -1.0), np.full(tokens, -1)
     for number, span in enumerate(spans):
         steps, inside = np.arange(len(span)), slice(span.start, span.stop)
@@ -161,7 +159,7 @@ def most_context(spans: Sequence[range], tokens: int) -> Ints:
 
 
 def by_window(rows: Floats, windows: Sequence[Window]) -> list[Floats]:
-    """From a row for each position that each window reads."""
+    """Splits output rows, one per output position, into an array per window."""
     return np.split(
         rows, np.cumsum([len(window.output_positions) for window in windows[:-1]], dtype=int)
     )
