@@ -76,10 +76,10 @@ def kept_layers(options: StudentOptions, stored: ModelInfo, usual: int | None = 
 class MaskedTeacher:
     model: Model
     weight: float
-    vocabulary: int  # the tokenizer's; either table may have spare rows past it
+    vocabulary: int  # the tokenizer's size; either embedding table may have extra rows
 
     def summed_loss(self, student: Model, states: Tensor, batch: MaskedBatch) -> Tensor:
-        """Cross-entropy with a mix of the teacher's probabilities and the true token."""
+        """Returns the cross-entropy with a mix of the teacher's distribution and the label."""
         with student.encoder.compute.autocast(states.device):
             logits = student.token_logits(states)
             with torch.no_grad():
@@ -95,7 +95,7 @@ class MaskedTeacher:
 
 
 class TaskTeacher:
-    """Its outputs never change, so it reads each window once, before the first step."""
+    """A fine-tuned teacher. Its outputs are fixed, so they are computed once, before training."""
 
     def __init__(
         self,
@@ -114,9 +114,9 @@ class TaskTeacher:
         }
 
     def summed_loss(self, outputs: Tensor, windows: Sequence[Window]) -> Tensor:
-        """Squared differences of the logits, which need no temperature and suit every task."""
+        """Returns the logits' squared error, which needs no temperature and suits every task."""
         rows = np.concatenate([self._outputs[id(window)] for window in windows])
-        shared = min(rows.shape[1], outputs.shape[1])  # only one may judge answerability
+        shared = min(rows.shape[1], outputs.shape[1])  # one may lack the answerable logit
         errors = outputs[:, :shared] - to_device(rows[:, :shared].copy(), outputs.device)
         return errors.square().mean(1).sum()
 

@@ -39,7 +39,7 @@ class MaskedInput:
 class MaskedBatch:
     packed: PackedBatch
     original_ids: Ints
-    rows: Ints  # those with a target
+    rows: Ints  # the rows that have a target
 
     @classmethod
     def of(cls, examples: Sequence[MaskedInput]) -> "MaskedBatch":
@@ -77,7 +77,7 @@ class Sums:
 
 
 def fixed_masks(inputs: Iterable[Input], tokenizer: Tokenizer) -> Iterator[MaskedInput]:
-    """Dynamic masks at 15%, which depend on an input's number alone."""
+    """Masks the inputs at 15%, seeded by each input's index alone."""
     strategy = Dynamic(MaskSettings(), tokenizer, np.zeros(0, np.int64))
     has_target = False
     for number, one in enumerate(inputs):
@@ -95,7 +95,7 @@ def summed(
     passages: Iterable[Passage],
     max_length: int,
 ) -> Sums:
-    """Keeps running sums, so that memory does not grow with the text."""
+    """Scores the passages under fixed masks. Running sums keep memory constant."""
     sums = Sums()
 
     def tallied() -> Iterator[Passage]:

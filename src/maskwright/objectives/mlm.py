@@ -26,14 +26,14 @@ from maskwright.training.objective import WHOLE, Batch, MapFunction, Metrics, Ob
 
 @dataclass
 class Sensitivities:
-    """One update's. They stay on the device until it is known to have been applied."""
+    """One step's token sensitivities. They stay on the device until the step has been applied."""
 
-    scale: float = 1.0  # of the gradients, over the true ones
+    scale: float = 1.0  # the factor by which the gradients are scaled
     _noted: list[tuple[Ints, Ints, Tensor]] = field(default_factory=list)
 
     @torch.no_grad()
     def note(self, model: Model, original_ids: Ints, masked_rows: Ints, gradient: Tensor) -> None:
-        """`gradient` is that of the word vectors. Each row is taken along its original token's."""
+        """Records each row's embedding gradient, dotted with its original token's embedding."""
         along = model.encoder.embeddings.words.read(original_ids).mul_(gradient).sum(1)
         self._noted.append((original_ids, masked_rows, along))
 
@@ -52,7 +52,7 @@ class MaskedLm:
     seed: int
     sampler: VocabularySampler | None = None
     teacher: MaskedTeacher | None = None
-    _targets: float = 0  # of the update in hand
+    _targets: float = 0  # the number of masked targets in the current step
     _sensitivities: Sensitivities = field(default_factory=Sensitivities)
 
     @property
@@ -97,7 +97,7 @@ class MaskedLm:
         packed, masked = batch.packed, len(batch.rows)
         rows = np.concatenate([batch.rows, packed.first_rows]) if self.inputs.nsp else batch.rows
         vectors = model.encoder.embeddings.token_embeddings(packed.ids)
-        if self.strategy.learns:  # which needs their gradient even where the table is frozen
+        if self.strategy.learns:  # it needs their gradient even if the table is frozen
             vectors.requires_grad_()
         states = model.encoder(packed, rows, vectors)
         sums = {}
@@ -135,7 +135,7 @@ class MaskedLm:
         self.strategy.restore(state.arrays)
 
     def _take(self, batch_size: int, last_epoch: float) -> list[Placed]:
-        """Short inputs are taken until they hold the tokens of `batch_size` full ones."""
+        """Takes a batch. Short formats fill it up to the tokens of `batch_size` full inputs."""
         by_tokens = FORMATS[self.inputs.format].short
         room = batch_size * self.inputs.max_length
         taken: list[Placed] = []
@@ -153,12 +153,12 @@ class MaskedLm:
     def _watch(
         self, model: Model, batch: MaskedBatch, vectors: Tensor, sums: dict[str, Tensor]
     ) -> None:
-        """Shows the strategy the gradient of the update's mean masked-LM loss at each token."""
+        """Records the gradient of the step's mean masked-LM loss at each token embedding."""
         observe = partial(self._sensitivities.note, model, batch.original_ids, batch.rows)
         if "mlm" not in sums:
             observe(torch.zeros_like(vectors))
         elif len(sums) == 1:
             vectors.register_hook(observe)  # type: ignore[no-untyped-call]
-        else:  # the backward pass to come mixes the two terms, so this one needs its own
+        else:  # the main backward pass includes the NSP loss, so this needs a separate one
             alone = sums["mlm"] * (self._sensitivities.scale / self._targets)
             observe(*torch.autograd.grad(alone, vectors, retain_graph=True))

@@ -60,7 +60,7 @@ def _batch_sums(model: Model, frequency_nats: Floats | None, examples: list[Mask
 
 @torch.inference_mode()
 def _pair_sums(model: Model, pairs: list[Input]) -> tuple[float, int]:
-    """The next-sentence loss, and how many are judged rightly."""
+    """Returns the summed next-sentence loss and the number of correct predictions."""
     batch = PackedBatch.of([pair.ids for pair in pairs], [pair.second_start for pair in pairs])
     logits = model.head(NextSentenceHead)(model.encoder(batch, batch.first_rows))
     labels = on_device_of(logits, np.array([pair.is_random for pair in pairs]))
@@ -71,11 +71,11 @@ def _pair_sums(model: Model, pairs: list[Input]) -> tuple[float, int]:
 @dataclass(frozen=True)
 class HeldOut:
     texts: Mapping[str, Passages]
-    shares: Mapping[str, float]  # of the loss that ranks checkpoints
+    shares: Mapping[str, float]  # each text's weight in the loss that ranks checkpoints
     tokenizer: Tokenizer
     inputs: InputSettings
     token_counts: Ints  # of the training text
-    strangers: Passages  # where random second segments come from, if a text is one document
+    strangers: Passages  # the source of random second segments if a text is one document
 
     @cached_property
     def tokens(self) -> int:

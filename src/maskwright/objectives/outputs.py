@@ -28,7 +28,7 @@ def packed(windows: Sequence[Window]) -> PackedBatch:
 
 
 def rows_read(windows: Sequence[Window], batch: PackedBatch) -> Ints | None:
-    """None where that is all of them."""
+    """Returns the batch rows of the output positions, or None if that is every row."""
     rows = batch.rows([window.output_positions for window in windows])
     return None if np.array_equal(rows, np.arange(len(batch.ids))) else rows
 
@@ -40,7 +40,7 @@ def outputs_of(
     batch: PackedBatch,
     token_embeddings: Tensor | None = None,
 ) -> Tensor:
-    """A row for each position that each window reads."""
+    """Runs the model, and returns a row for each output position of each window."""
     if model.config.averages(heads[0]):
         states = _means(model.encoder(batch, None, token_embeddings), batch)
     else:
@@ -50,7 +50,7 @@ def outputs_of(
         log_probs = model.token_logits(states).log_softmax(-1)
         return log_probs.gather(1, on_device_of(states, hidden)[:, None])
     outputs: Tensor = model.heads[heads[0]](states)
-    if "answerable" in heads:  # a third column, which means something at first tokens alone
+    if "answerable" in heads:  # a third column, meaningful only at first tokens
         first = on_device_of(states, batch.first_rows)
         judged = model.heads["answerable"](states.index_select(0, first))
         column = outputs.new_zeros(len(outputs), 1).index_copy(0, first, judged)

@@ -1,7 +1,7 @@
-"""The masked loss over a sample of the vocabulary, whose whole is most of a narrow model's work.
+"""Sampled softmax for the masked-LM loss, since the full one dominates a narrow model's cost.
 
-Each token is drawn by its own chance, and weighs one over that chance in the softmax's sum, which
-is then right on average. A row's own target always counts, once.
+Each token is sampled independently and weighted by its inverse probability, so the softmax's
+denominator is unbiased. A row's own target is always included, exactly once.
 """
 
 from dataclasses import dataclass
@@ -21,14 +21,14 @@ _IMPOSSIBLE = -1e4  # a logit that fp16 can hold
 
 @dataclass(frozen=True)
 class VocabularySample:
-    """One for a whole update, so that no split of its batch changes the gradient."""
+    """The tokens sampled for a whole step, so that micro-batching does not change the gradient."""
 
     ids: Ints  # ascending
     log_weights: Floats
 
     def summed_loss(self, model: Model, states: Tensor, targets: Ints) -> Tensor:
         head, spare = model.head(MaskedLmHead), len(self.ids)
-        ids = np.concatenate([self.ids, [0], targets])  # with a column for a target not drawn
+        ids = np.concatenate([self.ids, [0], targets])  # an extra column for unsampled targets
         sizes = [spare + 1, len(targets)]
         words, own_words = model.encoder.embeddings.token_embeddings(ids).split_with_sizes(sizes)
         bias, own_bias = head.bias.index_select(0, on_device_of(states, ids)).split_with_sizes(
@@ -47,10 +47,10 @@ class VocabularySample:
 
 class VocabularySampler:
     def __init__(self, token_counts: Ints, size: int) -> None:
-        """Chances follow the flattened counts, up to certainty, and sum to `size`."""
+        """Sets probabilities proportional to smoothed counts, capped at 1, that sum to `size`."""
         weights = (token_counts + 1.0) ** _FLATTENING
         falling = np.sort(weights)[::-1]
-        # Were the first n certain, this scale would give the others what is left of the size.
+        # If the top n are capped at 1, scales[n] makes the rest sum to `size` - n.
         scales = (size - np.arange(len(falling))) / np.cumsum(falling[::-1])[::-1]
         self.chances = np.minimum(1, weights * scales[np.argmax(falling * scales <= 1)])
 

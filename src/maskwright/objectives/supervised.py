@@ -60,7 +60,7 @@ class TextMasking:
             vectors.requires_grad_().register_hook(show)  # type: ignore[no-untyped-call]
 
     def held_out_loss(self, model: Model, windows: Sequence[Window], map_all: MapFunction) -> float:
-        """Under the same dynamic masks whatever the strategy and the seed, so that runs compare."""
+        """Returns the masked-LM loss under fixed masks, comparable across strategies and seeds."""
         fixed = Dynamic(MaskSettings(), self.strategy.tokenizer, np.zeros(0, np.int64))
         examples = (TextMasking(fixed, 0).masked(w, 0, 0, i) for i, w in enumerate(windows))
         batches = map(MaskedBatch.of, by_budget(examples, _TOKENS_AT_ONCE))
@@ -127,7 +127,7 @@ class Supervised:
         labels: bool = True,
         teacher: TaskTeacher | None = None,
     ) -> None:
-        """Without `labels` only the masked text is learned."""
+        """With `labels=False`, only the masked-LM loss is trained."""
         self.data, self.seed, self.masking, self.labels = data, seed, masking, labels
         self.teacher = teacher
         self._taken = 0  # over all epochs
@@ -169,7 +169,7 @@ class Supervised:
             for index in chosen[part]
             for i, instance in enumerate(self.data.instances[index])
         ]
-        if self.data.task.joins_batch:  # no split may change which negatives an example meets
+        if self.data.task.joins_batch:  # one item, so micro-batching cannot change the negatives
             items = [BatchItem(joined([self.data.instances[index][0] for index in chosen]), [])][
                 part
             ]
@@ -230,7 +230,7 @@ class Supervised:
         return metrics
 
     def valid_outputs(self, model: Model, metrics: Metrics, map_all: MapFunction) -> list[Any]:
-        """Returns the outputs of the model that scored `metrics`, from its evaluation if kept."""
+        """Returns the validation outputs behind `metrics`, recomputing them if not cached."""
         if self._best and self._best[0] is metrics:
             return self._best[1]
         return model_outputs(model.eval(), self.data.task, self.data.valid_encoded, map_all)
