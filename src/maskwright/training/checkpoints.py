@@ -1,4 +1,4 @@
-"""Checkpoints: model folders that also hold all that a run needs to go on."""
+"""Checkpoints: model folders that also hold the state needed to resume a run."""
 
 import json
 import re
@@ -36,14 +36,14 @@ _NAME = re.compile(r"step-(\d+)")
 
 @dataclass
 class Progress:
-    """How far a run has come."""
+    """A run's counters and held-out metrics."""
 
     steps: int = 0
     tokens: int = 0
     flops: float = 0.0
     epochs: float = 0.0
     minutes: float = 0.0  # evaluation and saving included
-    step_seconds: float = 0.0  # the updates alone
+    step_seconds: float = 0.0  # training steps only
     skipped_in_a_row: int = 0
     log_bytes: int = 0
     evaluated_share: float = 0.0  # of the budget, at the latest evaluation
@@ -56,7 +56,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What a run goes on from, beside its weights and its progress."""
+    """The state needed to resume a run, apart from its weights and progress."""
 
     optimizer: dict[str, Tensor]
     adapted: StepState
@@ -74,7 +74,7 @@ class Checkpoint:
             return f"{_STATE} cannot be read"
         if state.pop("checksum", None) != _checksum(state):
             return f"{_STATE} does not match its checksum"
-        # A newer format raises: it is a reason to stop, not to pass over.
+        # A newer format raises, since it must stop the run rather than be skipped as damage.
         for name, digest in read_versioned(self.folder / _STATE, FORMAT_VERSION)["files"].items():
             path = self.folder / name
             if not path.is_file() or digest_of([path]) != digest:
@@ -109,7 +109,7 @@ class Checkpoints:
         return Checkpoint(self.folder / f"step-{step:07}")
 
     def newest_whole(self) -> int | None:
-        """Its step. Sets damaged ones aside under another name, and removes unfinished ones."""
+        """Returns the newest intact step. Renames damaged checkpoints, deletes partial ones."""
         for leftover in list(self.folder.glob(".*")):
             if leftover.suffix == PARTIAL:
                 log.warning(f"passed over {leftover}: the run ended while it was being written")
@@ -150,7 +150,7 @@ class Checkpoints:
             ) from None
 
     def prune(self, keep: int) -> None:
-        """Keeps the newest few, and whichever each of them names as the best."""
+        """Deletes all but the newest `keep` checkpoints and the best one that each refers to."""
         steps = self.steps()
         kept: set[int | None] = set(steps[-keep:])
         for step in steps[-keep:]:

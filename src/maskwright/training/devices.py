@@ -1,4 +1,4 @@
-"""Where to compute, and what suits that device."""
+"""Choosing the device, and its precision and micro-batch size."""
 
 import os
 import sys

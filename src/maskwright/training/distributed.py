@@ -1,6 +1,6 @@
 """The processes of one run, and how they communicate. A single process is a special case.
 
-Counters and signals pass between the hosts by gloo, so that no GPU is waited for. Gradients are
+Counters and signals go through gloo on the CPU, which avoids a GPU sync. Gradients are
 averaged by DistributedDataParallel, which syncs in the backward pass after its own forward pass.
 It is therefore given only the last loss of an update.
 """
@@ -33,7 +33,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 # These catch a hang. A process that dies closes its connections, which the others see at once.
 _STEP_TIMEOUT = timedelta(minutes=30)
-_MAIN_TIMEOUT = timedelta(days=7)  # preparing a corpus can take that much longer
+_MAIN_TIMEOUT = timedelta(days=7)  # the main process may be preparing a large corpus
 _LOST_CONTACT = re.compile(r"gloo/transport|Connection (closed|reset) by peer")
 
 

@@ -25,12 +25,12 @@ from maskwright.training.step import Outcome, TrainStep
 
 @dataclass(frozen=True)
 class PrefetchedBatch(Generic[Example]):
-    """The examples are this process's; every figure is that of the whole batch."""
+    """A batch drawn ahead. The examples are this rank's; the counts cover all ranks."""
 
     batch: Batch[Example]
     tokens: int
     flops: float
-    epochs: float  # once it is done
+    epochs: float  # after this batch
     before: ObjectiveState
 
 
@@ -43,7 +43,7 @@ class BatchPrefetcher(Generic[Example]):
     _waiting: PrefetchedBatch[Example] | None = None
 
     def peek(self, share: float) -> PrefetchedBatch[Example]:
-        """`share` is that of the budget spent."""
+        """Returns the next batch without consuming it. `share` is the budget fraction spent."""
         self._waiting = self._waiting or self._draw(share)
         return self._waiting
 
@@ -51,7 +51,7 @@ class BatchPrefetcher(Generic[Example]):
         self._waiting = self._draw(share) if share < 1 and not self.objective.adapts else None
 
     def state(self) -> ObjectiveState:
-        """As if nothing had been drawn ahead."""
+        """Returns the objective's state from before any prefetched batch was drawn."""
         return self._waiting.before if self._waiting else self.objective.state()
 
     def _draw(self, share: float) -> PrefetchedBatch[Example]:
@@ -113,7 +113,7 @@ class Trainer(Generic[Example]):
         return self.share >= 1 or bool(stalled)
 
     def best_epochs(self) -> float:
-        """Returns how far the best weights had come, which after a resume only the log knows."""
+        """Returns the epoch of the best weights. After a resume, it is read from the log."""
         if self._best_epochs is not None or self.run is None:
             return self._best_epochs or 0.0
         lines = self.distributed.on_main(self.run.log)
@@ -157,7 +157,7 @@ class Trainer(Generic[Example]):
         return checkpoint.progress()
 
     def _step(self, stopping: Callable[[], int]) -> Metrics:
-        """Makes one update, and returns its line of the log."""
+        """Runs one training step, and returns its log record."""
         started, before = time.perf_counter(), self.share
         progress, train_step = self.progress, self.train_step
         drawn, ceiling = self.prefetcher.peek(before), train_step.adapted.micro_batch_tokens
@@ -169,9 +169,9 @@ class Trainer(Generic[Example]):
         progress.tokens += drawn.tokens
         progress.flops += drawn.flops
         progress.epochs = drawn.epochs
-        # Time is counted only here, so that the step that ends a budget knows that it does.
+        # Time is counted only here, so that a step knows whether it exhausts a time budget.
         progress.minutes += seconds / 60
-        # At the middle of the step, so that neither the first nor the last has a rate of zero.
+        # The rate at the step's midpoint, so that it is not zero in the first or last step.
         rate = self.settings.rate_at((before + min(self.share, 1)) / 2)
         scale = {"loss_scale": train_step.scale} if train_step.scales_loss else {}
         figures = train_step.apply(means, rate)
@@ -190,7 +190,7 @@ class Trainer(Generic[Example]):
     def _agree(self, signal: int, earlier_ceiling: int | None) -> tuple[int, float]:
         """Returns the signal that stopped any process, and the seconds since the last step.
 
-        All also take the smallest micro-batch that any has needed.
+        Also lowers the micro-batch size to the smallest that any process has needed.
         """
         adapted, now = self.train_step.adapted, time.perf_counter()
         own = signal, now - self._clock, -(adapted.micro_batch_tokens or math.inf)

@@ -1,6 +1,6 @@
-"""Muon: momentum whose singular values are evened out before it is applied.
+"""The Muon optimizer: momentum that is orthogonalised before it is applied.
 
-PyTorch's own casts to bf16, which most CPUs are very slow at, and takes one matrix at a time.
+PyTorch's Muon casts to bf16, which is very slow on most CPUs, and does not batch matrices.
 """
 
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""What the loop asks of a task. It knows nothing else about one."""
+"""The interface between the training loop and an objective."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ WHOLE = slice(None)
 
 
 class MapFunction(Protocol):
-    """Works as `map` does, though each item may be computed anywhere."""
+    """Like `map`, but each item may be computed on another process."""
 
     def __call__(
         self, function: Callable[[_Item], _Result], items: Iterable[_Item], /
@@ -28,7 +28,7 @@ class MapFunction(Protocol):
 @dataclass(frozen=True)
 class Batch(Generic[Example]):
     examples: list[Example]
-    # For each term of the loss, its targets in all the examples: what its sum is divided by.
+    # The number of targets for each loss term, which its sum is divided by.
     counts: Mapping[str, float]
 
     @property
@@ -45,24 +45,24 @@ class ObjectiveState:
 class Objective(Protocol[Example]):
     @property
     def epochs(self) -> float:
-        """How much of the training data the updates so far have used."""
+        """The epochs of training data consumed so far."""
 
     @property
     def held_out_tokens(self) -> int:
-        """What one evaluation reads, so that the loop can keep its cost in proportion."""
+        """The tokens in one evaluation, which the loop uses to limit evaluation's cost."""
 
     @property
     def token_ids(self) -> Ints | None:
-        """The only rows of the word table that can get a gradient, or None where any can."""
+        """The only embedding rows that can get a gradient, or None if all can."""
 
     @property
     def adapts(self) -> bool:
-        """Whether an update depends on the gradients of the one before it."""
+        """Whether a batch depends on the previous step's gradients, which rules out prefetch."""
 
     def next_batch(
         self, batch_size: int, progress: float, last_epoch: float, part: slice = WHOLE
     ) -> Batch[Example]:
-        """Moves past a whole batch, which ends early at `last_epoch`, and returns a part of it.
+        """Consumes a whole batch, cut short at `last_epoch`, and returns the slice `part` of it.
 
         `progress` is the share of the budget spent.
         """
@@ -70,18 +70,18 @@ class Objective(Protocol[Example]):
     def flops(self, config: EncoderConfig, examples: Sequence[Example]) -> float: ...
 
     def begin_update(self, counts: Mapping[str, float], scale: float) -> None:
-        """Gradients will be `scale` times the true ones. An update may have to begin again."""
+        """Starts a step, or restarts it. Gradients will be `scale` times the true ones."""
 
     def losses(self, model: Model, examples: Sequence[Example]) -> dict[str, Tensor]:
-        """Each term summed over some of the update's examples; absent where they have no target."""
+        """Returns each loss term summed over a micro-batch, omitting terms with no targets."""
 
     def finish_update(self, pool: Pool) -> None:
-        """Follows an update that was applied, and no other."""
+        """Called after a step that was applied, and not after a skipped one."""
 
     def evaluate(self, model: Model, map_all: MapFunction) -> Metrics: ...
 
     def score(self, metrics: Metrics) -> float:
-        """Higher is better."""
+        """Returns the score that ranks checkpoints. Higher is better."""
 
     def state(self) -> ObjectiveState: ...
 

@@ -20,7 +20,7 @@ _HIDDEN = ("encoder.layers.", "heads.mlm.")
 
 
 class Optimizer:
-    """Updates the weights that require a gradient when it is made. It never touches the others."""
+    """Updates the weights that require a gradient at construction. Frozen ones never change."""
 
     def __init__(self, model: Model, settings: TrainSettings, token_ids: Ints | None) -> None:
         self.model, self.settings = model, settings
@@ -107,7 +107,7 @@ class AdamW:
         """Applies the gradients, divided by `divisor`, unless `skipped`."""
         gradients = {weight: weight.grad for weight in self.state if weight.grad is not None}
         overflow: Tensor | None = skipped.float()
-        if skipped.is_mps:  # whose kernel neither skips nor divides
+        if skipped.is_mps:  # the MPS kernel supports neither found_inf nor grad_scale
             if skipped:
                 return
             gradients = {w: g if divisor is None else g / divisor for w, g in gradients.items()}

@@ -1,4 +1,4 @@
-"""A run's folder: who may write to it, and whether a command is the one that started it."""
+"""A run's folder: its layout, its lock, and checking that a command matches the stored run."""
 
 import json
 import time
@@ -28,18 +28,18 @@ from maskwright.training.distributed import Distributed
 FORMAT_VERSION = 1
 VALIDATION, SEED_RESULTS, _MASKING_RATES = "validation.jsonl", "results.csv", "masking_rates.txt"
 _ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names
-# They change where and how often work is saved or done, and not what is learned from which batch.
+# These affect where and how work is done or saved, but not the batches or what is learned.
 _OWN_TO_A_PROCESS = {"compile", "micro_batch_tokens", "checkpoint_activations", "keep_checkpoints"}
 FREE_TO_CHANGE = {"save_every", "save_minutes", "device", "precision", *_OWN_TO_A_PROCESS}
-# What a run did that was begun by a release without these settings.
+# The values implied for runs from releases that lacked these settings.
 _BEFORE_THEY_EXISTED: dict[str, Any] = {
     "optimizer": "adamw",
     "embedding_lr": None,
     "sampled_words": 0,
     "keep_layers": None,
 }
-_UNLISTED_STAGES = ("masking",)  # all that a run can have whose settings.json lists none
-_SECONDS_TO_APPEAR = 70  # NFS remembers for up to a minute that a name did not exist
+_UNLISTED_STAGES = ("masking",)  # the only stage possible if settings.json lists none
+_SECONDS_TO_APPEAR = 70  # NFS caches a failed lookup for up to a minute
 
 
 @dataclass(frozen=True)
@@ -47,18 +47,18 @@ class RunFingerprint:
     command: str
     settings: Mapping[str, Any]
     inputs: Mapping[str, Any]  # digests by the setting that names them, since files may move
-    names: Mapping[str, Any]  # what the command called them, for the reader
+    names: Mapping[str, Any]  # the inputs' names as given, for display
     preparation: str  # a digest of all that `prepared/` depends on
     defaults: Sequence[str] = ()  # the settings that were chosen for the user
-    stages: Sequence[str] = ()  # the folders of those before the last, in order
+    stages: Sequence[str] = ()  # the folders of all stages but the last, in order
 
 
 @dataclass(frozen=True)
 class SavedSettings:
-    """A run's settings, which must outlast a change of speed, device or release."""
+    """A run's stored settings, reused on resume even if the speed, device or release changed."""
 
     settings: Mapping[str, Any]
-    defaults: Sequence[str] | None  # None where its release did not note which they were
+    defaults: Sequence[str] | None  # None if its release did not record them
 
 
 class RunFolder:
@@ -108,7 +108,7 @@ class RunFolder:
         return figures | {"resumed_from_step": figures["steps"], "model": self.model}
 
     def saved(self, command: str) -> SavedSettings | None:
-        """Returns None unless that command has left something here to resume."""
+        """Returns the stored settings, or None unless that command has a run to resume here."""
         self.require_usable()
         if not self.has_results:
             return None
@@ -144,7 +144,7 @@ class RunFolder:
 
     @contextmanager
     def _locked(self, fingerprint: RunFingerprint) -> Iterator[None]:
-        """Bad input found meanwhile leaves no trace of a new run."""
+        """Locks and adopts the folder. An InputError removes a new run that has no results."""
         self.require_usable()
         with kept_only_if_used(self.path), locked(self.path):
             new = not (self.path / RUN_FILE).exists()

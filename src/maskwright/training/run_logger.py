@@ -21,7 +21,7 @@ from maskwright.training.run_folder import RunFolder
 
 class RunLogger:
     def __init__(self, run: RunFolder, artifact: ModelArtifact, progress: Progress) -> None:
-        """Takes back any lines of the log that are later than `progress`."""
+        """Truncates the log to `progress`, dropping any lines written after it."""
         self.run, self.artifact, self.progress = run, artifact, progress
         with run.metrics.open("ab") as lines:
             if lines.tell() < progress.log_bytes:
@@ -50,7 +50,7 @@ class RunLogger:
         )
 
     def save(self, snapshot: Snapshot, keep: int) -> None:
-        flush(self.run.metrics)  # a power cut must not take lines that the checkpoint counts on
+        flush(self.run.metrics)  # the log must reach the disk before the checkpoint that needs it
         self.run.checkpoints.save(self.artifact, snapshot, self.progress)
         self.run.checkpoints.prune(keep)
 

@@ -1,4 +1,4 @@
-"""How long to train, and at what rate."""
+"""Training settings and the learning-rate schedule."""
 
 from dataclasses import field
 
@@ -21,7 +21,7 @@ PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 
 
 class TrainSettings(BudgetOptions, OptimizerOptions, RunOptions, ComputeOptions):
-    """The training options, with every open one settled."""
+    """The training options, with all defaults resolved."""
 
     batch_size: int = field()
     lr: float = field()
@@ -62,11 +62,11 @@ class TrainSettings(BudgetOptions, OptimizerOptions, RunOptions, ComputeOptions)
 
     @property
     def budget(self) -> tuple[str, float]:
-        """Its unit and its amount."""
+        """The budget's unit and amount."""
         return next(iter(self.given(BudgetOptions).items()))
 
     def rate_at(self, progress: float) -> float:
-        """Rises over the warm-up, holds, and falls to 0 over the last `decay` of the budget."""
+        """Returns the learning rate: warm-up, constant, then linear to 0 over the last `decay`."""
         if progress < self.warmup:
             return self.lr * progress / self.warmup
         falling = min(self.decay, 1 - self.warmup)

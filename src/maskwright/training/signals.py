@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to stop, which the loop answers where it can save."""
+"""Turns Ctrl-C and SIGTERM into a stop request, which the loop handles when it can save."""
 
 import signal
 import threading

@@ -27,9 +27,9 @@ _STEADY_STEPS = 2000  # without an overflow, after which the loss scale doubles
 
 @dataclass
 class StepState:
-    """What a run has found out about its device. It is saved with a checkpoint."""
+    """State that adapts to the device during a run. It is saved with a checkpoint."""
 
-    micro_batch_tokens: int | None = None  # a ceiling, once memory has run out
+    micro_batch_tokens: int | None = None  # an upper limit, set after running out of memory
     loss_scale: float = 65_536.0  # for fp16 alone, whose small gradients would round to zero
     steady_steps: int = 0
 
@@ -38,7 +38,7 @@ class StepState:
 class Outcome:
     losses: dict[str, float]  # the mean of each term that had a target
     norm: float  # the gradient's
-    overflowed: bool  # whether the loss scale is to blame for a norm that is not finite
+    overflowed: bool  # whether a non-finite norm was caused by the loss scale
 
 
 class TrainStep(Generic[Example]):
@@ -67,7 +67,7 @@ class TrainStep(Generic[Example]):
     def accumulate(
         self, batch: Batch[Example], step: int, stopping: Callable[[], object] = lambda: False
     ) -> Tensor | None:
-        """Leaves the update's gradient in the model. Returns this process's share of each term.
+        """Accumulates the batch's gradients. Returns this process's part of each mean loss.
 
         Returns None if it was stopped between two micro-batches.
         """
@@ -82,7 +82,7 @@ class TrainStep(Generic[Example]):
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or self._syncing:
                     raise
-            self._shrink(groups)  # out here, where the error no longer holds the activations
+            self._shrink(groups)  # outside `except`, where the traceback would keep activations
         if self._sync and not self._syncing:
             self._sync.sync_now()
         self._size_fits = True
