@@ -74,7 +74,7 @@ def train_tokenizer(
 def prepare(
     corpus: Data, tokenizer: ModelLike, out: PathLike, **options: Unpack[keywords.Prepare]
 ) -> Prepared:
-    """Stores the corpus as tokens, for any length and format. Doing so again changes nothing."""
+    """Stores the corpus as tokens, for any length and format. A repeat call does nothing."""
     asked = parse(PrepareOptions, options)
     raw = raw_corpus(corpus, asked.into(ReadSettings))
     require_positive(workers=asked.workers)

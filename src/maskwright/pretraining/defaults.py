@@ -1,4 +1,4 @@
-"""The recipes, and the defaults that follow the text, the budget and the machine."""
+"""The recipes, and the defaults that depend on the corpus, the budget and the machine."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Recipe:
     dropout: float | None  # None keeps the model's own
     tiny_lr: float  # AdamW's, for a width of 128 and a batch of 4,096 tokens
     decay: float = 1.0
-    tuned: bool = False  # whether a new model's batch, optimizer and dropout follow the budget
+    tuned: bool = False  # whether a new model's batch, optimizer and dropout suit the budget
 
 
 RECIPES = {
@@ -36,7 +36,7 @@ DEFAULT_MINUTES = 10.0
 _WIDE = 512
 _USUAL_BATCH_TOKENS = 4096
 _TINY_MUON_LR = 8e-3
-# By width, as the paper has it for base and large. No batch is large enough to pass these.
+# Learning-rate caps by width, whatever the batch size: the paper's rates for large and base.
 _HIGHEST_RATES = ((1024, 4e-4), (768, 6e-4))
 
 
@@ -45,7 +45,7 @@ def default_length(width: int) -> int:
 
 
 def largest_vocabulary(width: int, published: int) -> int:
-    """A narrow model would spend most of its work on a large one."""
+    """Caps a narrow model's vocabulary, since a large one would dominate its compute."""
     return published if width >= _WIDE else 8192
 
 
@@ -54,18 +54,18 @@ def usual_batch_tokens(width: int, on_gpu: bool) -> int:
 
 
 def default_lr(recipe: Recipe, optimizer: str, width: int, batch_tokens: int) -> float:
-    """Falls with the width, and rises with the root of the batch, up to a ceiling."""
+    """Returns a rate that falls with width and rises with sqrt(batch size), up to a cap."""
     muon = optimizer == "muon" and recipe.tuned
     for_width = (_TINY_MUON_LR if muon else recipe.tiny_lr) * 128 / max(width, 128)
     highest = next((rate for least, rate in _HIGHEST_RATES if width >= least), recipe.tiny_lr)
-    # What a model has learned is easily erased, so a larger batch buys it no higher rate.
+    # Pretrained weights are easily overwritten, so a larger batch does not raise the rate.
     if muon or recipe is CONTINUING:
         highest = for_width
     return rounded(min(for_width * math.sqrt(batch_tokens / _USUAL_BATCH_TOKENS), highest))
 
 
 _BYTES_READ = 16_000_000
-# A size is worth it once it sees so many tokens for each parameter in the layers of the one below.
+# A size pays off at this many training tokens per layer parameter of the next smaller size.
 _TOKENS_A_PARAMETER = 20
 _USEFUL_PASSES, _LONGEST_SECONDS = 8, 86_400
 _TOKENS_AN_ENTRY, _SMALLEST_VOCABULARY = 50, 1024
@@ -80,7 +80,7 @@ class Choices:
 
     recipe: Recipe
     options: PretrainOptions
-    train: TrainSettings  # of which only the budget and the device count
+    train: TrainSettings  # only its budget and device are used
     sources: Sources
     pace: Pace
     reasons: list[str] = field(default_factory=list)
@@ -136,12 +136,12 @@ class Choices:
     def _lack(
         self, smaller: tuple[EncoderConfig, int], larger: tuple[EncoderConfig, int]
     ) -> str | None:
-        """Why the larger would end no better, if it would not."""
+        """Returns why the larger size is not worth training, or None if it is."""
         needed = _TOKENS_A_PARAMETER * smaller[0].layer_parameters
         needs = f"needs {_amount(needed)} tokens of training to do better"
         if _USEFUL_PASSES * self._text < needed:
             return f"{needs}, and the text has about {_amount(self._text)}"
-        if (tokens := self._tokens(*smaller)) < needed:  # which spares timing the larger
+        if (tokens := self._tokens(*smaller)) < needed:  # checked first, to avoid timing the larger
             return f"{needs}, and the budget gives even this size only about {_amount(tokens)}"
         if (tokens := self._tokens(*larger)) < needed:
             return f"{needs}, and the budget would give it about {_amount(tokens)}"
@@ -182,7 +182,7 @@ class Choices:
         return rate
 
     def _tokens(self, shape: EncoderConfig, length: int) -> float:
-        """That the budget gives a model of this shape."""
+        """Estimates the training tokens that the budget gives a model of this shape."""
         unit, amount = self.train.budget
         if unit == "minutes":
             return 60 * amount * self._speed(shape, length)
@@ -192,7 +192,7 @@ class Choices:
         return amount * self._text if unit == "epochs" else amount
 
     def _speed(self, shape: EncoderConfig, length: int) -> float:
-        """In tokens a second."""
+        """Estimates the training speed in tokens per second."""
         size = min(SIZES, key=lambda name: abs(math.log(SIZES[name]["width"] / shape.width)))
         scored = replace(shape, vocab_size=_SAMPLED_A_WIDTH * shape.width)
         return self.pace(size, self.train) / scored.training_flops(length, self.recipe.mask_rate)

@@ -1,4 +1,4 @@
-"""What a run would cost, found without running it."""
+"""Estimating a run's time and memory without running it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -69,7 +69,7 @@ def estimate(plan: Plan) -> Estimate:
 
 
 def require_memory(plan: Plan) -> None:
-    """A GPU's micro-batch can shrink as it runs. A host may kill the process instead."""
+    """Raises if the run cannot fit. A GPU can shrink its micro-batch; a host may just kill it."""
     device = torch.device(plan.train.device)
     least = replace(plan, train=replace(plan.train, micro_batch_tokens=1))
     needed, present = _memory(least if device.type == "cuda" else plan), memory_bytes(device)

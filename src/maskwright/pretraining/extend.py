@@ -1,4 +1,4 @@
-"""Giving a pretrained model the words of a domain."""
+"""Adding a domain's words to a pretrained model's vocabulary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

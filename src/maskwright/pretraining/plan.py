@@ -1,4 +1,4 @@
-"""From the options given to every setting of a pretraining run, checked before any long work.
+"""Resolving and validating all the settings of a pretraining run, before any slow work.
 
 Later sources win: the recipe, the masking strategy's own defaults, the TOML file, the flags.
 """
@@ -56,7 +56,7 @@ _KEPT_IF_NEW = (
     "dropout",
     "mask_rate",
 )
-# A flag on the left also sets aside what the TOML file says of the keys on the right.
+# A flag on the left also overrides the TOML file's keys on the right.
 _DISPLACES = {
     **dict.fromkeys(BUDGET_UNITS, BUDGET_UNITS),
     "warmup": ["warmup_steps"],
@@ -71,20 +71,20 @@ _DISPLACES = {
 class Plan:
     sources: Sources
     recipe: str | None
-    stored: ModelInfo | None  # what --from names
-    start: str | None  # how a new model's weights begin
-    tokenizer: Tokenizer | TokenizerSettings  # at hand, or still to be learned
+    stored: ModelInfo | None  # the --from model
+    start: str | None  # a new model's initialisation scheme
+    tokenizer: Tokenizer | TokenizerSettings  # an existing one, or the settings to train one
     config: EncoderConfig
     inputs: InputSettings
     masks: MaskSettings
     train: TrainSettings
     teacher: Teacher | None
     sampled_words: int  # 0 for the whole vocabulary
-    defaults: list[str]  # the settings that were left to us
-    reasons: list[str]  # for those that rest on the text, the budget or the machine
+    defaults: list[str]  # the settings that the user left unset
+    reasons: list[str]  # explain the defaults that depend on the text, budget or machine
 
     def config_for(self, tokenizer: Tokenizer) -> EncoderConfig:
-        """A new model's vocabulary is known only once its tokenizer is."""
+        """Returns the config. A new model takes its vocabulary size from the tokenizer."""
         if self.stored:
             return self.config
         return FAMILIES[self.config.family].with_vocabulary(
@@ -194,7 +194,7 @@ def make_plan(
 
 
 def _is_same_run(options: PretrainOptions, saved: SavedSettings) -> bool:
-    """Another command gets its own defaults, and is then refused for what it changes."""
+    """Whether the options match the saved run. If not, its defaults must not be reused."""
     before, size = saved.settings, SIZES.get(options.size or "")
     asked = ({"width": size["width"]} if size else {}) | options.given()
     return (options.teacher is None) == (before.get("teacher_weight") is None) and all(
@@ -205,7 +205,7 @@ def _is_same_run(options: PretrainOptions, saved: SavedSettings) -> bool:
 
 
 def merge_options(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]:
-    """Lays flags over a TOML file's keys, and drops those that the flags displace."""
+    """Merges flags over a TOML file's keys, and drops the keys that the flags override."""
     file = dict(file)
     if flags.keys() & BUDGET_UNITS and file.get("steps") and "warmup_steps" in file:
         file["warmup"] = file.pop("warmup_steps") / file["steps"]
@@ -244,7 +244,7 @@ def _new_tokenizer(
 
 
 def _train_settings(options: PretrainOptions, usual_decay: float) -> TrainSettings:
-    """Checks the settings. Until a batch and a rate are chosen, both are taken as 1."""
+    """Builds and validates the settings. An unset batch size or rate gets a placeholder of 1."""
     warmup = options.warmup
     if options.warmup_steps is not None:
         refuse_set("cannot be set, since --warmup-steps is", warmup=warmup != TrainSettings.warmup)

@@ -1,4 +1,4 @@
-"""What a pretraining run came to: its figures, its warnings and its model card."""
+"""A pretraining run's result: its metrics, its warnings and its model card."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Pretrained(ModelResult):
     tokens_per_second: float
     valid_loss: float
     initial_valid_loss: float | None  # before training, where there was a model to start from
-    baseline_loss: float  # that of guessing by token frequencies
+    baseline_loss: float  # the loss of a unigram model
     loss_per_byte: float
     valid_loss_by_corpus: dict[str, float] | None
     nsp_accuracy: float | None

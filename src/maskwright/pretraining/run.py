@@ -1,4 +1,4 @@
-"""Pretraining a masked language model, from nothing or from another."""
+"""Pretraining a masked language model, from scratch or from an existing model."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -104,7 +104,7 @@ def pretrain(
         plan = _agreed(planned, None if overwrite else run, distributed)
         if overwrite:
             require_memory(plan)
-            _fingerprint(plan, run)  # bad input must not cost the earlier run
+            _fingerprint(plan, run)  # validates the inputs before the earlier run is deleted
             distributed.on_main(partial(clear_runs, run.path))
         result = run_plan(plan, run, distributed)
         predictor = Predictor(ModelInfo(run.model).in_memory(), plan.train.device)
@@ -112,7 +112,7 @@ def pretrain(
 
 
 def _agreed(planned: Callable[..., Plan], run: RunFolder | None, distributed: Distributed) -> Plan:
-    """Plans the run. Timings differ, so all take the defaults that the main process chose."""
+    """Plans the run. Timings differ by process, so all use the main process's defaults."""
     if not distributed.is_main:
         return planned(distributed.gathered(None)[0])
     plan = planned(
@@ -215,7 +215,7 @@ def _tokenizer(plan: Plan, folder: Path) -> Tokenizer:
     if isinstance(plan.tokenizer, Tokenizer):
         return plan.tokenizer
     if not folder.exists():
-        # Not the run's seed, so that runs which differ in it alone have comparable losses.
+        # A fixed seed, so that runs that differ only in their seed have comparable losses.
         tokenizer = learn_tokenizer(plan.sources.documents(), plan.tokenizer)
         with staged(folder) as staging:
             tokenizer.save(staging)

@@ -43,14 +43,14 @@ def shallow(config: EncoderConfig) -> EncoderConfig:
 def step_speed(
     whole: EncoderConfig, train: TrainSettings, length: int, share: float, tokens: int
 ) -> tuple[float, float]:
-    """FLOP/s of the passes, and the optimizer's seconds a parameter, on a shallow copy."""
+    """Returns a shallow copy's forward-backward FLOP/s, and optimizer seconds per parameter."""
     config, device = shallow(whole), torch.device(train.device)
     flops_a_token = config.training_flops(length, share)
     if device.type == "cpu":
         tokens = min(tokens, int(_PROBE_FLOPS / flops_a_token))
     sequences = max(1, tokens // length)
     with seeded(0, device):
-        # Only what bears on speed, so that a study's arms share one measurement.
+        # Keep only the settings that affect speed, so a study's arms share a cached timing.
         computing = replace(train.into(ComputeOptions), micro_batch_tokens=None, compile=False)
         plain = computing.into(TrainSettings, batch_size=1, lr=1, steps=1)
         passes, update = _timed_step(config, plain, sequences, length, share)
@@ -74,7 +74,7 @@ def _timed_step(
     rows = np.sort(rng.permutation(len(batch.ids))[: math.ceil(share * len(batch.ids))])
     targets = on_device_of(model.words, batch.ids[rows])
     passes = update = math.inf
-    for _ in range(2):  # the first pays for memory that later steps reuse
+    for _ in range(2):  # the first step allocates memory that later steps reuse
         started = time.perf_counter()
         loss = model.head(MaskedLmHead).summed_loss(
             model.encoder(batch, rows), model.words, targets
