@@ -17,7 +17,7 @@ _BOOL = onnx.TensorProto.BOOL
 RUNTIME_DOMAIN = "com.microsoft"
 _OPSET, _IR_VERSION = 20, 9
 _MIN_EXTERNAL_BYTES = 1024
-_MOST_BYTES_INSIDE = 1.9e9  # a protocol buffer ends at 2 GB
+_MOST_BYTES_INSIDE = 1.9e9  # protobuf's limit is 2 GB
 
 Shape = Sequence[int | str]
 

@@ -148,7 +148,7 @@ def _parity_check(
 
 def _describe(stored: ModelInfo, folder: Path, heads: Sequence[str], int8: bool) -> None:
     (folder / "config.json").write_bytes(stored.location.get("config.json").read_bytes())
-    stored.tokenizer.save(folder, stored.config.max_positions)  # which gives no token types
+    stored.tokenizer.save(folder, stored.config.max_positions)  # the graph takes no token types
     ours = {
         **stored.ours,
         "format_version": FORMAT_VERSION,

@@ -65,7 +65,7 @@ def vector_check(
 
 
 def masked_check(input_encoder: InputEncoder, examples: Sequence[Example]) -> ParityCheck:
-    """One token of each input is hidden. The cosine is between the probabilities given there."""
+    """Masks each input's middle token, and compares the distributions there by cosine."""
     windows = []
     for text in input_encoder.whole([one.text for one in examples], examples, Pooling()):
         for window in text.windows:
@@ -77,7 +77,7 @@ def masked_check(input_encoder: InputEncoder, examples: Sequence[Example]) -> Pa
 
 
 def of_every_shape(input_encoder: InputEncoder, check: ParityCheck) -> list[Window]:
-    """The trial's own tokens as texts and pairs, from the shortest input to the longest."""
+    """Builds texts and a pair from the check's tokens, from the shortest input to the longest."""
     frame, special = input_encoder.frame, input_encoder.tokenizer.is_special
     tokens = np.concatenate([window.input.ids for window in check.windows])
     tokens = np.resize(
@@ -102,7 +102,7 @@ def largest_difference(ours: Sequence[Floats], theirs: Sequence[Floats]) -> floa
 
 
 def _share_equal(ours: list[object], theirs: list[object]) -> float:
-    """Words that both leave outside any entity would flatter it."""
+    """Returns the agreement rate, ignoring words that both tag `O`, which would inflate it."""
     same = [a == b for a, b in zip(ours, theirs, strict=True) if (a, b) != ("O", "O")]
     return sum(same) / len(same) if same else 1.0
 
@@ -112,7 +112,7 @@ def _cosine(ours: Any, theirs: Any) -> float:
 
 
 def _correlation(ours: Floats, theirs: Floats) -> float:
-    if np.allclose(ours, theirs, 1e-4, 1e-4):  # even where there is no spread to correlate
+    if np.allclose(ours, theirs, 1e-4, 1e-4):  # also covers constant outputs
         return 1.0
     return pearson(ours[:, 0].astype(float), theirs[:, 0].astype(float), np.ones(len(ours)))
 
@@ -121,7 +121,7 @@ _MOST_EXAMPLES, _MOST_TOKENS, _STAND_INS = 1000, 32_000, 200
 
 
 def drawn_from(examples: Sequence[Example], tokenizer: Tokenizer) -> list[Example]:
-    """From all over the file, since it may be sorted by label."""
+    """Samples examples at random, since the file may be sorted by label."""
     order = generator(0, Purpose.HELD_OUT).permutation(len(examples))[:_MOST_EXAMPLES].tolist()
     wanted = set(order)
     found = {index: example for index, example in enumerate(examples) if index in wanted}
@@ -134,7 +134,7 @@ def drawn_from(examples: Sequence[Example], tokenizer: Tokenizer) -> list[Exampl
 
 
 def fallback_examples(spec: TaskSpec) -> Sequence[Example]:
-    """Python's own prose, in the shape that the task reads."""
+    """Returns examples made from Python's documentation, in the task's input format."""
     lines = (line for text in python_prose() for line in text.splitlines() if 60 < len(line) < 300)
     pair = spec.kind.schema.needs_pairs or "text_pair" in spec.columns
     rows = [spec.kind.sample_row(line, pair) for line in islice(lines, _STAND_INS)]

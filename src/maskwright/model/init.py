@@ -16,7 +16,7 @@ STARTS = ("usual", "neighbour", "counted")
 _STD = 0.02
 _FREQUENCIES = 12
 _PEAK_LOGIT = 6.0
-_COUNTED_SHARE = 0.9  # of an embedding's variance; the rest stays random, to separate equals
+_COUNTED_SHARE = 0.9  # of an embedding's variance; the rest is random, to break ties
 _COUNTED_NORM = 1.35  # of an embedding, and so the initial logits' standard deviation
 _WIDEST_AT_FULL_GAIN = 320
 _SIGNAL = 0.01  # the standard deviation of the position signal added to each embedding
@@ -140,7 +140,7 @@ def _rotation(angles: Tensor) -> Tensor:
 
 
 _WEIGHT_BY_OFFSET = {1: 1.0, -1: 1.0, 2: 0.6, -2: 0.6}
-_CONTEXTS = 512  # neighbours that are told apart; all rarer ones count as one
+_CONTEXTS = 512  # distinct context tokens; all rarer ones share one bucket
 _MAX_TOKENS, _MIN_COUNT = 32_768, 2
 
 

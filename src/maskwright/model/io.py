@@ -122,7 +122,7 @@ class ModelArtifact:
     model: Model
     tokenizer: Tokenizer
     max_length: int
-    trained_length: int | None = None  # where earlier training reached further
+    trained_length: int | None = None  # set if earlier training used longer inputs
     task: TaskSpec | None = None
 
     def save(self, folder: Path) -> None:

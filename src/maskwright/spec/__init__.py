@@ -1,1 +1,1 @@
-"""What a model is, apart from its weights. Nothing here imports torch."""
+"""Model configs and metadata, without the weights. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""What a model folder says of itself. Nothing here needs torch, or reads the weights."""
+"""A model folder's metadata. Nothing here needs torch or loads the weights."""
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -21,7 +21,7 @@ from maskwright.tokenizer.load import load_tokenizer
 FORMAT_VERSION = 1
 _USUAL_ADAPTING_LENGTH = 512
 OUR_FILE, GRAPH, GRAPH_DATA = "maskwright.json", "model.onnx", "model.onnx.data"
-OUR_HEADS = "heads.safetensors"  # those that transformers has no place for
+OUR_HEADS = "heads.safetensors"  # the heads that transformers has no place for
 CARD = "README.md"
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
@@ -67,7 +67,7 @@ class ModelInfo:
 
     @property
     def trained_length(self) -> int:
-        """Positions past this exist, but have never been trained."""
+        """The longest trained input. Later positions may exist, but are untrained."""
         return int(self.ours.get("trained_length", self.config.max_positions))
 
     @cached_property
@@ -174,7 +174,7 @@ def _public_task(theirs: Mapping[str, Any], labels: tuple[str, ...]) -> TaskSpec
     if not kinds:
         return None
     kind = next((one for one in kinds if problem and one.problem_type == problem), kinds[0])
-    if len(labels) == 1 and kind.schema.label_kind == "class":  # a lone logit is a number
+    if len(labels) == 1 and kind.schema.label_kind == "class":  # one logit means regression
         kind = next(one for one in kinds if one.schema.label_kind == "number")
     require(
         kind.output_per_label or not kind.head.names_outputs or len(labels) == 1,

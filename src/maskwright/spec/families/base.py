@@ -43,9 +43,9 @@ OUTPUT_NAMES = {
     "token.out": "classifier",
     "span.out": "qa_outputs",
 }
-# What transformers takes for a key that config.json leaves out.
+# transformers' defaults for keys that config.json omits.
 _KEY_DEFAULTS = {"norm_epsilon": 1e-12, "segments": 2}
-# Keys whose other values ask for a computation that this encoder does not do.
+# Keys for which this encoder implements only one value.
 _ASSUMED = {"position_embedding_type": "absolute", "is_decoder": False, "tie_word_embeddings": True}
 _TOKEN_ID_KEYS = {"bos_token_id": "cls", "eos_token_id": "sep"}
 
