@@ -41,7 +41,7 @@ from maskwright.tasks.reading import data_settings, read_unlabelled, split_or_wh
 
 _TOLERANCE = 1e-3
 _CALIBRATION_TOKENS = 4096
-_SHARES_IN_FLOAT = (1 / 24, 1 / 8, 1 / 4, 1 / 2)
+_FP32_FRACTIONS = (1 / 24, 1 / 8, 1 / 4, 1 / 2)
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +56,7 @@ class Exported(ModelResult):
     measure: str  # labels, cosine or correlation
     inputs: int
     largest_difference: float  # of any logit or state
-    products: int  # of the encoder
+    products: int  # matmuls in the encoder
     float_products: int
     bytes: int
     original_bytes: int
@@ -85,87 +85,87 @@ def export(
     for module in ("onnx", "onnxruntime"):
         import_extra(module, "onnx")
     require_vacant(folder)
-    stored = ModelInfo(model)
-    require(not stored.exported, f"{stored.location}: is exported already")
-    stored.require_known_stages()
-    heads = usable_heads(stored)
-    check = _parity_check(stored, heads, sample, settings)
+    info = ModelInfo(model)
+    require(not info.exported, f"{info.location}: is exported already")
+    info.require_known_stages()
+    heads = usable_heads(info)
+    check = _parity_check(info, heads, sample, settings)
     if int8 and sample is None:
         log.warning("without --sample it is checked on Python's prose, which may be unlike yours")
 
-    expected, original_speed = _timed(open_backend(stored, heads, "cpu"), check)
-    native = TorchBackend(stored, heads, "cpu")
+    expected, original_speed = _timed(open_backend(info, heads, "cpu"), check)
+    native = TorchBackend(info, heads, "cpu")
     with staged(folder) as staging:
-        _describe(stored, staging, heads, int8)
-        _require_exact(stored, native, _written(staging, native, stored, {}), check)
-        products = sum(isinstance(one, nn.Linear) for one in native.model.encoder.modules())
-        for schemes in _int8_choices(native, check) if int8 else [{}]:
-            outputs, speed = _timed(_written(staging, native, stored, schemes), check)
-            share, in_float = check.agreement(outputs, expected), products - len(schemes)
-            if share >= LEAST[check.measure] or force or not int8:
+        _describe(info, staging, heads, int8)
+        _require_exact(info, native, _written(staging, native, info, {}), check)
+        matmuls = sum(isinstance(one, nn.Linear) for one in native.model.encoder.modules())
+        for quantizers in _int8_choices(native, check) if int8 else [{}]:
+            outputs, speed = _timed(_written(staging, native, info, quantizers), check)
+            agreement, in_float = check.agreement(outputs, expected), matmuls - len(quantizers)
+            if agreement >= LEAST[check.measure] or force or not int8:
                 break
             shortfall = (
-                f"with {in_float} of {products} products in fp32, the agreement in "
-                f"{check.measure} is {share:.4f}, below {LEAST[check.measure]}"
+                f"with {in_float} of {matmuls} products in fp32, the agreement in "
+                f"{check.measure} is {agreement:.4f}, below {LEAST[check.measure]}"
             )
             log.info(shortfall)
         else:
-            raise InputError(f"{stored.location}: {shortfall}; leave out --int8, or add --force")
+            raise InputError(f"{info.location}: {shortfall}; leave out --int8, or add --force")
         size = _size(ModelInfo(staging))
     return Exported(
         model=folder,
         int8=int8,
-        agreement=share,
+        agreement=agreement,
         measure=check.measure,
         inputs=len(check.windows),
         largest_difference=largest_difference(outputs, expected),
-        products=products,
+        products=matmuls,
         float_products=in_float,
         bytes=size,
-        original_bytes=_size(stored),
+        original_bytes=_size(info),
         inputs_per_second=speed,
         original_inputs_per_second=original_speed,
     )
 
 
 def _parity_check(
-    stored: ModelInfo, heads: Sequence[str], sample: Data | None, options: TableOptions
+    info: ModelInfo, heads: Sequence[str], sample: Data | None, options: TableOptions
 ) -> ParityCheck:
-    labelled = stored.task if stored.task and stored.task.head.trained_on_labels else None
+    labelled = info.task if info.task and info.task.head.trained_on_labels else None
     spec = labelled or TaskSpec(Classification)
     if sample is not None:
         settings = data_settings(options, spec)
         found = read_unlabelled(split_or_whole(sample, "dev", "train"), settings).examples
     else:
         found = fallback_examples(spec)
-    examples = drawn_from(found, stored.tokenizer)
+    examples = drawn_from(found, info.tokenizer)
     if labelled:
-        return parity.task_check(task_for(stored, labelled, DecisionOptions()), examples)
+        return parity.task_check(task_for(info, labelled, DecisionOptions()), examples)
     if "mlm" in heads:
-        return parity.masked_check(input_encoder_for(stored, LengthOptions()), examples)
-    return parity.vector_check(input_encoder_for(stored, LengthOptions()), stored.pooling, examples)
+        return parity.masked_check(input_encoder_for(info, LengthOptions()), examples)
+    return parity.vector_check(input_encoder_for(info, LengthOptions()), info.pooling, examples)
 
 
-def _describe(stored: ModelInfo, folder: Path, heads: Sequence[str], int8: bool) -> None:
-    (folder / "config.json").write_bytes(stored.location.get("config.json").read_bytes())
-    stored.tokenizer.save(folder, stored.config.max_positions)  # the graph takes no token types
+def _describe(info: ModelInfo, folder: Path, heads: Sequence[str], int8: bool) -> None:
+    (folder / "config.json").write_bytes(info.location.get("config.json").read_bytes())
+    info.tokenizer.save(folder, info.config.max_positions)  # the graph takes no token types
     ours = {
-        **stored.ours,
+        **info.ours,
         "format_version": FORMAT_VERSION,
-        "tokenizer_fingerprint": stored.tokenizer.fingerprint,
-        **({"task": stored.task.to_json()} if stored.task else {}),
+        "tokenizer_fingerprint": info.tokenizer.fingerprint,
+        **({"task": info.task.to_json()} if info.task else {}),
         "export": {"heads": heads, "int8": int8},
     }
     write_json(folder / OUR_FILE, ours)
 
 
 def _written(
-    folder: Path, native: TorchBackend, stored: ModelInfo, schemes: Mapping[nn.Module, Any]
+    folder: Path, native: TorchBackend, info: ModelInfo, quantizers: Mapping[nn.Module, Any]
 ) -> Backend:
     from maskwright.exporting.graph import write_graph
 
     (folder / GRAPH_DATA).unlink(missing_ok=True)
-    write_graph(folder / GRAPH, native.model, stored, schemes)
+    write_graph(folder / GRAPH, native.model, info, quantizers)
     return OnnxBackend(ModelInfo(folder))
 
 
@@ -173,17 +173,15 @@ def _int8_choices(native: TorchBackend, check: ParityCheck) -> Iterator[dict[nn.
     from maskwright.exporting.quantize import by_harm, schemes_for
 
     windows = next(by_budget(check.windows, _CALIBRATION_TOKENS))
-    yield (schemes := schemes_for(native, check.output_kind, windows))
-    order = by_harm(native, check.output_kind, windows, schemes)
-    for count in sorted({math.ceil(share * len(order)) for share in _SHARES_IN_FLOAT}):
-        yield {linear: schemes[linear] for linear in order[count:]}
+    yield (quantizers := schemes_for(native, check.output_kind, windows))
+    order = by_harm(native, check.output_kind, windows, quantizers)
+    for count in sorted({math.ceil(share * len(order)) for share in _FP32_FRACTIONS}):
+        yield {linear: quantizers[linear] for linear in order[count:]}
 
 
-def _require_exact(
-    stored: ModelInfo, native: Backend, exported: Backend, check: ParityCheck
-) -> None:
+def _require_exact(info: ModelInfo, native: Backend, exported: Backend, check: ParityCheck) -> None:
     input_encoder = replace(
-        input_encoder_for(stored, LengthOptions()), max_length=stored.config.max_positions
+        input_encoder_for(info, LengthOptions()), max_length=info.config.max_positions
     )
     windows = parity.of_every_shape(input_encoder, check)
     expected = run_all(native, check.output_kind, windows)
@@ -191,7 +189,7 @@ def _require_exact(
     # Rounding grows with the outputs, and a regression's may be in the thousands.
     size = max(float(abs(rows).max()) for rows in expected)
     if not difference <= _TOLERANCE * max(1, size / 10):
-        raise RunError(f"{stored.location}: its graph differs from PyTorch by {difference:.2g}")
+        raise RunError(f"{info.location}: its graph differs from PyTorch by {difference:.2g}")
 
 
 def _timed(backend: Backend, check: ParityCheck) -> tuple[list[Floats], float]:
@@ -201,6 +199,6 @@ def _timed(backend: Backend, check: ParityCheck) -> tuple[list[Floats], float]:
     return outputs, len(outputs) / (time.perf_counter() - started)
 
 
-def _size(stored: ModelInfo) -> int:
-    files = stored.weight_files
+def _size(info: ModelInfo) -> int:
+    files = info.weight_files
     return sum(one.stat().st_size if isinstance(one, Path) else len(one.content) for one in files)

@@ -21,18 +21,18 @@ _AT_MASKS = -1
 
 
 def write_graph(
-    path: Path, model: Model, stored: ModelInfo, quantizers: Mapping[nn.Module, Quantizer]
+    path: Path, model: Model, info: ModelInfo, quantizers: Mapping[nn.Module, Quantizer]
 ) -> None:
     """Writes the model as ONNX. The linear layers in `quantizers` run in int8."""
-    _Graph(model, stored, quantizers).g.save(path)
+    _Graph(model, info, quantizers).g.save(path)
 
 
 class _Graph:
     def __init__(
-        self, model: Model, stored: ModelInfo, quantizers: Mapping[nn.Module, Quantizer]
+        self, model: Model, info: ModelInfo, quantizers: Mapping[nn.Module, Quantizer]
     ) -> None:
         self.g = g = Builder()
-        self.model, self.tokenizer = model, stored.tokenizer
+        self.model, self.tokenizer = model, info.tokenizer
         self.int8, config = Int8Matmuls(g, quantizers), model.config
         self.ids = g.input("input_ids")
         self.layout = Layout(g, g.input("attention_mask"), config)
@@ -55,7 +55,7 @@ class _Graph:
         else:
             if isinstance(head, MaskedLmHead):
                 g.output("logits", self._mlm_logits(head, x), ["masks", config.vocab_size])
-            self._vectors(self.layout.padded(x), stored.pooling)
+            self._vectors(self.layout.padded(x), info.pooling)
 
     def _embeddings(self) -> str:
         g, layout, tables = self.g, self.layout, self.model.encoder.embeddings

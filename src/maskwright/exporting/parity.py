@@ -48,8 +48,8 @@ def task_check(task: AnyTask, examples: Sequence[Example]) -> ParityCheck:
     def decisions(rows: list[Floats]) -> list[object]:
         rest = iter(rows)
         outputs = [task.aggregate(one, [next(rest) for _ in one.windows]) for one in encoded]
-        said = task.predictions(examples, outputs)
-        return [decision for one in said for decision in task.decisions(one)]
+        predicted = task.predictions(examples, outputs)
+        return [decision for one in predicted for decision in task.decisions(one)]
 
     return ParityCheck(output_kind_of(task), windows, "labels", decisions, _share_equal)
 
@@ -117,7 +117,7 @@ def _correlation(ours: Floats, theirs: Floats) -> float:
     return pearson(ours[:, 0].astype(float), theirs[:, 0].astype(float), np.ones(len(ours)))
 
 
-_MOST_EXAMPLES, _MOST_TOKENS, _STAND_INS = 1000, 32_000, 200
+_MOST_EXAMPLES, _MOST_TOKENS, _FALLBACK_ROWS = 1000, 32_000, 200
 
 
 def drawn_from(examples: Sequence[Example], tokenizer: Tokenizer) -> list[Example]:
@@ -137,5 +137,5 @@ def fallback_examples(spec: TaskSpec) -> Sequence[Example]:
     """Returns examples made from Python's documentation, in the task's input format."""
     lines = (line for text in python_prose() for line in text.splitlines() if 60 < len(line) < 300)
     pair = spec.kind.schema.needs_pairs or "text_pair" in spec.columns
-    rows = [spec.kind.sample_row(line, pair) for line in islice(lines, _STAND_INS)]
+    rows = [spec.kind.sample_row(line, pair) for line in islice(lines, _FALLBACK_ROWS)]
     return read_unlabelled(rows, DataSettings(task=spec.task)).examples

@@ -99,18 +99,18 @@ def _grown(info: ModelInfo, table: Tensor, length: int) -> Tensor:
 def _tensors(info: ModelInfo, model: Model) -> dict[str, Tensor]:
     """Reads those of the model's tensors that the folder has, by our names."""
     require(not info.exported, f"{info.location}: is exported; name the model that it came from")
-    stored = read_weights(info.location)
+    weights = read_weights(info.location)
     if info.ours and (extra := info.location.find(OUR_HEADS)):
-        stored |= read_tensors(extra)
+        weights |= read_tensors(extra)
     family = FAMILIES[info.config.family]
     copies = {WORDS: f"{family.decoder}.weight", OUTPUT_BIAS: f"{family.decoder}.bias"}
     found = {}
     for name in model.state_dict():
         theirs = family.weight_name(name) or name
         for spelling in (name, theirs, theirs.removeprefix(family.prefix), copies.get(name)):
-            if spelling in stored:
+            if spelling in weights:
                 part, parts = family.part_of(name)
-                found[name] = stored[spelling].tensor_split(parts)[part]
+                found[name] = weights[spelling].tensor_split(parts)[part]
                 break
     return found
 

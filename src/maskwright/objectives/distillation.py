@@ -22,7 +22,7 @@ from maskwright.tasks.windows import Window
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.training.objective import MapFunction
 
-_USUAL_WEIGHT = 0.5
+_DEFAULT_WEIGHT = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Teacher:
             not info.exported,
             f"--teacher {info.location} is exported; name the model that it came from",
         )
-        return cls(info, _USUAL_WEIGHT if weight is None else weight)
+        return cls(info, _DEFAULT_WEIGHT if weight is None else weight)
 
     def __str__(self) -> str:
         return f"--teacher {self.stored.location}"
@@ -63,11 +63,11 @@ class Teacher:
         )
 
 
-def kept_layers(options: StudentOptions, stored: ModelInfo, usual: int | None = None) -> int:
-    layers = usual or stored.config.layers if options.keep_layers is None else options.keep_layers
+def kept_layers(options: StudentOptions, info: ModelInfo, usual: int | None = None) -> int:
+    layers = usual or info.config.layers if options.keep_layers is None else options.keep_layers
     require(
-        1 <= layers <= stored.config.layers,
-        f"--keep-layers must be 1 to {stored.config.layers} for {stored.location}, not {layers}",
+        1 <= layers <= info.config.layers,
+        f"--keep-layers must be 1 to {info.config.layers} for {info.location}, not {layers}",
     )
     return layers
 
@@ -83,12 +83,16 @@ class MaskedTeacher:
         with student.encoder.compute.autocast(states.device):
             logits = student.token_logits(states)
             with torch.no_grad():
-                taught = self.model.token_logits(self.model.encoder(batch.packed, batch.rows))
-        wanted = torch.zeros_like(logits, dtype=torch.float32)
-        wanted[:, : self.vocabulary] = taught[:, : self.vocabulary].float().softmax(1) * self.weight
+                teacher_logits = self.model.token_logits(
+                    self.model.encoder(batch.packed, batch.rows)
+                )
+        mixed = torch.zeros_like(logits, dtype=torch.float32)
+        mixed[:, : self.vocabulary] = (
+            teacher_logits[:, : self.vocabulary].float().softmax(1) * self.weight
+        )
         truths = on_device_of(states, batch.targets)[:, None]
-        wanted.scatter_add_(1, truths, wanted.new_full(truths.shape, 1 - self.weight))
-        return cross_entropy(logits.float(), wanted, reduction="sum")
+        mixed.scatter_add_(1, truths, mixed.new_full(truths.shape, 1 - self.weight))
+        return cross_entropy(logits.float(), mixed, reduction="sum")
 
     def flops(self, examples: Sequence[MaskedInput]) -> float:
         return sum(example.flops(self.model.config) for example in examples) / 3

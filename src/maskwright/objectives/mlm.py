@@ -34,12 +34,12 @@ class Sensitivities:
     @torch.no_grad()
     def note(self, model: Model, original_ids: Ints, masked_rows: Ints, gradient: Tensor) -> None:
         """Records each row's embedding gradient, dotted with its original token's embedding."""
-        along = model.encoder.embeddings.words.read(original_ids).mul_(gradient).sum(1)
-        self._noted.append((original_ids, masked_rows, along))
+        dots = model.encoder.embeddings.words.read(original_ids).mul_(gradient).sum(1)
+        self._noted.append((original_ids, masked_rows, dots))
 
     def show(self, strategy: Strategy, pool: Pool) -> None:
-        for original_ids, masked_rows, along in self._noted:
-            strategy.observe(original_ids, masked_rows, along.cpu().numpy() / self.scale)
+        for original_ids, masked_rows, dots in self._noted:
+            strategy.observe(original_ids, masked_rows, dots.cpu().numpy() / self.scale)
         strategy.finish_update(pool)
 
 
@@ -84,10 +84,10 @@ class MaskedLm:
         return Batch(examples, {"mlm": targets, **pairs})
 
     def flops(self, config: EncoderConfig, examples: Sequence[MaskedInput]) -> float:
-        taught = self.teacher.flops(examples) if self.teacher else 0
+        teacher_flops = self.teacher.flops(examples) if self.teacher else 0
         if examples and (sample := examples[0].sample):
             config = replace(config, vocab_size=len(sample.ids) + 1)
-        return taught + sum(example.flops(config) for example in examples)
+        return teacher_flops + sum(example.flops(config) for example in examples)
 
     def begin_update(self, counts: Mapping[str, float], scale: float) -> None:
         self._targets, self._sensitivities = counts["mlm"], Sensitivities(scale)
@@ -115,7 +115,7 @@ class MaskedLm:
             logits = model.head(NextSentenceHead)(states[masked:])
             sums["nsp"] = cross_entropy(logits, labels, reduction="sum")
         if self.strategy.learns:
-            self._watch(model, batch, vectors, sums)
+            self._record_sensitivities(model, batch, vectors, sums)
         return sums
 
     def finish_update(self, pool: Pool) -> None:
@@ -150,7 +150,7 @@ class MaskedLm:
         rng = generator(self.seed, Purpose.MASKS, *placed.place)
         return self.strategy.mask(placed.input.ids, rate, rng)
 
-    def _watch(
+    def _record_sensitivities(
         self, model: Model, batch: MaskedBatch, vectors: Tensor, sums: dict[str, Tensor]
     ) -> None:
         """Records the gradient of the step's mean masked-LM loss at each token embedding."""

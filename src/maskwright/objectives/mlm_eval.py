@@ -75,7 +75,7 @@ class HeldOut:
     tokenizer: Tokenizer
     inputs: InputSettings
     token_counts: Ints  # of the training text
-    strangers: Passages  # the source of random second segments if a text is one document
+    other_documents: Passages  # the source of random second segments if a text is one document
 
     @cached_property
     def tokens(self) -> int:
@@ -110,7 +110,7 @@ class HeldOut:
         pack = FORMATS[self.inputs.format].pack
         pairs: list[Input] = []
         for text in self.texts.values():
-            others = self.strangers if pairing_obstacle(text) else text
+            others = self.other_documents if pairing_obstacle(text) else text
             packing = Packing(frame, generator(_SEED, Purpose.PACKING), others)
             made = (pair for passage in text for pair in pack([passage], packing))
             pairs += islice(made, _MOST_PAIRS)

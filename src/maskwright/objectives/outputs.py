@@ -52,8 +52,8 @@ def outputs_of(
     outputs: Tensor = model.heads[heads[0]](states)
     if "answerable" in heads:  # a third column, meaningful only at first tokens
         first = on_device_of(states, batch.first_rows)
-        judged = model.heads["answerable"](states.index_select(0, first))
-        column = outputs.new_zeros(len(outputs), 1).index_copy(0, first, judged)
+        answerable = model.heads["answerable"](states.index_select(0, first))
+        column = outputs.new_zeros(len(outputs), 1).index_copy(0, first, answerable)
         outputs = torch.cat([outputs, column], 1)
     return outputs
 

@@ -15,8 +15,8 @@ from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.kernels.compute import to_device
 
-_FLATTENING = 0.75
-_IMPOSSIBLE = -1e4  # a logit that fp16 can hold
+_SMOOTHING = 0.75
+_MASKED_LOGIT = -1e4  # a logit that fp16 can hold
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,19 @@ class VocabularySample:
         head, spare = model.head(MaskedLmHead), len(self.ids)
         ids = np.concatenate([self.ids, [0], targets])  # an extra column for unsampled targets
         sizes = [spare + 1, len(targets)]
-        words, own_words = model.encoder.embeddings.token_embeddings(ids).split_with_sizes(sizes)
+        embeddings, own_embeddings = model.encoder.embeddings.token_embeddings(
+            ids
+        ).split_with_sizes(sizes)
         bias, own_bias = head.bias.index_select(0, on_device_of(states, ids)).split_with_sizes(
             sizes
         )
-        shifts = np.append(self.log_weights, _IMPOSSIBLE).astype(np.float32)
+        shifts = np.append(self.log_weights, _MASKED_LOGIT).astype(np.float32)
         with head.compute.autocast(states.device):
             hidden = head.transform(states)
-            logits = functional.linear(hidden, words, bias + to_device(shifts, states.device))
+            logits = functional.linear(hidden, embeddings, bias + to_device(shifts, states.device))
         places = np.searchsorted(self.ids, targets)
         columns = on_device_of(states, np.where(ids[places] == targets, places, spare))
-        own = (hidden * own_words).sum(1) + own_bias
+        own = (hidden * own_embeddings).sum(1) + own_bias
         logits = logits.float().scatter_(1, columns[:, None], own[:, None])
         return functional.cross_entropy(logits, columns, reduction="sum")
 
@@ -48,11 +50,11 @@ class VocabularySample:
 class VocabularySampler:
     def __init__(self, token_counts: Ints, size: int) -> None:
         """Sets probabilities proportional to smoothed counts, capped at 1, that sum to `size`."""
-        weights = (token_counts + 1.0) ** _FLATTENING
-        falling = np.sort(weights)[::-1]
+        weights = (token_counts + 1.0) ** _SMOOTHING
+        descending = np.sort(weights)[::-1]
         # If the top n are capped at 1, scales[n] makes the rest sum to `size` - n.
-        scales = (size - np.arange(len(falling))) / np.cumsum(falling[::-1])[::-1]
-        self.chances = np.minimum(1, weights * scales[np.argmax(falling * scales <= 1)])
+        scales = (size - np.arange(len(descending))) / np.cumsum(descending[::-1])[::-1]
+        self.chances = np.minimum(1, weights * scales[np.argmax(descending * scales <= 1)])
 
     def draw(self, rng: np.random.Generator) -> VocabularySample:
         ids = np.flatnonzero(rng.random(len(self.chances)) < self.chances)

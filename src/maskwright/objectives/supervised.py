@@ -47,17 +47,17 @@ class TextMasking:
         batch = MaskedBatch.of(examples)
         vectors = model.encoder.embeddings.token_embeddings(batch.packed.ids)
         if self.strategy.learns == "mlm":
-            show = partial(self.sensitivities.note, model, batch.original_ids, batch.rows)
+            record = partial(self.sensitivities.note, model, batch.original_ids, batch.rows)
             if len(batch.rows):
-                vectors.requires_grad_().register_hook(show)  # type: ignore[no-untyped-call]
+                vectors.requires_grad_().register_hook(record)  # type: ignore[no-untyped-call]
             else:
-                show(torch.zeros_like(vectors))
+                record(torch.zeros_like(vectors))
         return {"mlm": _summed_loss(model, batch, vectors)} if len(batch.rows) else {}
 
     def watch_task_loss(self, model: Model, batch: PackedBatch, vectors: Tensor) -> None:
         if self.strategy.learns == "task":
-            show = partial(self.sensitivities.note, model, batch.ids, batch.ids[:0])
-            vectors.requires_grad_().register_hook(show)  # type: ignore[no-untyped-call]
+            record = partial(self.sensitivities.note, model, batch.ids, batch.ids[:0])
+            vectors.requires_grad_().register_hook(record)  # type: ignore[no-untyped-call]
 
     def held_out_loss(self, model: Model, windows: Sequence[Window], map_all: MapFunction) -> float:
         """Returns the masked-LM loss under fixed masks, comparable across strategies and seeds."""
@@ -178,10 +178,13 @@ class Supervised:
             counts["task"] = sum(item.instance.weight for item in items if item.instance)
         if self.teacher:
             counts["teacher"] = sum(
-                len(w.output_positions) for d in items if d.instance for w in d.instance.windows
+                len(w.output_positions)
+                for item in items
+                if item.instance
+                for w in item.instance.windows
             )
         if self.masking:
-            counts["mlm"] = sum(len(one.masked.positions) for d in items for one in d.masked)
+            counts["mlm"] = sum(len(one.masked.positions) for item in items for one in item.masked)
         return Batch(items, counts)
 
     def flops(self, config: EncoderConfig, examples: Sequence[BatchItem]) -> float:

@@ -53,15 +53,15 @@ def train_tokenizer(
     corpus: Data, out: PathLike, *, seed: int = 0, **options: Unpack[keywords.TrainTokenizer]
 ) -> TrainedTokenizer:
     """Learns a vocabulary from a seeded sample of the corpus."""
-    asked = parse(TrainTokenizerOptions, options)
+    parsed = parse(TrainTokenizerOptions, options)
     require_seed(seed)
-    kind = asked.kind or "byte"
+    kind = parsed.kind or "byte"
     require_choice("kind", kind, PUBLISHED_SIZES)
-    settings = asked.into(
+    settings = parsed.into(
         TokenizerSettings,
-        vocab_size=PUBLISHED_SIZES[kind] if asked.vocab_size is None else asked.vocab_size,
+        vocab_size=PUBLISHED_SIZES[kind] if parsed.vocab_size is None else parsed.vocab_size,
     )
-    raw = raw_corpus(corpus, asked.into(ReadSettings))
+    raw = raw_corpus(corpus, parsed.into(ReadSettings))
     require_vacant(as_path(out))
     tokenizer = learn_tokenizer(raw, settings, seed)
     raw.stats.announce()
@@ -75,16 +75,16 @@ def prepare(
     corpus: Data, tokenizer: ModelLike, out: PathLike, **options: Unpack[keywords.Prepare]
 ) -> Prepared:
     """Stores the corpus as tokens, for any length and format. A repeat call does nothing."""
-    asked = parse(PrepareOptions, options)
-    raw = raw_corpus(corpus, asked.into(ReadSettings))
-    require_positive(workers=asked.workers)
+    parsed = parse(PrepareOptions, options)
+    raw = raw_corpus(corpus, parsed.into(ReadSettings))
+    require_positive(workers=parsed.workers)
     prepared = prepared_once(
-        raw, tokenizer_of(tokenizer), as_path(out), asked.keep_duplicates, asked.workers
+        raw, tokenizer_of(tokenizer), as_path(out), parsed.keep_duplicates, parsed.workers
     )
     return Prepared(prepared.documents, prepared.tokens)
 
 
-_USUAL_LENGTH = 128
+_DEFAULT_LENGTH = 128
 _LEAST_TOKENS_READ = 100_000  # so that random second segments come from many documents
 
 
@@ -108,14 +108,15 @@ def masks(
     **options: Unpack[keywords.Masks],
 ) -> Results[MaskedExample]:
     """Returns the corpus's first `count` inputs, masked as at the start of training."""
-    asked = parse(MasksOptions, options)
+    parsed = parse(MasksOptions, options)
     require_positive(count=count)
     require_seed(seed)
-    inputs = asked.into(
-        InputSettings, max_length=_USUAL_LENGTH if asked.max_length is None else asked.max_length
+    inputs = parsed.into(
+        InputSettings,
+        max_length=_DEFAULT_LENGTH if parsed.max_length is None else parsed.max_length,
     )
-    settings = mask_settings(asked)
-    corpora = open_corpora(corpus, asked.into(ReadSettings))
+    settings = mask_settings(parsed)
+    corpora = open_corpora(corpus, parsed.into(ReadSettings))
     loaded = tokenizer_of(tokenizer)
 
     # A pair may use up a whole input's worth of text for each of its segments.

@@ -66,11 +66,11 @@ def default_lr(recipe: Recipe, optimizer: str, width: int, batch_tokens: int) ->
 
 _BYTES_READ = 16_000_000
 # A size pays off at this many training tokens per layer parameter of the next smaller size.
-_TOKENS_A_PARAMETER = 20
+_TOKENS_PER_PARAMETER = 20
 _USEFUL_PASSES, _LONGEST_SECONDS = 8, 86_400
-_TOKENS_AN_ENTRY, _SMALLEST_VOCABULARY = 50, 1024
+_TOKENS_PER_ENTRY, _SMALLEST_VOCABULARY = 50, 1024
 _BATCH_AT_A_MILLION, _BATCH_GROWTH, _SMALLEST_BATCH = 3200, 0.35, 512
-_MUON_TOKENS_A_WIDTH, _EMBEDDING_SHARE, _SAMPLED_A_WIDTH = 8, 0.375, 8
+_MUON_TOKENS_PER_WIDTH, _EMBEDDING_SHARE, _SAMPLED_PER_WIDTH = 8, 0.375, 8
 _PASSES_WITHOUT_DROPOUT, _DROPOUT = 25, 0.1
 
 
@@ -89,8 +89,8 @@ class Choices:
         if self.options.size or self.options.given(DimensionOptions):
             return self.options.size or "tiny"
         for size, larger in pairwise(SIZES):
-            if lack := self._lack(shaped(size), shaped(larger)):
-                self._note("size", size, f"{larger} {lack}")
+            if objection := self._objection(shaped(size), shaped(larger)):
+                self._note("size", size, f"{larger} {objection}")
                 return size
         self._note("size", larger, "the text and the budget are enough for the largest")
         return larger
@@ -99,7 +99,7 @@ class Choices:
         if self.options.vocab_size is not None:
             return self.options.vocab_size
         size = largest_vocabulary(width, PUBLISHED_SIZES[kind])
-        supported = max(_SMALLEST_VOCABULARY, _power_of_two(self._text / _TOKENS_AN_ENTRY))
+        supported = max(_SMALLEST_VOCABULARY, _power_of_two(self._text / _TOKENS_PER_ENTRY))
         if supported < size and kind == "byte":  # fewer characters would leave some unknown
             why = f"in about {_amount(self._text)} tokens of text, more entries would be too rare"
             self._note("vocab_size", size := supported, why)
@@ -109,11 +109,11 @@ class Choices:
 
     def settled(self, shape: EncoderConfig, length: int, new: bool) -> PretrainOptions:
         """Returns the options with their batch, optimizer, rates, dropout and sampled words set."""
-        asked, width, tuned = self.options, shape.width, self.recipe.tuned and new
-        batch_size = asked.batch_size or self._batch_size(shape, length, tuned)
+        options, width, tuned = self.options, shape.width, self.recipe.tuned and new
+        batch_size = options.batch_size or self._batch_size(shape, length, tuned)
         batch_tokens = batch_size * length
-        optimizer = asked.optimizer or self._optimizer(width, batch_tokens, tuned)
-        lr, dropout, embedding_lr = asked.lr, asked.dropout, asked.embedding_lr
+        optimizer = options.optimizer or self._optimizer(width, batch_tokens, tuned)
+        lr, dropout, embedding_lr = options.lr, options.dropout, options.embedding_lr
         if lr is None:
             lr = default_lr(self.recipe if new else CONTINUING, optimizer, width, batch_tokens)
             if new:
@@ -122,22 +122,22 @@ class Choices:
             dropout = self._dropout(shape, length) if tuned else self.recipe.dropout
         if embedding_lr is None and tuned and optimizer == "muon":
             embedding_lr = rounded(_EMBEDDING_SHARE * lr)
-        sampled = _SAMPLED_A_WIDTH * max(width, 128) if tuned and asked.teacher is None else 0
+        sampled = _SAMPLED_PER_WIDTH * max(width, 128) if tuned and options.teacher is None else 0
         return replace(
-            asked,
+            options,
             batch_size=batch_size,
             optimizer=optimizer,
             lr=lr,
             dropout=dropout,
             embedding_lr=embedding_lr,
-            sampled_words=sampled if asked.sampled_words is None else asked.sampled_words,
+            sampled_words=sampled if options.sampled_words is None else options.sampled_words,
         )
 
-    def _lack(
+    def _objection(
         self, smaller: tuple[EncoderConfig, int], larger: tuple[EncoderConfig, int]
     ) -> str | None:
         """Returns why the larger size is not worth training, or None if it is."""
-        needed = _TOKENS_A_PARAMETER * smaller[0].layer_parameters
+        needed = _TOKENS_PER_PARAMETER * smaller[0].layer_parameters
         needs = f"needs {_amount(needed)} tokens of training to do better"
         if _USEFUL_PASSES * self._text < needed:
             return f"{needs}, and the text has about {_amount(self._text)}"
@@ -166,7 +166,7 @@ class Choices:
         return max(1, usual_batch_tokens(shape.width, on_gpu) // length)
 
     def _optimizer(self, width: int, batch_tokens: int, tuned: bool) -> str:
-        if tuned and batch_tokens >= _MUON_TOKENS_A_WIDTH * width:
+        if tuned and batch_tokens >= _MUON_TOKENS_PER_WIDTH * width:
             return "muon"
         if tuned:
             self._note("optimizer", "adamw", "Muon would cost too much of so small a step")
@@ -194,7 +194,7 @@ class Choices:
     def _speed(self, shape: EncoderConfig, length: int) -> float:
         """Estimates the training speed in tokens per second."""
         size = min(SIZES, key=lambda name: abs(math.log(SIZES[name]["width"] / shape.width)))
-        scored = replace(shape, vocab_size=_SAMPLED_A_WIDTH * shape.width)
+        scored = replace(shape, vocab_size=_SAMPLED_PER_WIDTH * shape.width)
         return self.pace(size, self.train) / scored.training_flops(length, self.recipe.mask_rate)
 
     @cached_property

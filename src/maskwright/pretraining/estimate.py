@@ -34,34 +34,34 @@ class Estimate(Result):
 
 def estimate(plan: Plan) -> Estimate:
     train, length = plan.train, plan.inputs.max_length
-    share = plan.masks.rate_at(0.5)
+    mask_rate = plan.masks.rate_at(0.5)
     scored = min(plan.sampled_words or math.inf, plan.config.vocab_size)
-    flops_a_token = replace(plan.config, vocab_size=int(scored)).training_flops(length, share)
+    flops_per_token = replace(plan.config, vocab_size=int(scored)).training_flops(length, mask_rate)
     if plan.teacher:
-        flops_a_token += plan.teacher.stored.config.training_flops(length, share) / 3
+        flops_per_token += plan.teacher.stored.config.training_flops(length, mask_rate) / 3
     batch_tokens = train.batch_size * length
     require_memory(replace(plan, config=shallow(plan.config)))
-    speed = step_speed(plan.config, train, length, share, _micro_batch_tokens(plan))
-    flops_a_second, seconds_a_parameter = speed
+    speed = step_speed(plan.config, train, length, mask_rate, _micro_batch_tokens(plan))
+    flop_rate, seconds_per_parameter = speed
     step_seconds = (
-        batch_tokens * flops_a_token / flops_a_second + plan.config.parameters * seconds_a_parameter
+        batch_tokens * flops_per_token / flop_rate + plan.config.parameters * seconds_per_parameter
     )
     if train.optimizer == "muon":
-        step_seconds += muon.flops(plan.config.width, plan.config.layer_parameters) / flops_a_second
+        step_seconds += muon.flops(plan.config.width, plan.config.layer_parameters) / flop_rate
     unit, amount = train.budget
-    steps_a_unit = {
+    steps_per_unit = {
         "steps": lambda: 1.0,
         "tokens": lambda: 1 / batch_tokens,
         "epochs": lambda: plan.sources.tokens() / batch_tokens,
         "minutes": lambda: 60 / step_seconds,
     }
-    steps = math.ceil(amount * steps_a_unit[unit]())
+    steps = math.ceil(amount * steps_per_unit[unit]())
     return Estimate(
         settings=plan.settings(),
         parameters=plan.config.parameters,
         steps=steps,
         tokens=steps * batch_tokens,
-        flops=steps * batch_tokens * flops_a_token,
+        flops=steps * batch_tokens * flops_per_token,
         memory_bytes=_memory(plan),
         tokens_per_second=batch_tokens / step_seconds,
         seconds=steps * step_seconds,
@@ -87,9 +87,9 @@ def _micro_batch_tokens(plan: Plan) -> int:
 
 
 def _memory(plan: Plan) -> int:
-    a_token = plan.config.activation_bytes(
+    per_token = plan.config.activation_bytes(
         plan.inputs.max_length, plan.masks.mask_rate, plan.train.checkpoint_activations
     )
     weights = BYTES_A_PARAMETER * plan.config.parameters
     weights += 4 * plan.teacher.stored.config.parameters if plan.teacher else 0
-    return int(_PROCESS_BYTES + weights + _micro_batch_tokens(plan) * a_token)
+    return int(_PROCESS_BYTES + weights + _micro_batch_tokens(plan) * per_token)

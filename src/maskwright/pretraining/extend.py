@@ -51,11 +51,11 @@ def extend_tokenizer(
     require_positive(add=add)
     raw = raw_corpus(corpus, parse(ReadOptions, options).into(ReadSettings))
     require_vacant(as_path(out))
-    stored = ModelInfo(model)
-    before, heads = stored.tokenizer, trained_heads(stored)
+    info = ModelInfo(model)
+    before, heads = info.tokenizer, trained_heads(info)
     if "mlm" not in heads:
-        log.info(f"{stored.location}: has no masked-language-model head; its encoder alone is kept")
-    loaded = load_model(stored, heads)
+        log.info(f"{info.location}: has no masked-language-model head; its encoder alone is kept")
+    loaded = load_model(info, heads)
 
     texts = sample_text(raw, TokenizerSettings.sample_mb, seed=0).texts
     raw.stats.announce()
@@ -66,7 +66,7 @@ def extend_tokenizer(
     after = with_words(before, words)
     with staged(as_path(out)) as folder:
         grown = _grown(loaded, before.size, words)
-        ModelArtifact(grown, after, stored.adapting_length, stored.trained_length).save(folder)
+        ModelArtifact(grown, after, info.adapting_length, info.trained_length).save(folder)
     return Extended(
         [word.text for word in words],
         after.size,

@@ -28,7 +28,7 @@ from maskwright.options.pretraining import (
     TokenizerOptions,
 )
 from maskwright.pretraining.defaults import CONTINUING, DEFAULT_MINUTES, RECIPES, Choices
-from maskwright.pretraining.shapes import continued_shape, for_student, new_shape, stored_model
+from maskwright.pretraining.shapes import base_model, continued_shape, for_student, new_shape
 from maskwright.pretraining.speed import Pace, measured_pace
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.spec.families import FAMILIES
@@ -71,7 +71,7 @@ _DISPLACES = {
 class Plan:
     sources: Sources
     recipe: str | None
-    stored: ModelInfo | None  # the --from model
+    base: ModelInfo | None  # the --from model
     start: str | None  # a new model's initialisation scheme
     tokenizer: Tokenizer | TokenizerSettings  # an existing one, or the settings to train one
     config: EncoderConfig
@@ -85,7 +85,7 @@ class Plan:
 
     def config_for(self, tokenizer: Tokenizer) -> EncoderConfig:
         """Returns the config. A new model takes its vocabulary size from the tokenizer."""
-        if self.stored:
+        if self.base:
             return self.config
         return FAMILIES[self.config.family].with_vocabulary(
             self.config, tokenizer.size, tokenizer.special.pad
@@ -93,7 +93,7 @@ class Plan:
 
     @property
     def trained_length(self) -> int:
-        return max(self.inputs.max_length, self.stored.trained_length if self.stored else 0)
+        return max(self.inputs.max_length, self.base.trained_length if self.base else 0)
 
     def settings(self) -> dict[str, Any]:
         """Returns every setting by its option's name, as the run folder stores them."""
@@ -130,26 +130,26 @@ def make_plan(
     sources = Sources(corpus, read, options.valid, options.weights, options.keep_duplicates)
     if (teacher := Teacher.named_in(options)) and options.from_ is None:
         options = for_student(options, teacher)
-    stored, given = stored_model(options), options.given()
-    kept = dict.fromkeys(_KEPT if stored else (*_KEPT, *_KEPT_IF_NEW))
-    defaults = [name for name in merge_options(given, kept) if name not in given]
+    base, explicit = base_model(options), options.given()
+    kept = dict.fromkeys(_KEPT if base else (*_KEPT, *_KEPT_IF_NEW))
+    defaults = [name for name in merge_options(explicit, kept) if name not in explicit]
     if saved and _is_same_run(options, saved):
         known = saved.settings.keys() & (
             saved.settings if saved.defaults is None else saved.defaults
         )
         options = replace(options, **{name: saved.settings[name] for name in known & {*defaults}})
 
-    name = options.recipe or (None if stored else "fast")
+    name = options.recipe or (None if base else "fast")
     if name is not None:
         require_choice("recipe", name, RECIPES)
     recipe = RECIPES[name] if name else CONTINUING
-    start = None if stored else options.start or recipe.start
+    start = None if base else options.start or recipe.start
     if start is not None:
         require_choice("start", start, STARTS)
-    tokenizer = _tokenizer_at_hand(options, stored, sources)
+    tokenizer = _existing_tokenizer(options, base, sources)
     choices = Choices(recipe, options, _train_settings(options, recipe.decay), sources, pace)
-    if stored:
-        shape, max_length = continued_shape(options, stored)
+    if base:
+        shape, max_length = continued_shape(options, base)
     else:
         sized = partial(new_shape, options, recipe, teacher)
         shape, max_length = sized(choices.size(sized))
@@ -157,21 +157,21 @@ def make_plan(
         start in (None, "usual") or shape.width >= 2 * shape.heads,
         f"--heads {shape.heads} leaves each one too narrow for the {start} start",
     )
-    options = choices.settled(shape, max_length, new=not stored)
+    options = choices.settled(shape, max_length, new=not base)
     if options.dropout is not None:
         shape = replace(shape, dropout=options.dropout, attention_dropout=options.dropout)
     if teacher and tokenizer:
         teacher.require_student(tokenizer, max_length)
         has_head = "mlm" in trained_heads(teacher.stored)
         require(has_head, f"{teacher} has no masked-language-model head")
-    if tokenizer and not stored and FAMILIES[shape.family].positions_follow_pad:
+    if tokenizer and not base and FAMILIES[shape.family].positions_follow_pad:
         require(
             tokenizer.special.pad <= _HIGHEST_PAD_BEFORE_POSITIONS,
             f"--family {shape.family} would keep {tokenizer.special.pad:,} unused positions below "
             f"the padding id of {tokenizer.name}; give --family modernbert or bert",
         )
     source = tokenizer or _new_tokenizer(options, shape, choices)
-    if not stored:
+    if not base:
         size = source.size if isinstance(source, Tokenizer) else source.vocab_size
         shape = replace(shape, vocab_size=size)
 
@@ -187,7 +187,7 @@ def make_plan(
     require(sampled >= 0, f"--sampled-words must be 0 or more, not {sampled}")
     require(not (sampled and teacher), "--sampled-words cannot be set, since --teacher scores all")
     return Plan(
-        *(sources, name, stored, start, source, shape, inputs, masks, train, teacher, sampled),
+        *(sources, name, base, start, source, shape, inputs, masks, train, teacher, sampled),
         defaults=defaults,
         reasons=choices.reasons,
     )
@@ -196,10 +196,10 @@ def make_plan(
 def _is_same_run(options: PretrainOptions, saved: SavedSettings) -> bool:
     """Whether the options match the saved run. If not, its defaults must not be reused."""
     before, size = saved.settings, SIZES.get(options.size or "")
-    asked = ({"width": size["width"]} if size else {}) | options.given()
+    requested = ({"width": size["width"]} if size else {}) | options.given()
     return (options.teacher is None) == (before.get("teacher_weight") is None) and all(
         before[name] == (list(value) if isinstance(value, tuple) else value)
-        for name, value in asked.items()
+        for name, value in requested.items()
         if name in before and name not in FREE_TO_CHANGE
     )
 
@@ -216,20 +216,20 @@ def merge_options(flags: dict[str, Any], file: dict[str, Any]) -> dict[str, Any]
     return {key: value for key, value in file.items() if key not in displaced} | flags
 
 
-def _tokenizer_at_hand(
-    options: PretrainOptions, stored: ModelInfo | None, sources: Sources
+def _existing_tokenizer(
+    options: PretrainOptions, base: ModelInfo | None, sources: Sources
 ) -> Tokenizer | None:
     named = None if options.tokenizer is None else tokenizer_of(options.tokenizer)
-    if stored and named:
+    if base and named:
         require(
-            named.fingerprint == stored.tokenizer.fingerprint,
-            f"--tokenizer {named.name} is not the tokenizer of --from {stored.location}",
+            named.fingerprint == base.tokenizer.fingerprint,
+            f"--tokenizer {named.name} is not the tokenizer of --from {base.location}",
         )
-    tokenizer = stored.tokenizer if stored else named or sources.own_tokenizer()
+    tokenizer = base.tokenizer if base else named or sources.own_tokenizer()
     if tokenizer:
         agrees = options.vocab_size == tokenizer.size
-        asked = options.given(TokenizerOptions) | ({"vocab_size": None} if agrees else {})
-        refuse_set(f"cannot be set, since the tokenizer is that of {tokenizer.name}", **asked)
+        requested = options.given(TokenizerOptions) | ({"vocab_size": None} if agrees else {})
+        refuse_set(f"cannot be set, since the tokenizer is that of {tokenizer.name}", **requested)
         sources.require_tokenizer(tokenizer)
     return tokenizer
 

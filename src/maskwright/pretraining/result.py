@@ -86,10 +86,8 @@ def warnings_about(outcome: Pretrained, last_loss: float) -> Iterator[str]:
 
 def model_card(plan: Plan, artifact: ModelArtifact, outcome: Pretrained) -> str:
     config = artifact.model.config
-    public = plan.stored.location.repository if plan.stored else None
-    origin = (
-        f"continued from {public or 'another model'}" if plan.stored else "trained from scratch"
-    )
+    public = plan.base.location.repository if plan.base else None
+    origin = f"continued from {public or 'another model'}" if plan.base else "trained from scratch"
     origin += " under a teacher" if plan.teacher else ""
     rows = {
         "Architecture": config,

@@ -101,7 +101,7 @@ def pretrain(
         require(out is not None or distributed.size == 1, "several processes need --out")
         scratch = cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else None
         run = RunFolder(as_path(scratch or out), resumable=out is not None)
-        plan = _agreed(planned, None if overwrite else run, distributed)
+        plan = _plan(planned, None if overwrite else run, distributed)
         if overwrite:
             require_memory(plan)
             _fingerprint(plan, run)  # validates the inputs before the earlier run is deleted
@@ -111,12 +111,12 @@ def pretrain(
         return holding(result if run.resumable else replace(result, model=None), predictor)
 
 
-def _agreed(planned: Callable[..., Plan], run: RunFolder | None, distributed: Distributed) -> Plan:
+def _plan(planned: Callable[..., Plan], run: RunFolder | None, distributed: Distributed) -> Plan:
     """Plans the run. Timings differ by process, so all use the main process's defaults."""
     if not distributed.is_main:
         return planned(distributed.gathered(None)[0])
     plan = planned(
-        run and run.saved("pretrain"), lambda *asked: distributed.size * measured_pace(*asked)
+        run and run.saved("pretrain"), lambda *args: distributed.size * measured_pace(*args)
     )
     distributed.gathered(SavedSettings(plan.settings(), plan.defaults))
     return plan
@@ -138,40 +138,40 @@ def _train(plan: Plan, run: RunFolder, distributed: Distributed, shared: Path | 
     heads = ["mlm", "nsp"] if plan.inputs.nsp else ["mlm"]
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
     # First, so that a broken model is found before the corpus is prepared.
-    model = load_model(plan.stored, heads, plan.config, new_head_seed=seed) if plan.stored else None
+    model = load_model(plan.base, heads, plan.config, new_head_seed=seed) if plan.base else None
     teacher = plan.teacher and load_model(plan.teacher.stored).to(plan.train.device)
     with FileLock(shared.with_suffix(LOCK)) if shared else nullcontext():
-        task = distributed.main_first(lambda: _task(plan, shared or run.prepared))
-    tokenizer = task.strategy.tokenizer
+        objective = distributed.main_first(lambda: _task(plan, shared or run.prepared))
+    tokenizer = objective.strategy.tokenizer
     if plan.teacher and teacher:
-        task.teacher = MaskedTeacher(teacher, plan.teacher.weight, tokenizer.size)
+        objective.teacher = MaskedTeacher(teacher, plan.teacher.weight, tokenizer.size)
     if model is None:
         model = Model(plan.config_for(tokenizer), heads)
         init_usual(model, seed)
         start = plan.start if distributed.on_main(run.checkpoints.newest_whole) is None else None
         if start == "neighbour":
-            add_neighbour_init(model, task.held_out.token_counts)
+            add_neighbour_init(model, objective.held_out.token_counts)
         elif start == "counted":
-            text = task.mixture.opening(_COUNTED_TOKENS)
-            add_counted_init(model, task.held_out.token_counts, text, seed)
+            text = objective.mixture.opening(_COUNTED_TOKENS)
+            add_counted_init(model, objective.held_out.token_counts, text, seed)
     artifact = ModelArtifact(
         model.to(plan.train.device), tokenizer, plan.inputs.max_length, plan.trained_length
     )
-    _announce(plan, model, task, distributed)
+    _announce(plan, model, objective, distributed)
 
-    trainer = Trainer(artifact, task, plan.train, run, distributed)
-    if plan.stored:
+    trainer = Trainer(artifact, objective, plan.train, run, distributed)
+    if plan.base:
         trainer.evaluate_start()
     trainer.train()
-    return distributed.on_main(lambda: _save_results(plan, run, trainer, task))
+    return distributed.on_main(lambda: _save_results(plan, run, trainer, objective))
 
 
 def _save_results(
-    plan: Plan, run: RunFolder, trainer: Trainer[MaskedInput], task: MaskedLm
+    plan: Plan, run: RunFolder, trainer: Trainer[MaskedInput], objective: MaskedLm
 ) -> Pretrained:
     artifact = trainer.artifact
     outcome = outcome_of(trainer.progress, trainer.resumed_from_step, run.model)
-    run.store_masking_rates(task.strategy.report())
+    run.store_masking_rates(objective.strategy.report())
     run.store_result(vars(outcome))
     warnings = list(warnings_about(outcome, trainer.progress.latest["valid_loss"]))
     write_report(run, warnings)
@@ -184,27 +184,27 @@ def _save_results(
 
 
 def _fingerprint(plan: Plan, run: RunFolder) -> RunFingerprint:
-    sources, stored = plan.sources, plan.stored
-    at_hand = plan.tokenizer if isinstance(plan.tokenizer, Tokenizer) else None
-    in_memory = stored and isinstance(stored.location.source, dict)
+    sources, base = plan.sources, plan.base
+    existing = plan.tokenizer if isinstance(plan.tokenizer, Tokenizer) else None
+    in_memory = base and isinstance(base.location.source, dict)
     run.require_outside(
         *sources.paths,
         *sources.valid_paths,
-        Path(at_hand.name) if at_hand and not in_memory else None,
+        Path(existing.name) if existing and not in_memory else None,
     )
     inputs: dict[str, Any] = {
         "corpus": [corpus.digest for corpus in sources.training],
         "valid": [corpus.digest for corpus in sources.valid],
-        "from": stored and stored.digest,
-        "tokenizer": at_hand and at_hand.fingerprint,
+        "from": base and base.digest,
+        "tokenizer": existing and existing.fingerprint,
     }
     names: dict[str, Any] = {
         "corpus": list(map(str, sources.paths or sources.training)),
         "valid": list(map(str, sources.valid_paths or sources.valid)),
-        "from": stored and str(stored.location),
-        "tokenizer": at_hand and at_hand.name,
+        "from": base and str(base.location),
+        "tokenizer": existing and existing.name,
     }
-    learned = None if at_hand else plan.tokenizer
+    learned = None if existing else plan.tokenizer
     preparation = digest_of([], repr([inputs, learned, sources.keep_duplicates]))
     inputs["teacher"] = plan.teacher and plan.teacher.stored.digest
     names["teacher"] = plan.teacher and str(plan.teacher.stored.location)
@@ -262,18 +262,18 @@ def _explain(plan: Plan) -> None:
         log.info(reason)
 
 
-def _announce(plan: Plan, model: Model, task: MaskedLm, distributed: Distributed) -> None:
+def _announce(plan: Plan, model: Model, objective: MaskedLm, distributed: Distributed) -> None:
     train, masks = plan.train, plan.masks
     unit, amount = train.budget
     log.info(
-        f"{counted(task.mixture.epoch_tokens, 'token')} to train on, "
-        f"{task.held_out_tokens:,} held out"
+        f"{counted(objective.mixture.epoch_tokens, 'token')} to train on, "
+        f"{objective.held_out_tokens:,} held out"
     )
     size = f"{model.config.parameters / 1e6:,.1f}M parameters"
     log.info(f"{model.config}, {size}, on {described(train, distributed.size)}")
     if plan.teacher:
         log.info(f"{plan.teacher}: {plan.teacher.stored.config}")
-    if plan.stored and (held := plan.stored.config.max_positions) < model.config.max_positions:
+    if plan.base and (held := plan.base.config.max_positions) < model.config.max_positions:
         log.info(f"its longest input grows from {held:,} to {model.config.max_positions:,} tokens")
     log.info(
         f"budget: {amount:,.10g} {unit}; batch {train.batch_size:,} x {plan.inputs.max_length}, "

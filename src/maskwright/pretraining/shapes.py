@@ -22,18 +22,18 @@ def for_student(options: PretrainOptions, teacher: Teacher) -> PretrainOptions:
     config, layers = teacher.stored.config, options.keep_layers
     if options.size:
         require_choice("size", options.size, SIZES)
-    asked: dict[str, Any] = SIZES.get(options.size or "", {}) | options.given(ShapeOptions)
-    layers = asked.get("layers", teacher.half_depth) if layers is None else layers
-    others = asked.keys() - {"size", "layers"}
-    same = all(asked[name] == getattr(config, name, None) for name in others)
+    requested: dict[str, Any] = SIZES.get(options.size or "", {}) | options.given(ShapeOptions)
+    layers = requested.get("layers", teacher.half_depth) if layers is None else layers
+    others = requested.keys() - {"size", "layers"}
+    same = all(requested[name] == getattr(config, name, None) for name in others)
     if same and (options.keep_layers is not None or 1 <= layers <= config.layers):
-        unset: dict[str, Any] = dict.fromkeys(asked)
+        unset: dict[str, Any] = dict.fromkeys(requested)
         return replace(options, from_=options.teacher, keep_layers=layers, **unset)
     tokenizer, family = options.tokenizer or options.teacher, options.family or config.family
     return replace(options, tokenizer=tokenizer, family=family)
 
 
-def stored_model(options: PretrainOptions) -> ModelInfo | None:
+def base_model(options: PretrainOptions) -> ModelInfo | None:
     if options.from_ is None:
         refusal = "cannot be set, since there is no --from model; use --layers"
         refuse_set(refusal, keep_layers=options.keep_layers)
@@ -43,12 +43,12 @@ def stored_model(options: PretrainOptions) -> ModelInfo | None:
     return ModelInfo(options.from_)
 
 
-def continued_shape(options: PretrainOptions, stored: ModelInfo) -> tuple[EncoderConfig, int]:
-    held, max_length = stored.config.max_positions, options.max_length or stored.adapting_length
+def continued_shape(options: PretrainOptions, base: ModelInfo) -> tuple[EncoderConfig, int]:
+    held, max_length = base.config.max_positions, options.max_length or base.adapting_length
     limit = _limit(options, max_length, held)
-    require(limit >= held, f"--max-positions {limit} is below the {held} of {stored.location}")
-    layers = kept_layers(options, stored)
-    return replace(stored.config, layers=layers, max_positions=limit), max_length
+    require(limit >= held, f"--max-positions {limit} is below the {held} of {base.location}")
+    layers = kept_layers(options, base)
+    return replace(base.config, layers=layers, max_positions=limit), max_length
 
 
 def new_shape(

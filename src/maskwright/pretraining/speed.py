@@ -41,20 +41,20 @@ def shallow(config: EncoderConfig) -> EncoderConfig:
 
 
 def step_speed(
-    whole: EncoderConfig, train: TrainSettings, length: int, share: float, tokens: int
+    whole: EncoderConfig, train: TrainSettings, length: int, mask_rate: float, tokens: int
 ) -> tuple[float, float]:
     """Returns a shallow copy's forward-backward FLOP/s, and optimizer seconds per parameter."""
     config, device = shallow(whole), torch.device(train.device)
-    flops_a_token = config.training_flops(length, share)
+    flops_per_token = config.training_flops(length, mask_rate)
     if device.type == "cpu":
-        tokens = min(tokens, int(_PROBE_FLOPS / flops_a_token))
+        tokens = min(tokens, int(_PROBE_FLOPS / flops_per_token))
     sequences = max(1, tokens // length)
     with seeded(0, device):
         # Keep only the settings that affect speed, so a study's arms share a cached timing.
         computing = replace(train.into(ComputeOptions), micro_batch_tokens=None, compile=False)
         plain = computing.into(TrainSettings, batch_size=1, lr=1, steps=1)
-        passes, update = _timed_step(config, plain, sequences, length, share)
-    return sequences * length * flops_a_token / passes, update / config.parameters
+        passes, update = _timed_step(config, plain, sequences, length, mask_rate)
+    return sequences * length * flops_per_token / passes, update / config.parameters
 
 
 @cache
@@ -63,7 +63,7 @@ def _timed_step(
     train: TrainSettings,
     sequences: int,
     length: int,
-    share: float,
+    mask_rate: float,
 ) -> tuple[float, float]:
     model, device = Model(config), torch.device(train.device)
     init_usual(model, 0)
@@ -71,7 +71,7 @@ def _timed_step(
     optimizer = Optimizer(model.to(device), train, None)
     rng = np.random.default_rng(0)
     batch = PackedBatch.of(list(rng.integers(config.vocab_size, size=(sequences, length))))
-    rows = np.sort(rng.permutation(len(batch.ids))[: math.ceil(share * len(batch.ids))])
+    rows = np.sort(rng.permutation(len(batch.ids))[: math.ceil(mask_rate * len(batch.ids))])
     targets = on_device_of(model.words, batch.ids[rows])
     passes = update = math.inf
     for _ in range(2):  # the first step allocates memory that later steps reuse

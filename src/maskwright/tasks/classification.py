@@ -101,11 +101,11 @@ class Classification(Task[TextExample, Windowed]):
             areas = ranking.areas(weights) if ranking else {}
             return self._scores(gold, chosen, weights) | areas | {"loss": mean(losses, weights)}
 
-        commonest = int(np.bincount(gold).argmax())
+        majority = int(np.bincount(gold).argmax())
         return Assessment(
             measure,
-            baseline=self._scores(gold, np.full_like(gold, commonest), ones),
-            baseline_name=f"always {labels[commonest]!r}",
+            baseline=self._scores(gold, np.full_like(gold, majority), ones),
+            baseline_name=f"always {labels[majority]!r}",
             mistakes=[
                 Mistake(i, labels[gold[i]], labels[chosen[i]], float(probabilities[i, chosen[i]]))
                 for i in np.flatnonzero(gold != chosen).tolist()

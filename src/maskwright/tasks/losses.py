@@ -22,8 +22,8 @@ def balancing(counts: Floats) -> Floats:
 
 
 def softmax(logits: Floats) -> Floats:
-    raised = np.exp(logits - logits.max(-1, keepdims=True), dtype=np.float64)
-    probabilities: Floats = raised / raised.sum(-1, keepdims=True)
+    exps = np.exp(logits - logits.max(-1, keepdims=True), dtype=np.float64)
+    probabilities: Floats = exps / exps.sum(-1, keepdims=True)
     return probabilities
 
 

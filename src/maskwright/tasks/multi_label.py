@@ -84,21 +84,27 @@ class MultiLabel(Task[TextExample, Windowed]):
     def assess(self, examples: Sequence[TextExample], outputs: Sequence[Floats]) -> Assessment:
         gold, probabilities = self._gold(examples), np.array(outputs)
         chosen, ones = probabilities > self.threshold, np.ones(len(gold))
-        of_truth = np.where(gold, probabilities, 1 - probabilities)
-        losses, ranking = nll(of_truth).mean(1), Ranking(gold.ravel(), probabilities.ravel())
+        p_gold = np.where(gold, probabilities, 1 - probabilities)
+        losses, ranking = (
+            nll(p_gold).mean(1),
+            Ranking(gold.ravel(), probabilities.ravel()),
+        )
 
         def measure(weights: Floats) -> dict[str, float]:
             areas = ranking.areas(weights.repeat(gold.shape[1]))
             return _scores(gold, chosen, weights) | areas | {"loss": mean(losses, weights)}
 
-        commonest = np.arange(gold.shape[1]) == gold.sum(0).argmax()
+        majority = np.arange(gold.shape[1]) == gold.sum(0).argmax()
         return Assessment(
             measure,
-            baseline=_scores(gold, np.broadcast_to(commonest, gold.shape), ones),
-            baseline_name=f"always {self._names(commonest)[0]!r}",
+            baseline=_scores(gold, np.broadcast_to(majority, gold.shape), ones),
+            baseline_name=f"always {self._names(majority)[0]!r}",
             mistakes=[
                 Mistake(
-                    i, self._shown(gold[i]), self._shown(chosen[i]), 1 - float(of_truth[i].min())
+                    i,
+                    self._shown(gold[i]),
+                    self._shown(chosen[i]),
+                    1 - float(p_gold[i].min()),
                 )
                 for i in np.flatnonzero((gold != chosen).any(1)).tolist()
             ],

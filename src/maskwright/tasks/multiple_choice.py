@@ -55,9 +55,9 @@ class MultipleChoice(Task[Choice, Windowed]):
         return [
             [
                 TrainingInstance(
-                    text.windows[part * count : (part + 1) * count], example.label, share
+                    text.windows[part * count : (part + 1) * count], example.label, weight
                 )
-                for part, share in enumerate(text.weights.tolist())
+                for part, weight in enumerate(text.weights.tolist())
             ]
             for example, text in zip(examples, encoded, strict=True)
             for count in [len(example.options)]
@@ -79,7 +79,9 @@ class MultipleChoice(Task[Choice, Windowed]):
                 label=_letter(int(output.argmax())),
                 answer=example.options[output.argmax()],
                 score=float(output.max()),
-                scores={_letter(index): share for index, share in enumerate(output.tolist())},
+                scores={
+                    _letter(index): probability for index, probability in enumerate(output.tolist())
+                },
             )
             for example, output in zip(examples, outputs, strict=True)
         ]

@@ -73,8 +73,8 @@ def token_weights(mode: str, tokens: int) -> Floats:
     weights = {"first": places == 1, "last": places == tokens, "weighted": places}.get(
         mode, places > 0
     )
-    shares: Floats = weights / weights.sum()
-    return shares
+    normalised: Floats = weights / weights.sum()
+    return normalised
 
 
 def unit_length(vectors: Floats) -> Floats:

@@ -86,15 +86,15 @@ class Pronouns(Task[Pronoun, Phrases]):
     ) -> list[Prediction]:
         predictions = []
         for example, output in zip(examples, outputs, strict=True):
-            best, share = int(output.argmax()), float(output[0])
-            answer, score = (example.query, *example.rivals)[best], 1 - share if best else share
+            best, p_true = int(output.argmax()), float(output[0])
+            answer, score = (example.query, *example.rivals)[best], 1 - p_true if best else p_true
             predictions.append(Prediction(label=not best, answer=answer, score=score))
         return predictions
 
     def assess(self, examples: Sequence[Pronoun], outputs: Sequence[Floats]) -> Assessment:
-        said, ones = self.predictions(examples, outputs), np.ones(len(examples))
+        predicted, ones = self.predictions(examples, outputs), np.ones(len(examples))
         gold = np.array([example.label for example in examples])
-        chosen = np.array([one.label for one in said])
+        chosen = np.array([one.label for one in predicted])
 
         def tallies(chosen: Flags, weights: Floats) -> Tallies:
             return Tallies.of_classes(gold.astype(int), chosen.astype(int), 2, weights)
@@ -103,14 +103,16 @@ class Pronouns(Task[Pronoun, Phrases]):
             counts, accuracy = tallies(chosen, weights), mean(gold == chosen, weights)
             return {"accuracy": accuracy, **counts.of_class(1), "matthews": counts.matthews}
 
-        commonest = bool(gold.mean() > 0.5)
+        majority = bool(gold.mean() > 0.5)
         true, guessed = ([_NAMES[truth] for truth in one.tolist()] for one in (gold, chosen))
         return Assessment(
             lambda weights: scores(chosen, weights),
-            baseline=scores(np.full_like(gold, commonest), ones),
-            baseline_name=f"always {_NAMES[commonest]}",
+            baseline=scores(np.full_like(gold, majority), ones),
+            baseline_name=f"always {_NAMES[majority]}",
             mistakes=[
-                Mistake(i, true[i], f"{guessed[i]} ({said[i].answer})", said[i].score or 0)
+                Mistake(
+                    i, true[i], f"{guessed[i]} ({predicted[i].answer})", predicted[i].score or 0
+                )
                 for i in np.flatnonzero(gold != chosen).tolist()
             ],
             per_class=per_class(_NAMES, tallies(chosen, ones)),
@@ -141,6 +143,6 @@ class Pronouns(Task[Pronoun, Phrases]):
         windows = []
         for ids in phrases:
             masked = np.array([*left, *[tokenizer.special.mask] * len(ids), *right])
-            reads = 1 + len(left) + np.arange(len(ids))
-            windows.append(Window(input_encoder.frame.single(masked), reads, ids))
+            positions = 1 + len(left) + np.arange(len(ids))
+            windows.append(Window(input_encoder.frame.single(masked), positions, ids))
         return Phrases(windows, long and "truncate")

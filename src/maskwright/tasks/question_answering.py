@@ -105,18 +105,18 @@ class QuestionAnswering(Task[Question, PassageWindows]):
     def instances(
         self, examples: Sequence[Question], encoded: Sequence[PassageWindows]
     ) -> list[list[TrainingInstance]]:
-        instances, unheld = [], []
+        instances, missed = [], []
         for example, passage in zip(examples, encoded, strict=True):
             targets = [_target(example, passage, span) for span in passage.spans]
             if example.label and not any(start for start, _ in targets):
-                unheld.append(example.place)
+                missed.append(example.place)
             instances.append(
                 [TrainingInstance([w], t) for w, t in zip(passage.windows, targets, strict=True)]
             )
-        if unheld:
+        if missed:
             log.warning(
-                f"no window holds the whole answer of {counted(len(unheld), 'question')}, such as "
-                f"{unheld[0]}; a larger --max-length or a smaller --stride may"
+                f"no window holds the whole answer of {counted(len(missed), 'question')}, such as "
+                f"{missed[0]}; a larger --max-length or a smaller --stride may"
             )
         return instances
 
@@ -125,8 +125,8 @@ class QuestionAnswering(Task[Question, PassageWindows]):
         starts, ends = zip(*(one.target for one in instances), strict=True)
         losses = (class_losses(rows[..., 0], starts) + class_losses(rows[..., 1], ends)) / 2
         if self.spec.answerable:
-            holds = floats_beside(outputs, [start > 0 for start in starts])
-            losses = losses + binary_losses(rows[:, 0, 2], holds)
+            has_answer = floats_beside(outputs, [start > 0 for start in starts])
+            losses = losses + binary_losses(rows[:, 0, 2], has_answer)
         return weighted_sum(losses, instances)
 
     def aggregate(self, encoded: PassageWindows, outputs: Sequence[Floats]) -> AnswerSpans:
@@ -134,8 +134,8 @@ class QuestionAnswering(Task[Question, PassageWindows]):
         for span, rows in zip(encoded.spans, outputs, strict=True):
             offsets = encoded.offsets[span.start : span.stop]
             inside = rows[encoded.lead : encoded.lead + len(span), :2]
-            written = np.flatnonzero(offsets[:, 0] < offsets[:, 1])
-            starts, ends = written[np.argsort(-inside[written], 0, kind="stable")[:_BEST]].T
+            nonempty = np.flatnonzero(offsets[:, 0] < offsets[:, 1])
+            starts, ends = nonempty[np.argsort(-inside[nonempty], 0, kind="stable")[:_BEST]].T
             lengths = ends - starts[:, None]
             for i, j in np.argwhere((lengths >= 0) & (lengths < _LONGEST_ANSWER)):
                 key = int(offsets[starts[i], 0]), int(offsets[ends[j], 1])
@@ -155,8 +155,8 @@ class QuestionAnswering(Task[Question, PassageWindows]):
     def averaged(self, outputs: Sequence[AnswerSpans]) -> AnswerSpans:
         probabilities: defaultdict[tuple[int, int], float] = defaultdict(float)
         for output in outputs:
-            for key, share in output.probabilities.items():
-                probabilities[key] += share / len(outputs)
+            for key, probability in output.probabilities.items():
+                probabilities[key] += probability / len(outputs)
         return AnswerSpans(
             dict(probabilities), float(np.mean([output.no_answer for output in outputs]))
         )
@@ -166,24 +166,24 @@ class QuestionAnswering(Task[Question, PassageWindows]):
     ) -> list[Prediction]:
         threshold, predictions = self._threshold(examples), []
         for example, output in zip(examples, outputs, strict=True):
-            (start, end), doubt = output.best, output.no_answer
+            (start, end), null_score = output.best, output.no_answer
             score = output.probabilities.get((start, end), 0.0)
-            if threshold is not None and doubt > threshold:
+            if threshold is not None and null_score > threshold:
                 start = end = 0
-                score = doubt if self.spec.answerable else float(sigmoid(np.array(doubt)))
+                score = null_score if self.spec.answerable else float(sigmoid(np.array(null_score)))
             predictions.append(
                 Prediction(
                     answer=example.text[start:end],
                     start=start,
                     end=end,
                     score=score,
-                    no_answer_score=None if threshold is None else doubt,
+                    no_answer_score=None if threshold is None else null_score,
                 )
             )
         return predictions
 
     def assess(self, examples: Sequence[Question], outputs: Sequence[AnswerSpans]) -> Assessment:
-        said, ones = self.predictions(examples, outputs), np.ones(len(examples))
+        predicted, ones = self.predictions(examples, outputs), np.ones(len(examples))
         gold = [[one.text[span.start : span.end] for span in one.label] for one in examples]
         answered = np.array([bool(answers) for answers in gold])
 
@@ -194,30 +194,33 @@ class QuestionAnswering(Task[Question, PassageWindows]):
         def means(scores: Floats, weights: Floats) -> dict[str, float]:
             return {"exact_match": mean(scores[:, 0], weights), "f1": mean(scores[:, 1], weights)}
 
-        scores, silent = scored([one.answer or "" for one in said]), scored([""] * len(gold))
+        scores, abstaining = (
+            scored([one.answer or "" for one in predicted]),
+            scored([""] * len(gold)),
+        )
         threshold, tuned = self._threshold(examples), None
         if threshold is not None:
             spans = [one.text[slice(*b.best)] for one, b in zip(examples, outputs, strict=True)]
-            doubts = np.array([output.no_answer for output in outputs])
-            tuned = _best_threshold(doubts, scored(spans)[:, 1] - silent[:, 1])
+            null_scores = np.array([output.no_answer for output in outputs])
+            tuned = _best_threshold(null_scores, scored(spans)[:, 1] - abstaining[:, 1])
         subsets = {"has_answer": ones * answered, "no_answer": ones * ~answered}
         return Assessment(
             lambda weights: means(scores, weights),
-            baseline=means(silent, ones),
+            baseline=means(abstaining, ones),
             baseline_name="never answering",
             mistakes=[
                 Mistake(
                     i,
                     " | ".join(dict.fromkeys(gold[i])) or "(none)",
-                    said[i].answer or "(none)",
-                    said[i].score or 0,
+                    predicted[i].answer or "(none)",
+                    predicted[i].score or 0,
                 )
                 for i in np.flatnonzero(scores[:, 0] == 0).tolist()
             ],
             subsets={} if answered.all() else subsets,
             threshold=threshold,
             best_threshold=tuned,
-            collapsed=bool(answered.any()) and not any(one.answer for one in said),
+            collapsed=bool(answered.any()) and not any(one.answer for one in predicted),
         )
 
     def _threshold(self, examples: Sequence[Question]) -> float | None:
@@ -245,16 +248,18 @@ def _target(example: Question, passage: PassageWindows, span: range) -> tuple[in
     """Returns the answer's first and last position, or (0, 0) if the window lacks any of it."""
     if not example.label:
         return 0, 0
-    (start, end, _), (firsts, pasts) = example.label[0], passage.offsets.T
-    tokens = np.flatnonzero((firsts < end) & (pasts > start) & (firsts < pasts)).tolist()
+    (start, end, _), (token_starts, token_ends) = example.label[0], passage.offsets.T
+    tokens = np.flatnonzero(
+        (token_starts < end) & (token_ends > start) & (token_starts < token_ends)
+    ).tolist()
     if not tokens or tokens[0] not in span or tokens[-1] not in span:
         return 0, 0
     return tokens[0] - span.start + passage.lead, tokens[-1] - span.start + passage.lead
 
 
-def _best_threshold(doubts: Floats, gains: Floats) -> float:
+def _best_threshold(null_scores: Floats, gains: Floats) -> float:
     """Returns the no-answer threshold with the best F1. Tied scores fall on the same side."""
-    levels, level_of = np.unique(doubts, return_inverse=True)
+    levels, level_of = np.unique(null_scores, return_inverse=True)
     answering = int(np.append(0, np.bincount(level_of, gains).cumsum()).argmax())
     edges = np.concatenate([levels[:1] - 1e-6, levels, levels[-1:] + 1e-6])
     return float(edges[answering : answering + 2].mean())

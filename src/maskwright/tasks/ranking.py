@@ -104,20 +104,20 @@ class CandidateRanking(Task[TextExample, Windowed]):
         self, examples: Sequence[TextExample], outputs: Sequence[float]
     ) -> list[Prediction]:
         no, yes = sorted(self.spec.labels, key=lambda label: label == self.spec.positive)
-        said, questions = {}, _questions(examples)
+        predicted, questions = {}, _questions(examples)
         for rows in questions:
             probabilities = softmax(np.array([outputs[row] for row in rows]))
-            for index, (row, share) in enumerate(zip(rows, probabilities.tolist(), strict=True)):
+            for index, (row, p_true) in enumerate(zip(rows, probabilities.tolist(), strict=True)):
                 label, scores = (
                     yes if index == probabilities.argmax() else no,
-                    {no: 1 - share, yes: share},
+                    {no: 1 - p_true, yes: p_true},
                 )
-                said[row] = Prediction(label=label, score=scores[label], scores=scores)
+                predicted[row] = Prediction(label=label, score=scores[label], scores=scores)
         if alone := sum(len(rows) == 1 for rows in questions):
             log.warning(
                 f"{counted(alone, 'question')} with one candidate only, which so ranks first"
             )
-        return [said[row] for row in range(len(examples))]
+        return [predicted[row] for row in range(len(examples))]
 
     def probabilities(
         self, examples: Sequence[TextExample], outputs: Sequence[float]

@@ -72,13 +72,17 @@ class Regression(Task[TextExample, Windowed]):
         return [Prediction(label=float(value), score=float(value)) for value in outputs]
 
     def assess(self, examples: Sequence[TextExample], outputs: Sequence[float]) -> Assessment:
-        gold, said = _values(examples), np.array(outputs)
-        gold_ranks, said_ranks, errors = RankedValues(gold), RankedValues(said), np.abs(said - gold)
+        gold, predicted = _values(examples), np.array(outputs)
+        gold_ranks, predicted_ranks, errors = (
+            RankedValues(gold),
+            RankedValues(predicted),
+            np.abs(predicted - gold),
+        )
 
         def measure(weights: Floats) -> dict[str, float]:
             return {
-                "pearson": pearson(gold, said, weights),
-                "spearman": pearson(gold_ranks(weights), said_ranks(weights), weights),
+                "pearson": pearson(gold, predicted, weights),
+                "spearman": pearson(gold_ranks(weights), predicted_ranks(weights), weights),
                 "loss": mean(errors**2, weights),
                 "mean_error": mean(errors, weights),
             }
@@ -90,10 +94,10 @@ class Regression(Task[TextExample, Windowed]):
             baseline={"pearson": 0.0, "spearman": 0.0, **constant},
             baseline_name=f"always {gold.mean():.4g}",
             mistakes=[
-                Mistake(i, f"{gold[i]:.4g}", f"{said[i]:.4g}", float(errors[i]))
+                Mistake(i, f"{gold[i]:.4g}", f"{predicted[i]:.4g}", float(errors[i]))
                 for i in np.flatnonzero(errors).tolist()
             ],
-            collapsed=bool(np.ptp(said) < 1e-3 * np.ptp(gold)),
+            collapsed=bool(np.ptp(predicted) < 1e-3 * np.ptp(gold)),
         )
 
 

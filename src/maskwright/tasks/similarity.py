@@ -25,8 +25,8 @@ from maskwright.tasks.windows import Window, Windowed
 if TYPE_CHECKING:
     from torch import Tensor
 
-_SHARPNESS = 20.0  # the inverse temperature of the contrastive softmax
-_IMPOSSIBLE = -1e4
+_LOGIT_SCALE = 20.0  # the inverse temperature of the contrastive softmax
+_MASKED_LOGIT = -1e4
 _COMPARED_AT_ONCE = 256
 
 
@@ -114,14 +114,16 @@ class Similarity(Task[TextExample, TwoTexts]):
     def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
         pairs: list[_Pair] = [pair for instance in instances for pair in instance.target]
         sides = [side for pair in pairs for side in pair.texts.sides]
-        vectors = floats_beside(outputs, self._mixing(sides)) @ outputs
+        vectors = floats_beside(outputs, self._pooling_matrix(sides)) @ outputs
         vectors = vectors / vectors.square().sum(1, keepdim=True).sqrt().clamp(min=1e-12)
         firsts, seconds = vectors[::2], vectors[1::2]
         if not self.spec.matching:
             scores = floats_beside(outputs, np.array([pair.score for pair in pairs]))
             return ((firsts * seconds).sum(1) - scores).square().sum()
-        barred = floats_beside(outputs, _IMPOSSIBLE * _also_true([pair.words for pair in pairs]))
-        return class_losses(_SHARPNESS * firsts @ seconds.T + barred, range(len(pairs))).sum()
+        mask = floats_beside(
+            outputs, _MASKED_LOGIT * _false_negatives([pair.words for pair in pairs])
+        )
+        return class_losses(_LOGIT_SCALE * firsts @ seconds.T + mask, range(len(pairs))).sum()
 
     def aggregate(self, encoded: TwoTexts, outputs: Sequence[Floats]) -> Floats:
         pooled, count = list(map(self.spec.pooling.pooled, outputs)), len(encoded.sides[0].windows)
@@ -140,30 +142,34 @@ class Similarity(Task[TextExample, TwoTexts]):
     def assess(self, examples: Sequence[TextExample], outputs: Sequence[Floats]) -> Assessment:
         if examples[0].label is None:
             return _retrieval(examples, np.array(outputs))
-        gold, said = np.array([example.label for example in examples]), _cosines(outputs)
-        gold_ranks, said_ranks, ones = RankedValues(gold), RankedValues(said), np.ones(len(gold))
-        gaps = np.abs(gold_ranks(ones) - said_ranks(ones)) / len(gold)
+        gold, cosines = np.array([example.label for example in examples]), _cosines(outputs)
+        gold_ranks, cosine_ranks, ones = (
+            RankedValues(gold),
+            RankedValues(cosines),
+            np.ones(len(gold)),
+        )
+        gaps = np.abs(gold_ranks(ones) - cosine_ranks(ones)) / len(gold)
         return Assessment(
             lambda weights: {
-                "spearman": pearson(gold_ranks(weights), said_ranks(weights), weights),
-                "pearson": pearson(gold, said, weights),
+                "spearman": pearson(gold_ranks(weights), cosine_ranks(weights), weights),
+                "pearson": pearson(gold, cosines, weights),
             },
             baseline={"spearman": 0.0, "pearson": 0.0},
             baseline_name="chance",
             mistakes=[
-                Mistake(i, f"{gold[i]:.4g}", f"cosine {said[i]:.2f}", float(gaps[i]))
+                Mistake(i, f"{gold[i]:.4g}", f"cosine {cosines[i]:.2f}", float(gaps[i]))
                 for i in np.flatnonzero(gaps).tolist()
             ],
         )
 
-    def _mixing(self, texts: Sequence[Windowed]) -> Floats:
+    def _pooling_matrix(self, texts: Sequence[Windowed]) -> Floats:
         """Returns the matrix that pools the output rows into one vector per text."""
         (mode,) = self.spec.pooling.modes
         weights = [
             np.concatenate(
                 [
-                    share * token_weights(mode, len(window.output_positions))[:, 0]
-                    for window, share in zip(text.windows, text.weights, strict=True)
+                    weight * token_weights(mode, len(window.output_positions))[:, 0]
+                    for window, weight in zip(text.windows, text.weights, strict=True)
                 ]
             )
             for text in texts
@@ -177,7 +183,7 @@ def _cosines(outputs: Sequence[Floats]) -> Floats:
     return np.array([(first * second).sum() for first, second in outputs])
 
 
-def _also_true(pairs: Sequence[tuple[str, str | None]]) -> Floats:
+def _false_negatives(pairs: Sequence[tuple[str, str | None]]) -> Floats:
     """Returns a mask of false negatives: 1 where two different pairs share a text."""
     return np.array(
         [
@@ -197,10 +203,10 @@ def _retrieval(examples: Sequence[TextExample], vectors: Floats) -> Assessment:
     )
     found = [examples[index].pair or "" for index in nearest]
     right = np.array([(one.text, text) in pairs for one, text in zip(examples, found, strict=True)])
-    kinds = len({one.text for one in examples}) * len({one.pair for one in examples})
+    combinations = len({one.text for one in examples}) * len({one.pair for one in examples})
     return Assessment(
         lambda weights: {"accuracy": mean(right, weights)},
-        baseline={"accuracy": len(pairs) / kinds},
+        baseline={"accuracy": len(pairs) / combinations},
         baseline_name="chance",
         mistakes=[
             Mistake(

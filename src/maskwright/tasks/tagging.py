@@ -122,15 +122,15 @@ class Tagging(Task[TaggedText, TaggedWindows]):
         return prediction.tags or ()
 
     def assess(self, examples: Sequence[TaggedText], outputs: Sequence[Floats]) -> Assessment:
-        said = self.predictions(examples, outputs)
+        predicted = self.predictions(examples, outputs)
         true = [self._true_spans(example) for example in examples]
-        found = [{Span(e.start, e.end, e.label) for e in one.entities or ()} for one in said]
+        found = [{Span(e.start, e.end, e.label) for e in one.entities or ()} for one in predicted]
         kinds = sorted({span.label for spans in (*true, *found) for span in spans})
         right = [gold & guess for gold, guess in zip(true, found, strict=True)]
         counts = [_counts(spans, kinds) for spans in (right, found, true)]
         gold_tags = [tag for example in examples for tag in example.label]
-        said_tags = [tag for one in said for tag in one.tags or ()]
-        agrees = np.array([a == b for a, b in zip(gold_tags, said_tags, strict=True)])
+        predicted_tags = [tag for one in predicted for tag in one.tags or ()]
+        agrees = np.array([a == b for a, b in zip(gold_tags, predicted_tags, strict=True)])
         owners = np.arange(len(examples)).repeat([len(example.words) for example in examples])
         rows, gold = np.concatenate(outputs), np.concatenate([self._gold(e) for e in examples])
         losses, was_read = nll(rows[np.arange(len(gold)), gold]), rows.any(1)
@@ -146,19 +146,19 @@ class Tagging(Task[TaggedText, TaggedWindows]):
                 "loss": mean(losses, weights[owners] * was_read),
             }
 
-        commonest = int(np.bincount(gold, minlength=1).argmax())
-        share = {"accuracy": mean(gold == commonest, np.ones(len(gold)))}
-        pairs = enumerate(zip(examples, true, found, said, strict=True))
+        majority = int(np.bincount(gold, minlength=1).argmax())
+        accuracy = {"accuracy": mean(gold == majority, np.ones(len(gold)))}
+        pairs = enumerate(zip(examples, true, found, predicted, strict=True))
         return Assessment(
             measure,
-            baseline=({"f1": 0.0} if self.finds_entities else {}) | share,
-            baseline_name=f"always {self.spec.labels[commonest]!r}",
+            baseline=({"f1": 0.0} if self.finds_entities else {}) | accuracy,
+            baseline_name=f"always {self.spec.labels[majority]!r}",
             mistakes=[_mistake(index, *one) for index, one in pairs if one[1] != one[2]],
             per_class=per_class(
-                kinds, Tallies.of_rows(counts[0], counts[1], counts[2], np.ones(len(said)))
+                kinds, Tallies.of_rows(counts[0], counts[1], counts[2], np.ones(len(predicted)))
             ),
-            confusion=confusion(gold_tags, said_tags),
-            collapsed=len(set(said_tags)) == 1 < len(set(gold_tags)),
+            confusion=confusion(gold_tags, predicted_tags),
+            collapsed=len(set(predicted_tags)) == 1 < len(set(gold_tags)),
         )
 
     def _windows(self, example: TaggedText, ids: Ints, offsets: Ints) -> TaggedWindows:
@@ -173,9 +173,11 @@ class Tagging(Task[TaggedText, TaggedWindows]):
         )
         owners = most_context(spans, len(ids))[firsts]
         windows = [
-            Window(input_encoder.frame.single(ids[span.start : span.stop]), reads - span.start + 1)
+            Window(
+                input_encoder.frame.single(ids[span.start : span.stop]), positions - span.start + 1
+            )
             for number, span in enumerate(spans)
-            if len(reads := firsts[owners == number])
+            if len(positions := firsts[owners == number])
         ]
         return TaggedWindows(windows, len(starts), long)
 
@@ -220,11 +222,11 @@ def _counts(spans: Sequence[set[Span]], kinds: Sequence[str]) -> Floats:
 
 
 def _mistake(
-    index: int, example: TaggedText, true: set[Span], found: set[Span], said: Prediction
+    index: int, example: TaggedText, true: set[Span], found: set[Span], predicted: Prediction
 ) -> Mistake:
     def shown(spans: set[Span]) -> str:
         parts = (f"{example.text[start:end]} ({label})" for start, end, label in sorted(spans))
         return "; ".join(parts) or "(none)"
 
-    wrong = [e.score for e in said.entities or () if Span(e.start, e.end, e.label) not in true]
+    wrong = [e.score for e in predicted.entities or () if Span(e.start, e.end, e.label) not in true]
     return Mistake(index, shown(true - found), shown(found - true), max(wrong, default=0.0))

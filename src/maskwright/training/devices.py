@@ -43,17 +43,17 @@ def choose_device(name: str = "auto") -> torch.device:
 
 def precision_for(settings: TrainSettings) -> str:
     """Resolves the precision. "auto" is 16-bit only on a GPU with tensor cores."""
-    device, asked = torch.device(settings.device), settings.precision
+    device, requested = torch.device(settings.device), settings.precision
     if device.type != "cuda":
         require(
-            device.type == "cpu" or asked in ("auto", "fp32"),
-            f"--precision {asked} is not offered on {device.type}",
+            device.type == "cpu" or requested in ("auto", "fp32"),
+            f"--precision {requested} is not offered on {device.type}",
         )
-        return "fp32" if asked == "auto" else asked
+        return "fp32" if requested == "auto" else requested
     generation = torch.cuda.get_device_capability(device)[0]
-    require(asked != "bf16" or generation >= 8, "this GPU has no bf16; give --precision fp16")
+    require(requested != "bf16" or generation >= 8, "this GPU has no bf16; give --precision fp16")
     usual = "bf16" if generation >= 8 else "fp16" if generation == 7 else "fp32"
-    return usual if asked == "auto" else asked
+    return usual if requested == "auto" else requested
 
 
 def compute_config_for(settings: TrainSettings, processes: int = 1) -> ComputeConfig:

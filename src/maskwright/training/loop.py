@@ -40,19 +40,19 @@ class BatchPrefetcher(Generic[Example]):
     settings: TrainSettings
     config: EncoderConfig
     distributed: Distributed
-    _waiting: PrefetchedBatch[Example] | None = None
+    _next: PrefetchedBatch[Example] | None = None
 
     def peek(self, share: float) -> PrefetchedBatch[Example]:
         """Returns the next batch without consuming it. `share` is the budget fraction spent."""
-        self._waiting = self._waiting or self._draw(share)
-        return self._waiting
+        self._next = self._next or self._draw(share)
+        return self._next
 
     def advance(self, share: float) -> None:
-        self._waiting = self._draw(share) if share < 1 and not self.objective.adapts else None
+        self._next = self._draw(share) if share < 1 and not self.objective.adapts else None
 
     def state(self) -> ObjectiveState:
         """Returns the objective's state from before any prefetched batch was drawn."""
-        return self._waiting.before if self._waiting else self.objective.state()
+        return self._next.before if self._next else self.objective.state()
 
     def _draw(self, share: float) -> PrefetchedBatch[Example]:
         objective, settings, before = self.objective, self.settings, self.objective.state()
@@ -160,15 +160,15 @@ class Trainer(Generic[Example]):
         """Runs one training step, and returns its log record."""
         started, before = time.perf_counter(), self.share
         progress, train_step = self.progress, self.train_step
-        drawn, ceiling = self.prefetcher.peek(before), train_step.adapted.micro_batch_tokens
-        means = train_step.accumulate(drawn.batch, progress.steps, stopping)
-        signal, seconds = self._agree(stopping(), ceiling)
+        prefetched, ceiling = self.prefetcher.peek(before), train_step.adapted.micro_batch_tokens
+        means = train_step.accumulate(prefetched.batch, progress.steps, stopping)
+        signal, seconds = self._sync_ranks(stopping(), ceiling)
         if signal or means is None:
             self._stop(signal)
         progress.steps += 1
-        progress.tokens += drawn.tokens
-        progress.flops += drawn.flops
-        progress.epochs = drawn.epochs
+        progress.tokens += prefetched.tokens
+        progress.flops += prefetched.flops
+        progress.epochs = prefetched.epochs
         # Time is counted only here, so that a step knows whether it exhausts a time budget.
         progress.minutes += seconds / 60
         # The rate at the step's midpoint, so that it is not zero in the first or last step.
@@ -176,18 +176,20 @@ class Trainer(Generic[Example]):
         scale = {"loss_scale": train_step.scale} if train_step.scales_loss else {}
         figures = train_step.apply(means, rate)
         self.prefetcher.advance(self.share)
-        outcome = train_step.finish(drawn.batch, figures)
+        outcome = train_step.finish(prefetched.batch, figures)
         progress.step_seconds += time.perf_counter() - started
         if not math.isfinite(outcome.norm):
             self._skip(outcome)
             return {"loss": None, "lr": rate, "skipped": True, **scale}
         progress.skipped_in_a_row = 0
         losses = outcome.losses
-        terms = {f"{t}_loss": loss for t, loss in losses.items() if len(drawn.batch.counts) > 1}
+        terms = {
+            f"{t}_loss": loss for t, loss in losses.items() if len(prefetched.batch.counts) > 1
+        }
         total = sum(losses.values()) if losses else None
         return {"loss": total, **terms, "lr": rate, "gradient_norm": outcome.norm, **scale}
 
-    def _agree(self, signal: int, earlier_ceiling: int | None) -> tuple[int, float]:
+    def _sync_ranks(self, signal: int, earlier_ceiling: int | None) -> tuple[int, float]:
         """Returns the signal that stopped any process, and the seconds since the last step.
 
         Also lowers the micro-batch size to the smallest that any process has needed.

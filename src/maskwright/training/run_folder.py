@@ -29,10 +29,10 @@ FORMAT_VERSION = 1
 VALIDATION, SEED_RESULTS, _MASKING_RATES = "validation.jsonl", "results.csv", "masking_rates.txt"
 _ARGUMENTS = ("corpus", "data", "model")  # inputs that no flag names
 # These affect where and how work is done or saved, but not the batches or what is learned.
-_OWN_TO_A_PROCESS = {"compile", "micro_batch_tokens", "checkpoint_activations", "keep_checkpoints"}
-FREE_TO_CHANGE = {"save_every", "save_minutes", "device", "precision", *_OWN_TO_A_PROCESS}
+_PER_PROCESS = {"compile", "micro_batch_tokens", "checkpoint_activations", "keep_checkpoints"}
+FREE_TO_CHANGE = {"save_every", "save_minutes", "device", "precision", *_PER_PROCESS}
 # The values implied for runs from releases that lacked these settings.
-_BEFORE_THEY_EXISTED: dict[str, Any] = {
+_LEGACY_SETTINGS: dict[str, Any] = {
     "optimizer": "adamw",
     "embedding_lr": None,
     "sampled_words": 0,
@@ -113,7 +113,7 @@ class RunFolder:
         if not self.has_results:
             return None
         stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
-        saved = SavedSettings(_BEFORE_THEY_EXISTED | stored["settings"], stored.get("defaults"))
+        saved = SavedSettings(_LEGACY_SETTINGS | stored["settings"], stored.get("defaults"))
         return saved if stored["command"] == command else None
 
     def require_usable(self) -> None:
@@ -132,7 +132,7 @@ class RunFolder:
     def claimed(self, fingerprint: RunFingerprint, distributed: Distributed) -> Iterator[bool]:
         """Locks the folder, through the main process. Yields whether its run has finished."""
         for rank, other in enumerate(everyone := distributed.gathered(fingerprint)):
-            changes = _changes(vars(everyone[0]), other, _OWN_TO_A_PROCESS)
+            changes = _changes(vars(everyone[0]), other, _PER_PROCESS)
             require(not changes, f"from process 0 to process {rank}: {'; '.join(changes[:3])}")
         with ExitStack() as held:
             distributed.on_main(lambda: held.enter_context(self._locked(fingerprint)))
@@ -225,7 +225,7 @@ def _changes(stored: Mapping[str, Any], fingerprint: RunFingerprint, free: set[s
         for name, digest in fingerprint.inputs.items()
         if stored["inputs"].get(name) != digest
     ]
-    earlier = _BEFORE_THEY_EXISTED | stored["settings"]
+    earlier = _LEGACY_SETTINGS | stored["settings"]
     settings = [
         f"{flag(name)} was {_shown(before)}, now {_shown(value)}"
         for name, value in fingerprint.settings.items()

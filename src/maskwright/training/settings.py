@@ -35,11 +35,11 @@ class TrainSettings(BudgetOptions, OptimizerOptions, RunOptions, ComputeOptions)
 
     def __post_init__(self) -> None:
         require_seed(self.seed)
-        given = list(map(flag, self.given(BudgetOptions)))
+        budgets = list(map(flag, self.given(BudgetOptions)))
         require(
-            len(given) == 1,
+            len(budgets) == 1,
             f"give one budget of {', '.join(map(flag, BUDGET_UNITS))}, "
-            f"not {' and '.join(given) or 'none'}",
+            f"not {' and '.join(budgets) or 'none'}",
         )
         require_positive(
             batch_size=self.batch_size,
