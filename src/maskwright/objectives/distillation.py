@@ -83,13 +83,10 @@ class MaskedTeacher:
         with student.encoder.compute.autocast(states.device):
             logits = student.token_logits(states)
             with torch.no_grad():
-                teacher_logits = self.model.token_logits(
-                    self.model.encoder(batch.packed, batch.rows)
-                )
+                teacher_states = self.model.encoder(batch.packed, batch.rows)
+                teacher_logits = self.model.token_logits(teacher_states)[:, : self.vocabulary]
         mixed = torch.zeros_like(logits, dtype=torch.float32)
-        mixed[:, : self.vocabulary] = (
-            teacher_logits[:, : self.vocabulary].float().softmax(1) * self.weight
-        )
+        mixed[:, : self.vocabulary] = teacher_logits.float().softmax(1) * self.weight
         truths = on_device_of(states, batch.targets)[:, None]
         mixed.scatter_add_(1, truths, mixed.new_full(truths.shape, 1 - self.weight))
         return cross_entropy(logits.float(), mixed, reduction="sum")

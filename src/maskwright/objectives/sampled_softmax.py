@@ -30,12 +30,10 @@ class VocabularySample:
         head, spare = model.head(MaskedLmHead), len(self.ids)
         ids = np.concatenate([self.ids, [0], targets])  # an extra column for unsampled targets
         sizes = [spare + 1, len(targets)]
-        embeddings, own_embeddings = model.encoder.embeddings.token_embeddings(
-            ids
-        ).split_with_sizes(sizes)
-        bias, own_bias = head.bias.index_select(0, on_device_of(states, ids)).split_with_sizes(
-            sizes
-        )
+        vectors = model.encoder.embeddings.token_embeddings(ids)
+        embeddings, own_embeddings = vectors.split_with_sizes(sizes)
+        biases = head.bias.index_select(0, on_device_of(states, ids))
+        bias, own_bias = biases.split_with_sizes(sizes)
         shifts = np.append(self.log_weights, _MASKED_LOGIT).astype(np.float32)
         with head.compute.autocast(states.device):
             hidden = head.transform(states)

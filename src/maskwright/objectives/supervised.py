@@ -170,19 +170,14 @@ class Supervised:
             for i, instance in enumerate(self.data.instances[index])
         ]
         if self.data.task.joins_batch:  # one item, so micro-batching cannot change the negatives
-            items = [BatchItem(joined([self.data.instances[index][0] for index in chosen]), [])][
-                part
-            ]
+            whole = joined([self.data.instances[index][0] for index in chosen])
+            items = [BatchItem(whole, [])][part]
         counts: dict[str, float] = {}
         if self.labels:
             counts["task"] = sum(item.instance.weight for item in items if item.instance)
         if self.teacher:
-            counts["teacher"] = sum(
-                len(w.output_positions)
-                for item in items
-                if item.instance
-                for w in item.instance.windows
-            )
+            windows = (w for item in items if item.instance for w in item.instance.windows)
+            counts["teacher"] = sum(len(window.output_positions) for window in windows)
         if self.masking:
             counts["mlm"] = sum(len(one.masked.positions) for item in items for one in item.masked)
         return Batch(items, counts)

@@ -111,10 +111,8 @@ def masks(
     parsed = parse(MasksOptions, options)
     require_positive(count=count)
     require_seed(seed)
-    inputs = parsed.into(
-        InputSettings,
-        max_length=_DEFAULT_LENGTH if parsed.max_length is None else parsed.max_length,
-    )
+    max_length = _DEFAULT_LENGTH if parsed.max_length is None else parsed.max_length
+    inputs = parsed.into(InputSettings, max_length=max_length)
     settings = mask_settings(parsed)
     corpora = open_corpora(corpus, parsed.into(ReadSettings))
     loaded = tokenizer_of(tokenizer)

@@ -39,10 +39,8 @@ from maskwright.training.devices import choose_device, default_micro_batch_token
 from maskwright.training.run_folder import FREE_TO_CHANGE, SavedSettings
 from maskwright.training.settings import BUDGET_UNITS, TrainSettings
 
-DIMENSIONS, LOCAL_ATTENTION = (
-    list(declared(DimensionOptions)),
-    tuple(declared(LocalAttentionOptions)),
-)
+DIMENSIONS = list(declared(DimensionOptions))
+LOCAL_ATTENTION = tuple(declared(LocalAttentionOptions))
 _NEW_TOKENIZER = list(declared(TokenizerOptions))
 _HIGHEST_PAD_BEFORE_POSITIONS = 1000
 # Defaults that a run keeps once it has begun.

@@ -162,10 +162,8 @@ def read_task_spec(theirs: Mapping[str, Any], ours: Mapping[str, Any] | None) ->
 
 def _public_task(theirs: Mapping[str, Any], labels: tuple[str, ...]) -> TaskSpec | None:
     """Finds the task from transformers' class and `problem_type`."""
-    architecture, problem = (
-        str((theirs.get("architectures") or [""])[0]),
-        theirs.get("problem_type"),
-    )
+    architecture = str((theirs.get("architectures") or [""])[0])
+    problem = theirs.get("problem_type")
     kinds = [
         kind
         for kind in TASKS.values()

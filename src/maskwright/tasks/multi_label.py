@@ -61,9 +61,8 @@ class MultiLabel(Task[TextExample, Windowed]):
         ]
 
     def loss(self, outputs: Tensor, instances: Sequence[TrainingInstance]) -> Tensor:
-        truths, weights = floats_beside(
-            outputs, np.array([one.target for one in instances])
-        ).unbind(1)
+        targets = np.array([one.target for one in instances])
+        truths, weights = floats_beside(outputs, targets).unbind(1)
         return weighted_sum((binary_losses(outputs, truths) * weights).mean(1), instances)
 
     def aggregate(self, encoded: Windowed, outputs: Sequence[Floats]) -> Floats:
@@ -85,10 +84,7 @@ class MultiLabel(Task[TextExample, Windowed]):
         gold, probabilities = self._gold(examples), np.array(outputs)
         chosen, ones = probabilities > self.threshold, np.ones(len(gold))
         p_gold = np.where(gold, probabilities, 1 - probabilities)
-        losses, ranking = (
-            nll(p_gold).mean(1),
-            Ranking(gold.ravel(), probabilities.ravel()),
-        )
+        losses, ranking = nll(p_gold).mean(1), Ranking(gold.ravel(), probabilities.ravel())
 
         def measure(weights: Floats) -> dict[str, float]:
             areas = ranking.areas(weights.repeat(gold.shape[1]))
@@ -100,12 +96,7 @@ class MultiLabel(Task[TextExample, Windowed]):
             baseline=_scores(gold, np.broadcast_to(majority, gold.shape), ones),
             baseline_name=f"always {self._names(majority)[0]!r}",
             mistakes=[
-                Mistake(
-                    i,
-                    self._shown(gold[i]),
-                    self._shown(chosen[i]),
-                    1 - float(p_gold[i].min()),
-                )
+                Mistake(i, self._shown(gold[i]), self._shown(chosen[i]), 1 - float(p_gold[i].min()))
                 for i in np.flatnonzero((gold != chosen).any(1)).tolist()
             ],
             per_class=per_class(self.spec.labels, _tallies(gold, chosen, ones)),

@@ -79,9 +79,7 @@ class MultipleChoice(Task[Choice, Windowed]):
                 label=_letter(int(output.argmax())),
                 answer=example.options[output.argmax()],
                 score=float(output.max()),
-                scores={
-                    _letter(index): probability for index, probability in enumerate(output.tolist())
-                },
+                scores={_letter(index): p for index, p in enumerate(output.tolist())},
             )
             for example, output in zip(examples, outputs, strict=True)
         ]

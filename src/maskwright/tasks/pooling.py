@@ -70,9 +70,8 @@ def token_weights(mode: str, tokens: int) -> Floats:
     places = np.arange(1.0, tokens + 1)[:, None]
     if mode == "root":
         return np.full_like(places, tokens**-0.5)
-    weights = {"first": places == 1, "last": places == tokens, "weighted": places}.get(
-        mode, places > 0
-    )
+    by_mode = {"first": places == 1, "last": places == tokens, "weighted": places}
+    weights = by_mode.get(mode, places > 0)
     normalised: Floats = weights / weights.sum()
     return normalised
 
@@ -130,9 +129,8 @@ def _json_if_any(location: ModelLocation, name: str) -> dict[str, Any]:
 def _modes(path: File) -> list[str]:
     config = read_json(path)
     if not (named := config.get("pooling_mode")):
-        return [ours for ours, _, older in _MODES if config.get(f"pooling_mode_{older}")] or [
-            "mean"
-        ]
+        modes = [ours for ours, _, older in _MODES if config.get(f"pooling_mode_{older}")]
+        return modes or ["mean"]
     known = {newer: ours for ours, newer, _ in _MODES}
     names = list(map(str, named if isinstance(named, list) else [named]))
     require(set(names) <= known.keys(), f"{path}: the pooling {named!r} is not known")

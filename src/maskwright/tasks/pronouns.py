@@ -122,19 +122,14 @@ class Pronouns(Task[Pronoun, Phrases]):
 
     def _phrases(self, example: Pronoun) -> Phrases:
         """Builds a masked window per candidate. A long text is truncated alike for all."""
-        input_encoder, tokenizer, (start, end, _) = (
-            self.input_encoder,
-            self.input_encoder.tokenizer,
-            example.pronoun,
-        )
+        input_encoder, tokenizer = self.input_encoder, self.input_encoder.tokenizer
+        start, end, _ = example.pronoun
         before = example.text[:start]
         space = before[len(before.rstrip()) :][:1] and " "
         phrases = input_encoder.ids([space + phrase for phrase in (example.query, *example.rivals)])
         phrases = [ids if len(ids) else np.array([tokenizer.special.unk]) for ids in phrases]
-        left, right = (
-            tokenizer.encode(before.rstrip()),
-            tokenizer.encode_continuation(example.text[end:]),
-        )
+        left = tokenizer.encode(before.rstrip())
+        right = tokenizer.encode_continuation(example.text[end:])
         longest, room = max(map(len, phrases)), input_encoder.frame.max_content_tokens
         require(longest <= room, f"{example.place}: a phrase is longer than --max-length")
         long = input_encoder.policy(example, len(left) + longest + len(right), room)

@@ -194,10 +194,8 @@ class QuestionAnswering(Task[Question, PassageWindows]):
         def means(scores: Floats, weights: Floats) -> dict[str, float]:
             return {"exact_match": mean(scores[:, 0], weights), "f1": mean(scores[:, 1], weights)}
 
-        scores, abstaining = (
-            scored([one.answer or "" for one in predicted]),
-            scored([""] * len(gold)),
-        )
+        scores = scored([one.answer or "" for one in predicted])
+        abstaining = scored([""] * len(gold))
         threshold, tuned = self._threshold(examples), None
         if threshold is not None:
             spans = [one.text[slice(*b.best)] for one, b in zip(examples, outputs, strict=True)]
@@ -248,10 +246,8 @@ def _target(example: Question, passage: PassageWindows, span: range) -> tuple[in
     """Returns the answer's first and last position, or (0, 0) if the window lacks any of it."""
     if not example.label:
         return 0, 0
-    (start, end, _), (token_starts, token_ends) = example.label[0], passage.offsets.T
-    tokens = np.flatnonzero(
-        (token_starts < end) & (token_ends > start) & (token_starts < token_ends)
-    ).tolist()
+    (start, end, _), (starts, ends) = example.label[0], passage.offsets.T
+    tokens = np.flatnonzero((starts < end) & (ends > start) & (starts < ends)).tolist()
     if not tokens or tokens[0] not in span or tokens[-1] not in span:
         return 0, 0
     return tokens[0] - span.start + passage.lead, tokens[-1] - span.start + passage.lead

@@ -78,9 +78,8 @@ class CandidateRanking(Task[TextExample, Windowed]):
         for rows in _questions(examples):
             windows = [window for row in rows for window in encoded[row].windows]
             owners = np.arange(len(rows)).repeat([len(encoded[row].windows) for row in rows])
-            mixing = np.eye(len(rows))[:, owners] * np.concatenate(
-                [encoded[r].weights for r in rows]
-            )
+            weights = np.concatenate([encoded[row].weights for row in rows])
+            mixing = np.eye(len(rows))[:, owners] * weights
             true = [i for i, row in enumerate(rows) if examples[row].label == self.spec.positive]
             instances.append([TrainingInstance(windows, (mixing, true))])
         return instances
@@ -108,10 +107,8 @@ class CandidateRanking(Task[TextExample, Windowed]):
         for rows in questions:
             probabilities = softmax(np.array([outputs[row] for row in rows]))
             for index, (row, p_true) in enumerate(zip(rows, probabilities.tolist(), strict=True)):
-                label, scores = (
-                    yes if index == probabilities.argmax() else no,
-                    {no: 1 - p_true, yes: p_true},
-                )
+                label = yes if index == probabilities.argmax() else no
+                scores = {no: 1 - p_true, yes: p_true}
                 predicted[row] = Prediction(label=label, score=scores[label], scores=scores)
         if alone := sum(len(rows) == 1 for rows in questions):
             log.warning(
@@ -136,10 +133,8 @@ class CandidateRanking(Task[TextExample, Windowed]):
                 top, best = rows[probabilities.argmax()], examples[rows[true.argmax()]]
                 pairs = best.pair or "", examples[top].pair or ""
                 mistakes.append(Mistake(top, *pairs, float(probabilities.max())))
-        (right, probabilities, chance), firsts = (
-            np.array(figures).T,
-            [rows[0] for rows in questions],
-        )
+        right, probabilities, chance = np.array(figures).T
+        firsts = [rows[0] for rows in questions]
         return Assessment(
             lambda weights: {
                 "accuracy": mean(right, weights[firsts]),

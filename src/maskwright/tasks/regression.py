@@ -73,11 +73,8 @@ class Regression(Task[TextExample, Windowed]):
 
     def assess(self, examples: Sequence[TextExample], outputs: Sequence[float]) -> Assessment:
         gold, predicted = _values(examples), np.array(outputs)
-        gold_ranks, predicted_ranks, errors = (
-            RankedValues(gold),
-            RankedValues(predicted),
-            np.abs(predicted - gold),
-        )
+        gold_ranks, predicted_ranks = RankedValues(gold), RankedValues(predicted)
+        errors = np.abs(predicted - gold)
 
         def measure(weights: Floats) -> dict[str, float]:
             return {

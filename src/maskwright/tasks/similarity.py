@@ -94,11 +94,8 @@ class Similarity(Task[TextExample, TwoTexts]):
     def instances(
         self, examples: Sequence[TextExample], encoded: Sequence[TwoTexts]
     ) -> list[list[TrainingInstance]]:
-        modes, lowest, spread = (
-            self.spec.pooling.modes,
-            self.spec.target_mean,
-            self.spec.target_scale,
-        )
+        modes = self.spec.pooling.modes
+        lowest, spread = self.spec.target_mean, self.spec.target_scale
         require(
             len(modes) == 1 and modes[0] != "max",
             f"a model that pools by {' and '.join(modes)} cannot be tuned for similarity",
@@ -120,9 +117,8 @@ class Similarity(Task[TextExample, TwoTexts]):
         if not self.spec.matching:
             scores = floats_beside(outputs, np.array([pair.score for pair in pairs]))
             return ((firsts * seconds).sum(1) - scores).square().sum()
-        mask = floats_beside(
-            outputs, _MASKED_LOGIT * _false_negatives([pair.words for pair in pairs])
-        )
+        excluded = _false_negatives([pair.words for pair in pairs])
+        mask = floats_beside(outputs, _MASKED_LOGIT * excluded)
         return class_losses(_LOGIT_SCALE * firsts @ seconds.T + mask, range(len(pairs))).sum()
 
     def aggregate(self, encoded: TwoTexts, outputs: Sequence[Floats]) -> Floats:
@@ -143,11 +139,8 @@ class Similarity(Task[TextExample, TwoTexts]):
         if examples[0].label is None:
             return _retrieval(examples, np.array(outputs))
         gold, cosines = np.array([example.label for example in examples]), _cosines(outputs)
-        gold_ranks, cosine_ranks, ones = (
-            RankedValues(gold),
-            RankedValues(cosines),
-            np.ones(len(gold)),
-        )
+        gold_ranks, cosine_ranks = RankedValues(gold), RankedValues(cosines)
+        ones = np.ones(len(gold))
         gaps = np.abs(gold_ranks(ones) - cosine_ranks(ones)) / len(gold)
         return Assessment(
             lambda weights: {

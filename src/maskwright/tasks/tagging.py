@@ -162,20 +162,17 @@ class Tagging(Task[TaggedText, TaggedWindows]):
         )
 
     def _windows(self, example: TaggedText, ids: Ints, offsets: Ints) -> TaggedWindows:
-        input_encoder, room = self.input_encoder, self.input_encoder.frame.max_content_tokens
+        input_encoder, frame = self.input_encoder, self.input_encoder.frame
+        room = frame.max_content_tokens
         ids, offsets = self._with_unknowns(example.text, ids, offsets)
         starts = [word.start for word in example.words]
         reach = np.maximum.accumulate(np.where(offsets[:, 0] < offsets[:, 1], offsets[:, 1], 0))
         firsts = np.minimum(reach.searchsorted(starts, side="right"), len(ids) - 1)
-        long, spans = (
-            input_encoder.policy(example, len(ids), room),
-            input_encoder.overlapping(len(ids), room, room),
-        )
+        long = input_encoder.policy(example, len(ids), room)
+        spans = input_encoder.overlapping(len(ids), room, room)
         owners = most_context(spans, len(ids))[firsts]
         windows = [
-            Window(
-                input_encoder.frame.single(ids[span.start : span.stop]), positions - span.start + 1
-            )
+            Window(frame.single(ids[span.start : span.stop]), positions - span.start + 1)
             for number, span in enumerate(spans)
             if len(positions := firsts[owners == number])
         ]

@@ -104,11 +104,8 @@ class Trainer(Generic[Example]):
 
     @property
     def finished(self) -> bool:
-        patience, every, best = (
-            self.settings.patience,
-            self.settings.eval_every,
-            self.progress.best_step,
-        )
+        patience, every = self.settings.patience, self.settings.eval_every
+        best = self.progress.best_step
         stalled = patience and every and best and self.progress.steps - best >= patience * every
         return self.share >= 1 or bool(stalled)
 
@@ -182,10 +179,8 @@ class Trainer(Generic[Example]):
             self._skip(outcome)
             return {"loss": None, "lr": rate, "skipped": True, **scale}
         progress.skipped_in_a_row = 0
-        losses = outcome.losses
-        terms = {
-            f"{t}_loss": loss for t, loss in losses.items() if len(prefetched.batch.counts) > 1
-        }
+        losses, counts = outcome.losses, prefetched.batch.counts
+        terms = {f"{t}_loss": loss for t, loss in losses.items() if len(counts) > 1}
         total = sum(losses.values()) if losses else None
         return {"loss": total, **terms, "lr": rate, "gradient_norm": outcome.norm, **scale}
 
