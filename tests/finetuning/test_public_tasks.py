@@ -31,7 +31,7 @@ def test_entities_follow_from_the_logits():
     model = transformers.AutoModelForTokenClassification.from_pretrained(name)
     inputs = transformers.AutoTokenizer.from_pretrained(name)(PASSAGE, return_tensors="pt")
     shares = model(**inputs).logits[0].softmax(-1).detach()
-    firsts = shares[[inputs.word_to_tokens(w).start for w in range(inputs.token_ids()[-2] + 1)]]
+    firsts = shares[[inputs.word_to_tokens(w).start for w in range(inputs.word_ids()[-2] + 1)]]
     tags = [model.config.id2label[index] for index in firsts.argmax(1).tolist()]
     expected = [
         (kind, inputs.word_to_chars(a).start, inputs.word_to_chars(b).end, firsts[a : b + 1])

@@ -92,9 +92,24 @@ def test_mistakes_are_named(untrained):
         (lambda: model.fit(texts, labels[1:]), "X has 120 rows, and y 119"),
         (lambda: model.fit(texts, np.arange(120) / 7), "y must hold classes"),
         (lambda: model.fit(texts, ["a", "A"] * 60), "differ only by case"),
+        (lambda: model.set_params(num_train_epochs=1), "did you mean 'epochs'"),
+        (lambda: model.fit(texts, [np.nan, *labels[1:]]), "y, record 1: has no label"),
+        (lambda: model.fit(texts, labels.where(labels.index != 7, "")), "y, index 7: has no label"),
+        (lambda: model.fit(FRAME[["text"]].shift(), labels), "X, index 0: has no text"),
+        (lambda: model.fit(texts, [["a"], ["a", "b"]] * 60), "MultiLabelBinarizer"),
+        (lambda: model.fit(set(texts), labels), "no order"),
+        (lambda: model.fit([], []), "no rows"),
         (lambda: model.fit("a.csv", labels), "one string"),
         (lambda: model.fit(np.zeros((120, 9)), labels), "9 values"),
         (lambda: TextRegressor(untrained).fit(texts, labels), "finite numbers"),
     ):
         with pytest.raises(InputError, match=words):
             call()
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("Int64", "i"), ("boolean", "b")])
+def test_nullable_labels_keep_their_type(dtype, kind, untrained):
+    y = (FRAME["label"] == FRAME["label"][0]).astype(dtype)
+    assert (
+        TextClassifier(untrained, steps=1).fit(FRAME["text"], y).predict(["a"]).dtype.kind == kind
+    )

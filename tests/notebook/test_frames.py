@@ -197,7 +197,10 @@ class OtherFrame:
         (5, "int is not understood"),
         (b"some text", "bytes is not understood"),
         (OtherFrame(), "OtherFrame is not understood"),
-        (pl.DataFrame(ROWS).lazy(), "LazyFrame is not understood"),
+        (pl.DataFrame(ROWS).lazy(), r"data.collect\(\)"),
+        ([pd.DataFrame(ROWS)] * 2, "DataFrame stands in place of a row"),
+        (pd.array(["a b", None], dtype="string"), "missing|NoneType"),
+        (pd.DataFrame({"text": pd.to_datetime(["2020-01-01"])}), "holds no text"),
         (np.array("a"), "ndarray is not understood"),
         ([1, 2], "int"),
         (np.zeros((3, 2)), "2 values|float"),
@@ -257,3 +260,90 @@ def test_no_frame_library_is_needed(untrained):
         "print(result.predict(['a', 'b']).to_frame('pyarrow').num_rows)"
     )
     assert printed == "2\n"
+
+
+def test_a_datasets_class_labels_are_read_by_their_names(tuned, untrained):
+    def coded(rows, column, names, feature):
+        def code(cell):
+            return list(map(code, cell)) if isinstance(cell, list) else names.index(cell)
+
+        table = datasets.Dataset.from_list([row | {column: code(row[column])} for row in rows])
+        return table.cast_column(column, feature(datasets.ClassLabel(names=names)))
+
+    model = tuned("classification")
+    classes = coded(ROWS, "label", model.labels[::-1], lambda one: one)
+    assert model.evaluate(classes) == model.evaluate(ROWS)
+    assert maskwright.finetune(untrained, classes, steps=1).labels == model.labels
+    rows, tagger = toy_rows("tagging", 20), tuned("tagging")
+    tagged = coded(rows, "tags", tagger.labels[::-1], datasets.List)
+    assert tagger.evaluate(tagged) == tagger.evaluate(rows)
+
+    numbered = maskwright.finetune(untrained, classes.to_pandas(), steps=1)
+    assert numbered.evaluate(classes) == numbered.evaluate(classes.to_pandas())
+    with pytest.raises(InputError, match="record 1: has no label"):
+        model.evaluate(classes.map(lambda row: {"label": -1}))
+
+
+def test_numbered_columns_go_by_their_own_numbers(untrained):
+    expected = maskwright.finetune(untrained, ROWS, steps=2)
+    rows = [(f"id{n}", row["text"], row["label"], n % 2) for n, row in enumerate(ROWS)]
+    for data in (rows, pd.DataFrame(rows)):
+        assert_same_model(maskwright.finetune(untrained, data, text=1, label=2, steps=2), expected)
+        assert expected.predict(data, text=1) == expected.predict(TEXTS)
+    guessed = maskwright.finetune(untrained, pd.DataFrame(rows).iloc[:, :3], steps=2)
+    assert_same_model(guessed, expected)
+
+
+def test_another_column_than_the_models_own_is_never_read_in_silence(untrained, capsys):
+    frame = pd.DataFrame(ROWS).set_axis(["message", "team"], axis=1)
+    model = maskwright.finetune(untrained, frame, steps=1)
+    expected = model.predict(frame)
+    capsys.readouterr()
+    assert model.predict(TEXTS) == model.predict(frame.set_index("message")) == expected
+    assert not capsys.readouterr().err
+    assert model.predict(frame.rename(columns={"message": "note"})) == expected
+    assert "has no 'message', which the model learned from, so 'note'" in capsys.readouterr().err
+    for data, words in ((frame[["team"]], "has no 'message'"), (frame.iloc[0], "one row")):
+        with pytest.raises(InputError, match=words):
+            model.predict(data)
+
+
+def test_a_missing_text_is_announced_once(tuned, capsys):
+    model = tuned("classification")
+    capsys.readouterr()
+    said = model.predict(pd.DataFrame({"text": ["a", None] * 1100}))
+    assert len(said) == 2200 and said[1].label == model.predict("").label
+    assert capsys.readouterr().err.count("data, index 1: has no text") == 1
+
+
+def test_sets_are_label_sets_and_probabilities_are_no_labels(untrained):
+    def labelled(*cells):
+        return [{"text": text, "labels": cells[n % len(cells)]} for n, text in enumerate(TEXTS)]
+
+    model = maskwright.finetune(untrained, labelled({0, 1}, {1, 2}, {2}), steps=1)
+    assert (model.task, model.labels) == ("multi-label", [0, 1, 2])
+    # Two marks cannot be one for each of three labels.
+    assert model.evaluate(labelled([0, 1], [1, 0])) == model.evaluate(labelled(["0", "1"]))
+    with pytest.raises(InputError, match="holds probabilities"):
+        maskwright.finetune(untrained, labelled([0.9, 0.1], [0.2, 0.8]))
+
+
+def test_the_likeliest_slips_are_named(untrained):
+    labels = [row["label"] for row in ROWS]
+    for call, words in (
+        (lambda: maskwright.finetune(untrained, TEXTS, labels), r"zip\(texts, labels\)"),
+        (lambda: maskwright.finetune(pd.DataFrame(ROWS), untrained), "the model comes first"),
+        (lambda: maskwright.finetune(untrained, ROWS, valid=0.2), "valid_share takes a share"),
+        (lambda: maskwright.finetune(untrained, ROWS, overwrite="no"), "true or false"),
+        (
+            lambda: maskwright.finetune(
+                untrained, [(TEXTS[0], pd.NA), *zip(TEXTS, labels, strict=True)]
+            ),
+            "record 1: has no label",
+        ),
+        (lambda: maskwright.pretrain(TEXTS, model=untrained), "did you mean 'from_'"),
+        (lambda: maskwright.study({}, "study"), "a path is needed"),
+        (lambda: maskwright.fit_scaling("abc", [1], [1]), "lists of numbers"),
+    ):
+        with pytest.raises(InputError, match=words):
+            call()

@@ -137,6 +137,10 @@ def test_overwrite_replaces_a_run_only_for_good_input(untrained, corpus, tmp_pat
             maskwright.finetune(untrained, ROWS, out, overwrite=True, **bad)
     with pytest.raises(InputError, match="lies inside"):
         maskwright.finetune(out, ROWS, out, overwrite=True)
+    with pytest.raises(InputError, match="lies inside"):
+        maskwright.finetune(untrained, ROWS, out, teacher=out, overwrite=True)
+    with pytest.raises(InputError, match="too little"):
+        maskwright.pretrain(["a b"], out, from_=untrained, steps=1, overwrite=True)
     assert contents(out) == kept
 
     second = maskwright.finetune(untrained, ROWS, out, steps=2, lr=0.01, overwrite=True)
@@ -150,6 +154,11 @@ def test_overwrite_replaces_a_run_only_for_good_input(untrained, corpus, tmp_pat
     maskwright.finetune(untrained, ROWS, out, steps=1, seeds=2, overwrite=True)
     assert {path.name for path in out.iterdir()} == {"seed-0", "seed-1", "results.csv"}
     assert maskwright.pretrain(corpus, out, steps=1, overwrite=True, **SMALL).steps == 1
+    fresh = maskwright.pretrain(corpus, tmp_path / "fresh", steps=1, **SMALL)
+    assert files_of(out / "model") == files_of(fresh.model)
+    assert {p.name for p in out.iterdir()} == {p.name for p in fresh.model.parent.iterdir()}
+    with pytest.raises(InputError, match="lies inside"):
+        maskwright.pretrain(corpus, out, from_=fresh, teacher=out, steps=1, overwrite=True)
     assert maskwright.finetune(untrained, ROWS, out, steps=1, overwrite=True).steps == 1
 
 
@@ -264,3 +273,77 @@ def test_help_and_type_checkers_show_the_options(tmp_path):
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     found = [one for one in map(json.loads, lines) if one["severity"] == "error"]
     assert [(one["line"], one["code"]) for one in found] == [(5, "call-arg"), (6, "arg-type")]
+
+
+def test_an_export_and_a_tokenizer_need_no_folder(tuned, untrained, corpus, tmp_path):
+    model = tuned("classification")
+    exported = maskwright.export(model, sample=ROWS)
+    assert exported.model is None
+    saved = maskwright.load(exported.save(tmp_path / "onnx"))
+    assert saved.predict(ROWS) == exported.predict(ROWS)
+    np.testing.assert_allclose(saved.predict_proba(ROWS), model.predict_proba(ROWS), atol=1e-5)
+
+    held = pickle.loads(pickle.dumps(maskwright.train_tokenizer(corpus, vocab_size=300)))
+    stored = maskwright.train_tokenizer(corpus, tmp_path / "tokenizer", vocab_size=300)
+    assert held.tokenizer is None
+    assert maskwright.masks(corpus, held) == maskwright.masks(corpus, stored)
+    prepared = maskwright.prepare(corpus, held, tmp_path / "prepared")
+    losses = [
+        maskwright.pretrain(text, tokenizer=held, steps=1, **SMALL).valid_loss
+        for text in (prepared, tmp_path / "prepared")
+    ]
+    assert losses[0] == losses[1]
+
+    extended = maskwright.extend_tokenizer(untrained, corpus, add=5)
+    written = maskwright.extend_tokenizer(untrained, corpus, tmp_path / "extended", add=5)
+    np.testing.assert_array_equal(extended.embed(extended.words), written.embed(written.words))
+
+
+def test_overwrite_replaces_an_export_or_a_tokenizer(tuned, untrained, corpus, tmp_path, cli):
+    model = tuned("classification").save(tmp_path / "model")
+    for number, command in enumerate(
+        [
+            ("export", model),
+            ("tokenizer", "train", corpus, "--vocab-size=300"),
+            ("tokenizer", "extend", untrained, corpus, "--add=5"),
+        ]
+    ):
+        out = tmp_path / str(number)
+        first = cli(*command, "--out", out, "--json").json
+        cli(*command, "--out", out).assert_refused("or add --overwrite")
+        assert cli(*command, "--out", out, "--overwrite", "--json").json.keys() == first.keys()
+        (out / "notes.txt").write_text("mine")
+        cli(*command, "--out", out, "--overwrite").assert_refused("holds something else")
+    cli("export", model, "--out", model, "--overwrite").assert_refused("is the model that is read")
+
+    stale = maskwright.extend_tokenizer(untrained, corpus, tmp_path / "stale", add=5)
+    maskwright.extend_tokenizer(untrained, corpus, tmp_path / "stale", add=6, overwrite=True)
+    with pytest.raises(InputError, match="replaced since it was loaded"):
+        stale.embed("a")
+
+
+def test_a_result_keeps_its_rows_index_wherever_it_moves(tuned, untrained):
+    model, frame = tuned("classification"), pd.DataFrame(ROWS).sample(20, random_state=0)
+    said = model.predict(frame)
+    expected = said.to_frame()
+    said.sort(key=lambda one: one.score)
+    for some in (said, said[3:8], pickle.loads(pickle.dumps(said))):
+        assert some.to_frame().equals(expected.loc[some.to_frame().index])
+    assert said.to_frame()["score"].is_monotonic_increasing
+    said += model.predict(frame)
+    assert said.to_frame().index.tolist() == list(range(40))
+
+    assert maskwright.embed(model, frame).to_frame().index.equals(frame.index)
+    by_token = maskwright.embed(model, frame, pooling="none").to_frame()
+    last = frame.index[-1]
+    expected = model.embed(frame["text"][last], pooling="none")
+    np.testing.assert_allclose(by_token.loc[last], expected, atol=1e-5)
+    hits = maskwright.search(model, frame, "the class").to_frame()
+    assert hits["text"].equals(frame["text"][hits.index])
+
+
+def test_candidates_make_one_frame(untrained):
+    model, text = maskwright.load(untrained), "a <mask> b <mask>"
+    assert maskwright.fill(model, text, top_k=2).to_frame()["mask"].tolist() == [0, 0, 1, 1]
+    frame = model.fill([text, "<mask>"], top_k=1).to_frame()
+    assert frame[["input", "mask"]].to_numpy().tolist() == [[0, 0], [0, 1], [1, 0]]

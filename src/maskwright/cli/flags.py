@@ -26,7 +26,8 @@ Config = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A file or folder of texts.")]
 Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Replace the run that is in --out, and start afresh.")
+    bool,
+    typer.Option("--overwrite", help="Replace what this command wrote in --out, and start afresh."),
 ]
 
 

@@ -120,10 +120,17 @@ def masks(
 @tokenizer_app.command("train")
 @with_flags(TrainTokenizerOptions)
 def train_tokenizer(
-    corpus: Corpus, out: Out, seed: Seed = 0, json: Json = False, **flags: Any
+    corpus: Corpus,
+    out: Out,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    json: Json = False,
+    **flags: Any,
 ) -> None:
     """Learn a vocabulary: by default byte-level with 50,265 entries, or char with 30,522."""
-    trained = maskwright.train_tokenizer(as_paths(corpus), out, seed=seed, **flags)
+    trained = maskwright.train_tokenizer(
+        as_paths(corpus), out, seed=seed, overwrite=overwrite, **flags
+    )
     results.show(trained, json, results.trained_tokenizer)
 
 
@@ -134,9 +141,12 @@ def extend_tokenizer(
     corpus: Corpus,
     out: Out,
     add: Annotated[int, typer.Option(metavar="N", help="The most words to add.")] = 1000,
+    overwrite: Overwrite = False,
     json: Json = False,
     **flags: Any,
 ) -> None:
     """Add the words that a corpus needs to a pretrained model."""
-    extended = maskwright.extend_tokenizer(model, as_paths(corpus), out, add=add, **flags)
+    extended = maskwright.extend_tokenizer(
+        model, as_paths(corpus), out, add=add, overwrite=overwrite, **flags
+    )
     results.show(extended, json, results.extended)

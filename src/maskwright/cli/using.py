@@ -6,7 +6,7 @@ import typer
 
 import maskwright
 from maskwright.cli import results, scores
-from maskwright.cli.flags import Data, Json, Model, Out, with_flags
+from maskwright.cli.flags import Data, Json, Model, Out, Overwrite, with_flags
 from maskwright.notices import counted
 from maskwright.options.inference import (
     EmbedOptions,
@@ -104,10 +104,13 @@ def export(
     force: Annotated[
         bool, typer.Option("--force", help="Keep all of it in int8, however little it agrees.")
     ] = False,
+    overwrite: Overwrite = False,
     json: Json = False,
     **flags: Any,
 ) -> None:
-    exported = maskwright.export(model, out, int8=int8, sample=sample, force=force, **flags)
+    exported = maskwright.export(
+        model, out, int8=int8, sample=sample, force=force, overwrite=overwrite, **flags
+    )
     results.show(exported, json, results.exported)
 
 

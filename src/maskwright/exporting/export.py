@@ -26,15 +26,18 @@ from maskwright.inference.backends.onnxruntime import OnnxBackend
 from maskwright.inference.backends.pytorch import TorchBackend
 from maskwright.inference.inputs import input_encoder_for, task_for
 from maskwright.inference.loaded import ModelResult
+from maskwright.inference.predictor import Predictor
 from maskwright.locations import ModelLike
 from maskwright.notices import log
 from maskwright.options import keywords
 from maskwright.options.base import Data, takes
 from maskwright.options.inference import DecisionOptions, LengthOptions
-from maskwright.options.parsing import as_path, parse
+from maskwright.options.parsing import parse
 from maskwright.options.reading import TableOptions
+from maskwright.results import holding
+from maskwright.spec.destination import Destination
 from maskwright.spec.info import FORMAT_VERSION, GRAPH, GRAPH_DATA, OUR_FILE, ModelInfo
-from maskwright.storage import PathLike, require_vacant, staged, write_json
+from maskwright.storage import PathLike, write_json
 from maskwright.tasks.base import TaskSpec
 from maskwright.tasks.classification import Classification
 from maskwright.tasks.reading import data_settings, read_unlabelled, split_or_whole
@@ -50,7 +53,7 @@ class Exported(ModelResult):
 
     _shown = ("model", "int8", "agreement", "measure", "bytes")
 
-    model: Path
+    model: Path | None  # None where it is held in memory alone
     int8: bool
     agreement: float  # with PyTorch, on the sample
     measure: str  # labels, cosine or correlation
@@ -67,11 +70,12 @@ class Exported(ModelResult):
 @takes(TableOptions)
 def export(
     model: ModelLike,
-    out: PathLike,
+    out: PathLike | None = None,
     *,
     int8: bool = False,
     sample: Data | None = None,
     force: bool = False,
+    overwrite: bool = False,
     **options: Unpack[keywords.Table],
 ) -> Exported:
     """Writes the model as an ONNX folder, which runs without PyTorch.
@@ -79,13 +83,13 @@ def export(
     Nothing is written unless it agrees with PyTorch on `sample`: rows like those to predict.
     In int8, the matmuls that hurt most stay in fp32 until it does. `force` keeps none in fp32.
     """
-    settings, folder = parse(TableOptions, options), as_path(out)
+    settings = parse(TableOptions, options)
     require(int8 or not force, "--force applies to --int8 alone")
     require(sample is not None or not settings.given(), "the flags for reading data need --sample")
     for module in ("onnx", "onnxruntime"):
         import_extra(module, "onnx")
-    require_vacant(folder)
-    info = ModelInfo(model)
+    destination, info = Destination(out, overwrite), ModelInfo(model)
+    destination.require_other_than(info.location)
     require(not info.exported, f"{info.location}: is exported already")
     info.require_known_stages()
     heads = usable_heads(info)
@@ -95,7 +99,7 @@ def export(
 
     expected, original_speed = _timed(open_backend(info, heads, "cpu"), check)
     native = TorchBackend(info, heads, "cpu")
-    with staged(folder) as staging:
+    with destination.staged() as staging:
         _describe(info, staging, heads, int8)
         _require_exact(info, native, _written(staging, native, info, {}), check)
         matmuls = sum(isinstance(one, nn.Linear) for one in native.model.encoder.modules())
@@ -112,8 +116,8 @@ def export(
         else:
             raise InputError(f"{info.location}: {shortfall}; leave out --int8, or add --force")
         size = _size(ModelInfo(staging))
-    return Exported(
-        model=folder,
+    exported = Exported(
+        model=destination.folder,
         int8=int8,
         agreement=agreement,
         measure=check.measure,
@@ -126,6 +130,7 @@ def export(
         inputs_per_second=speed,
         original_inputs_per_second=original_speed,
     )
+    return holding(exported, Predictor(destination.location))
 
 
 def _parity_check(

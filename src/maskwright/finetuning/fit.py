@@ -184,7 +184,7 @@ def _keeps_head(info: ModelInfo, spec: TaskSpec) -> bool:
 def _teacher(plan: FinetunePlan, stage: Stage, distributed: Distributed) -> TaskTeacher | None:
     if not (teacher := stage.teacher):
         return None
-    info, windows = teacher.stored, plan.encoded.windows
+    info, windows = teacher.info, plan.encoded.windows
     assert info.task
     log.info(f"{teacher}: {info.config}; it reads the training data first")
     model = load_model(info, info.task.heads).to(stage.train.device)

@@ -73,13 +73,13 @@ class FinetunePlan:
         teacher = self.stages[-1].teacher
         inputs = {
             "model": self.model.digest,
-            "teacher": teacher and teacher.stored.digest,
+            "teacher": teacher and teacher.info.digest,
             "data": _digest(self.train.examples),
             "valid": _digest(self.valid.examples),
         }
         names = {
             "model": str(self.model.location),
-            "teacher": teacher and str(teacher.stored.location),
+            "teacher": teacher and str(teacher.info.location),
             "data": self.train.name,
             "valid": None if self.valid.name == self.train.name else self.valid.name,
         }
@@ -130,7 +130,7 @@ def plan_fit(
     teacher = Teacher.named_in(options)
     if teacher:
         teacher.require_student(model.tokenizer, task.input_encoder.max_length)
-    teaches_itself = teacher and teacher.stored.location.is_same(model.location)
+    teaches_itself = teacher and teacher.info.location.is_same(model.location)
     layers = kept_layers(options, model, teacher.half_depth if teacher and teaches_itself else None)
     config = replace(model.config, layers=layers)
     if options.dropout is not None:

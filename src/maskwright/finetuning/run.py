@@ -66,7 +66,7 @@ def finetune(
         if folder and overwrite and distributed.on_main(folder.exists):
             with hushed():  # bad input must not cost the earlier run
                 (plan := plan_fit(*inputs, settings)).fingerprint()
-            teachers = [one.teacher.stored for one in plan.stages if one.teacher]
+            teachers = [one.teacher.info for one in plan.stages if one.teacher]
             models = (one.location.folder for one in (info, *teachers))
             RunFolder(folder).require_outside(splits.train.path, splits.valid.path, *models)
             distributed.on_main(partial(clear_runs, folder))

@@ -115,7 +115,7 @@ def _announce_overlap(train: Dataset, valid: Dataset) -> None:
 
 def _taught_task(teacher: Teacher, spec: TaskSpec) -> TaskSpec:
     refuse_unless(spec.head is not VECTOR, spec, teacher=True)
-    taught = teacher.stored.task
+    taught = teacher.info.task
     if taught is None:
         raise InputError(f"{teacher} has no head for a labelled task; fine-tune it first")
     require(taught.kind is spec.kind, f"{teacher} does {taught.task}, and the data is {spec.task}")

@@ -38,7 +38,6 @@ class Predictor(ModelHolder):
 
     @cached_property
     def backend(self) -> Backend:
-        self.__model_location__()  # refuses a folder whose model has been replaced
         return open_backend(self.info, self.heads, self.device, self._for_one_text)
 
     @property

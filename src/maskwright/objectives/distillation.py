@@ -27,7 +27,7 @@ _DEFAULT_WEIGHT = 0.5
 
 @dataclass(frozen=True)
 class Teacher:
-    stored: ModelInfo
+    info: ModelInfo
     weight: float
 
     @classmethod
@@ -45,21 +45,21 @@ class Teacher:
         return cls(info, _DEFAULT_WEIGHT if weight is None else weight)
 
     def __str__(self) -> str:
-        return f"--teacher {self.stored.location}"
+        return f"--teacher {self.info.location}"
 
     @property
     def half_depth(self) -> int:
-        return max(1, self.stored.config.layers // 2)
+        return max(1, self.info.config.layers // 2)
 
     def require_student(self, tokenizer: Tokenizer, max_length: int) -> None:
         require(
-            tokenizer.fingerprint == self.stored.tokenizer.fingerprint,
+            tokenizer.fingerprint == self.info.tokenizer.fingerprint,
             f"{self} and its student need one tokenizer, and that of {tokenizer.name} differs",
         )
-        self.stored.require_length(max_length)
+        self.info.require_length(max_length)
         require(
-            max_length <= self.stored.trained_length,
-            f"{self} was trained on up to {self.stored.trained_length} tokens; lower --max-length",
+            max_length <= self.info.trained_length,
+            f"{self} was trained on up to {self.info.trained_length} tokens; lower --max-length",
         )
 
 

@@ -125,6 +125,7 @@ def takes(options: type[Options]) -> Callable[[_Function], _Function]:
         added = [inspect.Parameter(one.name, kind, default=one.default) for one in listed]
         function.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
         lines = "\n".join(f"{one.name}: {one.help}" for one in listed)
+        lines = lines.replace("Repeat ", "Give a list ")  # only a flag can be repeated
         function.__doc__ = f"{inspect.getdoc(function)}\n\nOptions:\n{textwrap.indent(lines, '  ')}"
         return function
 

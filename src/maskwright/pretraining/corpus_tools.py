@@ -23,34 +23,43 @@ from maskwright.options import keywords
 from maskwright.options.base import Data, takes
 from maskwright.options.parsing import as_path, parse
 from maskwright.options.pretraining import MasksOptions, PrepareOptions, TrainTokenizerOptions
-from maskwright.results import Result, Results
+from maskwright.results import HoldingResult, Result, Results, holding
 from maskwright.seeds import Purpose, generator
-from maskwright.storage import PathLike, require_vacant, staged
+from maskwright.spec.destination import Destination
+from maskwright.storage import PathLike
 from maskwright.tokenizer.train import PUBLISHED_SIZES, TokenizerSettings, learn_tokenizer
 
 
 @dataclass(frozen=True, repr=False)
-class TrainedTokenizer(Result, ModelHolder):
+class TrainedTokenizer(HoldingResult[ModelLocation], ModelHolder):
     """A new tokenizer's size and folder."""
 
     vocab_size: int
-    tokenizer: Path
+    tokenizer: Path | None  # None where it is held in memory alone
 
     def __model_location__(self) -> ModelLocation:
-        return locate(self.tokenizer)
+        return locate(self.tokenizer) if self.tokenizer else self._held
 
 
 @dataclass(frozen=True, repr=False)
-class Prepared(Result):
-    """The size of a prepared corpus."""
+class Prepared(HoldingResult[Path]):
+    """The size of a prepared corpus. It stands for the corpus's folder wherever a path does."""
 
     documents: int
     tokens: int
 
+    def __fspath__(self) -> str:
+        return str(self._held)
+
 
 @takes(TrainTokenizerOptions)
 def train_tokenizer(
-    corpus: Data, out: PathLike, *, seed: int = 0, **options: Unpack[keywords.TrainTokenizer]
+    corpus: Data,
+    out: PathLike | None = None,
+    *,
+    seed: int = 0,
+    overwrite: bool = False,
+    **options: Unpack[keywords.TrainTokenizer],
 ) -> TrainedTokenizer:
     """Learns a vocabulary from a seeded sample of the corpus."""
     parsed = parse(TrainTokenizerOptions, options)
@@ -62,12 +71,12 @@ def train_tokenizer(
         vocab_size=PUBLISHED_SIZES[kind] if parsed.vocab_size is None else parsed.vocab_size,
     )
     raw = raw_corpus(corpus, parsed.into(ReadSettings))
-    require_vacant(as_path(out))
+    destination = Destination(out, overwrite, "tokenizer")
     tokenizer = learn_tokenizer(raw, settings, seed)
     raw.stats.announce()
-    with staged(as_path(out)) as folder:
+    with destination.staged() as folder:
         tokenizer.save(folder)
-    return TrainedTokenizer(tokenizer.size, as_path(out))
+    return holding(TrainedTokenizer(tokenizer.size, destination.folder), destination.location)
 
 
 @takes(PrepareOptions)
@@ -81,7 +90,7 @@ def prepare(
     prepared = prepared_once(
         raw, tokenizer_of(tokenizer), as_path(out), parsed.keep_duplicates, parsed.workers
     )
-    return Prepared(prepared.documents, prepared.tokens)
+    return holding(Prepared(prepared.documents, prepared.tokens), as_path(out))
 
 
 _DEFAULT_LENGTH = 128

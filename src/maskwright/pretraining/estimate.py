@@ -38,7 +38,7 @@ def estimate(plan: Plan) -> Estimate:
     scored = min(plan.sampled_words or math.inf, plan.config.vocab_size)
     flops_per_token = replace(plan.config, vocab_size=int(scored)).training_flops(length, mask_rate)
     if plan.teacher:
-        flops_per_token += plan.teacher.stored.config.training_flops(length, mask_rate) / 3
+        flops_per_token += plan.teacher.info.config.training_flops(length, mask_rate) / 3
     batch_tokens = train.batch_size * length
     require_memory(replace(plan, config=shallow(plan.config)))
     speed = step_speed(plan.config, train, length, mask_rate, _micro_batch_tokens(plan))
@@ -91,5 +91,5 @@ def _memory(plan: Plan) -> int:
         plan.inputs.max_length, plan.masks.mask_rate, plan.train.checkpoint_activations
     )
     weights = BYTES_A_PARAMETER * plan.config.parameters
-    weights += 4 * plan.teacher.stored.config.parameters if plan.teacher else 0
+    weights += 4 * plan.teacher.info.config.parameters if plan.teacher else 0
     return int(_PROCESS_BYTES + weights + _micro_batch_tokens(plan) * per_token)

@@ -12,16 +12,19 @@ from maskwright.corpus.documents import ReadSettings
 from maskwright.corpus.sources import raw_corpus
 from maskwright.errors import require, require_positive
 from maskwright.inference.loaded import ModelResult
+from maskwright.inference.predictor import Predictor
 from maskwright.locations import ModelLike
 from maskwright.model.heads import Model
 from maskwright.model.io import OUTPUT_BIAS, WORDS, ModelArtifact, load_model, trained_heads
 from maskwright.notices import log
 from maskwright.options import keywords
 from maskwright.options.base import Data, takes
-from maskwright.options.parsing import as_path, parse
+from maskwright.options.parsing import parse
 from maskwright.options.reading import ReadOptions
+from maskwright.results import holding
+from maskwright.spec.destination import Destination
 from maskwright.spec.info import ModelInfo
-from maskwright.storage import PathLike, require_vacant, staged
+from maskwright.storage import PathLike
 from maskwright.tokenizer.extend import Word, needed_words, tokens_per_word, with_words
 from maskwright.tokenizer.sample import sample_text
 from maskwright.tokenizer.train import TokenizerSettings
@@ -35,23 +38,24 @@ class Extended(ModelResult):
     vocab_size: int
     tokens_per_word_before: float
     tokens_per_word_after: float
-    model: Path
+    model: Path | None  # None where it is held in memory alone
 
 
 @takes(ReadOptions)
 def extend_tokenizer(
     model: ModelLike,
     corpus: Data,
-    out: PathLike,
+    out: PathLike | None = None,
     *,
     add: int = 1000,
+    overwrite: bool = False,
     **options: Unpack[keywords.Read],
 ) -> Extended:
-    """Saves the model with up to `add` new words, each starting as the mean of its old pieces."""
+    """Gives the model up to `add` new words, each starting as the mean of its old pieces."""
     require_positive(add=add)
     raw = raw_corpus(corpus, parse(ReadOptions, options).into(ReadSettings))
-    require_vacant(as_path(out))
-    info = ModelInfo(model)
+    destination, info = Destination(out, overwrite), ModelInfo(model)
+    destination.require_other_than(info.location)
     before, heads = info.tokenizer, trained_heads(info)
     if "mlm" not in heads:
         log.info(f"{info.location}: has no masked-language-model head; its encoder alone is kept")
@@ -64,16 +68,17 @@ def extend_tokenizer(
     if len(words) < add:
         log.info(f"only {len(words):,} words recur and are cut into pieces")
     after = with_words(before, words)
-    with staged(as_path(out)) as folder:
+    with destination.staged() as folder:
         grown = _grown(loaded, before.size, words)
         ModelArtifact(grown, after, info.adapting_length, info.trained_length).save(folder)
-    return Extended(
+    extended = Extended(
         [word.text for word in words],
         after.size,
         tokens_per_word(texts, before),
         tokens_per_word(texts, after),
-        as_path(out),
+        destination.folder,
     )
+    return holding(extended, Predictor(destination.location))
 
 
 def _grown(model: Model, first_id: int, words: Sequence[Word]) -> Model:

@@ -160,7 +160,7 @@ def make_plan(
         shape = replace(shape, dropout=options.dropout, attention_dropout=options.dropout)
     if teacher and tokenizer:
         teacher.require_student(tokenizer, max_length)
-        has_head = "mlm" in trained_heads(teacher.stored)
+        has_head = "mlm" in trained_heads(teacher.info)
         require(has_head, f"{teacher} has no masked-language-model head")
     if tokenizer and not base and FAMILIES[shape.family].positions_follow_pad:
         require(

@@ -15,14 +15,14 @@ from maskwright.allocator import keeping_freed_memory
 from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Frame
 from maskwright.corpus.order import Mixture, Stream
-from maskwright.errors import require
+from maskwright.errors import require, require_switch
 from maskwright.inference.predictor import Predictor
 from maskwright.locations import locate
 from maskwright.masking import strategy_named
 from maskwright.model.heads import Model
 from maskwright.model.init import add_counted_init, add_neighbour_init, init_usual
 from maskwright.model.io import ModelArtifact, load_model
-from maskwright.notices import counted, log
+from maskwright.notices import counted, hushed, log
 from maskwright.objectives.distillation import MaskedTeacher
 from maskwright.objectives.masked_inputs import MaskedInput
 from maskwright.objectives.mlm import MaskedLm
@@ -40,14 +40,20 @@ from maskwright.reports.run_report import write_report
 from maskwright.results import holding
 from maskwright.seeds import Purpose, derived_seed
 from maskwright.spec.info import ModelInfo
-from maskwright.storage import LOCK, PathLike, digest_of, staged
+from maskwright.storage import LOCK, PARTIAL, PathLike, digest_of, remove, staged
 from maskwright.tokenizer.core import Tokenizer
 from maskwright.tokenizer.load import load_tokenizer
 from maskwright.tokenizer.train import learn_tokenizer
 from maskwright.training.devices import described
 from maskwright.training.distributed import Distributed, joined_processes
 from maskwright.training.loop import Trainer
-from maskwright.training.run_folder import RunFingerprint, RunFolder, SavedSettings, clear_runs
+from maskwright.training.run_folder import (
+    RunFingerprint,
+    RunFolder,
+    SavedSettings,
+    clear_runs,
+    runs_in,
+)
 
 _COUNTED_TOKENS = 4_000_000
 
@@ -93,6 +99,7 @@ def pretrain(
     With `dry_run` it writes nothing, and returns what the run would cost.
     """
     settings = parse(PretrainOptions, options, config, merge_options)
+    require_switch(overwrite=overwrite)
     planned = partial(make_plan, list(corpus) if isinstance(corpus, Iterator) else corpus, settings)
     with joined_processes() as distributed, keeping_freed_memory(), ExitStack() as cleanup:
         if dry_run:
@@ -102,11 +109,9 @@ def pretrain(
         scratch = cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else None
         run = RunFolder(as_path(scratch or out), resumable=out is not None)
         plan = _plan(planned, None if overwrite else run, distributed)
-        if overwrite:
-            require_memory(plan)
-            _fingerprint(plan, run)  # validates the inputs before the earlier run is deleted
-            distributed.on_main(partial(clear_runs, run.path))
-        result = run_plan(plan, run, distributed)
+        if replaces := overwrite and distributed.on_main(run.path.exists):
+            distributed.on_main(partial(_make_way, plan, run))
+        result = run_plan(plan, run, distributed, prepared_ahead=replaces)
         predictor = Predictor(ModelInfo(run.model).in_memory(), plan.train.device)
         return holding(result if run.resumable else replace(result, model=None), predictor)
 
@@ -122,14 +127,38 @@ def _plan(planned: Callable[..., Plan], run: RunFolder | None, distributed: Dist
     return plan
 
 
+def _make_way(plan: Plan, run: RunFolder) -> None:
+    """Deletes the earlier run, once the new one's models have loaded and its text is prepared."""
+    require_memory(plan)
+    _fingerprint(plan, run)
+    for info in filter(None, [plan.base, plan.teacher.info if plan.teacher else None]):
+        run.require_outside(info.location.folder)
+        with hushed():
+            load_model(info, [])
+    runs_in(run.path)  # refuses a folder that holds something else
+    remove(ahead := run.path / PARTIAL)
+    try:
+        _task(plan, ahead)
+        clear_runs(run.path)
+    except BaseException:
+        remove(ahead)
+        raise
+
+
 def run_plan(
-    plan: Plan, run: RunFolder, distributed: Distributed, shared: Path | None = None
+    plan: Plan,
+    run: RunFolder,
+    distributed: Distributed,
+    shared: Path | None = None,
+    prepared_ahead: bool = False,
 ) -> Pretrained:
     """Trains or resumes. With a `shared` folder, runs on the same text prepare it once."""
     require_memory(plan)
     with run.claimed(fingerprint := _fingerprint(plan, run), distributed) as finished:
         if finished:
             return Pretrained(**distributed.on_main(run.stored_result))
+        if prepared_ahead:
+            distributed.on_main(partial((run.path / PARTIAL).rename, run.prepared))
         return _train(plan, run, distributed, shared and shared / fingerprint.preparation[:12])
 
 
@@ -139,7 +168,7 @@ def _train(plan: Plan, run: RunFolder, distributed: Distributed, shared: Path | 
     seed = derived_seed(plan.train.seed, Purpose.WEIGHTS)
     # First, so that a broken model is found before the corpus is prepared.
     model = load_model(plan.base, heads, plan.config, new_head_seed=seed) if plan.base else None
-    teacher = plan.teacher and load_model(plan.teacher.stored).to(plan.train.device)
+    teacher = plan.teacher and load_model(plan.teacher.info).to(plan.train.device)
     with FileLock(shared.with_suffix(LOCK)) if shared else nullcontext():
         objective = distributed.main_first(lambda: _task(plan, shared or run.prepared))
     tokenizer = objective.strategy.tokenizer
@@ -206,8 +235,8 @@ def _fingerprint(plan: Plan, run: RunFolder) -> RunFingerprint:
     }
     learned = None if existing else plan.tokenizer
     preparation = digest_of([], repr([inputs, learned, sources.keep_duplicates]))
-    inputs["teacher"] = plan.teacher and plan.teacher.stored.digest
-    names["teacher"] = plan.teacher and str(plan.teacher.stored.location)
+    inputs["teacher"] = plan.teacher and plan.teacher.info.digest
+    names["teacher"] = plan.teacher and str(plan.teacher.info.location)
     return RunFingerprint("pretrain", plan.settings(), inputs, names, preparation, plan.defaults)
 
 
@@ -272,7 +301,7 @@ def _announce(plan: Plan, model: Model, objective: MaskedLm, distributed: Distri
     size = f"{model.config.parameters / 1e6:,.1f}M parameters"
     log.info(f"{model.config}, {size}, on {described(train, distributed.size)}")
     if plan.teacher:
-        log.info(f"{plan.teacher}: {plan.teacher.stored.config}")
+        log.info(f"{plan.teacher}: {plan.teacher.info.config}")
     if plan.base and (held := plan.base.config.max_positions) < model.config.max_positions:
         log.info(f"its longest input grows from {held:,} to {model.config.max_positions:,} tokens")
     log.info(

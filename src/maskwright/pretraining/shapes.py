@@ -19,7 +19,7 @@ from maskwright.spec.info import ModelInfo
 
 def for_student(options: PretrainOptions, teacher: Teacher) -> PretrainOptions:
     """Starts the student from the teacher's lower layers, unless another shape is asked for."""
-    config, layers = teacher.stored.config, options.keep_layers
+    config, layers = teacher.info.config, options.keep_layers
     if options.size:
         require_choice("size", options.size, SIZES)
     requested: dict[str, Any] = SIZES.get(options.size or "", {}) | options.given(ShapeOptions)
@@ -64,7 +64,7 @@ def new_shape(
     shape.setdefault("ffn_width", round(FAMILIES[family].ffn_ratio * width))
     usual = min(default_length(width), options.max_positions or LONGEST_INPUT)
     if teacher:
-        usual = min(usual, teacher.stored.trained_length)
+        usual = min(usual, teacher.info.trained_length)
     max_length = options.max_length or usual
     limit = _limit(options, max_length)
     config = FAMILIES[family].configure(vocab_size=1, max_positions=limit, **shape, **local)

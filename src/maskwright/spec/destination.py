@@ -8,8 +8,9 @@ from typing import Literal
 
 from maskwright.errors import InputError, require, require_switch
 from maskwright.locations import ModelLocation
+from maskwright.options.parsing import as_path
 from maskwright.spec.info import ModelInfo
-from maskwright.storage import require_vacant, staged
+from maskwright.storage import PathLike, require_vacant, staged
 
 _TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
 
@@ -20,8 +21,9 @@ class Destination:
     location: ModelLocation  # once it is written
 
     def __init__(
-        self, folder: Path | None, overwrite: bool, kind: Literal["model", "tokenizer"] = "model"
+        self, out: PathLike | None, overwrite: bool, kind: Literal["model", "tokenizer"] = "model"
     ) -> None:
+        folder = None if out is None else as_path(out)
         self.folder, self._kind, self._replaced = folder, kind, list[str]()
         require_switch(overwrite=overwrite)
         if folder is None:

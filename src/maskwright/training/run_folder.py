@@ -193,18 +193,24 @@ class RunFolder:
                 remove(self.path / name)
 
 
+def runs_in(out: Path) -> list[RunFolder]:
+    """Returns the run in `out`, or those of its seeds, and refuses any other folder."""
+    seeds = [path.parent for path in out.glob(f"seed-*/{RUN_FILE}")]
+    for run in (runs := list(map(RunFolder, seeds or [out]))):
+        run.require_usable()
+    return runs
+
+
 def clear_runs(out: Path) -> None:
     """Deletes the run in `out`, or those of its seeds. Files that no run wrote stay."""
-    seeds = [path.parent for path in out.glob(f"seed-*/{RUN_FILE}")]
-    for run in map(RunFolder, seeds or [out]):
-        run.require_usable()
+    for run in runs_in(out):
         if run.path.exists():
             run.delete()
         # With nothing else in it, the folder is free for any kind of run.
-        if {entry.name for entry in run.path.glob("*")} <= {RUN_FILE, LOCK}:
+        if {entry.name for entry in run.path.glob("*")} <= {RUN_FILE, LOCK, PARTIAL}:
             for name in (RUN_FILE, LOCK):
                 remove(run.path / name)
-        if seeds:
+        if run.path != out:
             remove(out / SEED_RESULTS)
             with suppress(OSError):
                 run.path.rmdir()

@@ -97,8 +97,15 @@ def _list_reader(
     cells = table.cells(column)
     separator = settings.label_separator or _list_separator(set(map(str, cells)), sure=True)
     lists = [list_of(cell) or [] for cell in cells]
-    one_hot = len(set(map(len, lists))) == 1 and len(lists[0]) > 1
-    if one_hot := one_hot and all(mark in (0, 1) for marks in lists for mark in marks):
+    widths = set(map(len, lists))
+    one_hot = len(widths) == 1 and min(widths) >= max(2, len(settings.class_names))
+    marks = [mark for one in lists for mark in one] if one_hot else []
+    one_hot = one_hot and all(isinstance(mark, int | float) and 0 <= mark <= 1 for mark in marks)
+    require(
+        not one_hot or set(marks) <= {0, 1},
+        f"{table.name}: {column!r} holds probabilities, which cannot be learned from; give labels",
+    )
+    if one_hot:
         table.note(f"{column!r} holds a 0 or 1 for each label, so the labels go by their places")
 
     def names(row: Row) -> tuple[str, ...]:

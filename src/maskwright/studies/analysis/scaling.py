@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from maskwright.arrays import Floats, Ints
-from maskwright.errors import require
+from maskwright.errors import InputError, require
 from maskwright.results import Result
 
 _HUBER = 1e-3
@@ -77,8 +77,14 @@ def fit_scaling(
 
     `forecast` has pairs of parameters and tokens. `flops` has budgets to find the best size for.
     """
-    require(len(parameters) == len(tokens) == len(losses), "each run needs all three figures")
-    runs = np.array([parameters, tokens, losses], float).T
+    try:
+        figures = [np.ravel(np.array(one, float)) for one in (parameters, tokens, losses)]
+        forecast = np.array(forecast, float).reshape(-1, 2).tolist()
+        flops = np.ravel(np.array(flops, float)).tolist()
+    except (TypeError, ValueError):
+        raise InputError("a fit takes lists of numbers, and `forecast` pairs of them") from None
+    require(len(set(map(len, figures))) == 1, "each run needs all three figures")
+    runs = np.array(figures).T
     inputs = np.array([*runs.flat, *np.ravel(forecast), *flops])
     require(np.isfinite(inputs).all() and (inputs > 0).all(), "a fit's figures must all be above 0")
     varied = [name for at, name in enumerate(_NAMES) if _levels(runs[:, at]).any()]

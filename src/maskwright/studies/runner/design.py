@@ -11,7 +11,7 @@ from typing import Any
 from maskwright.errors import InputError, suggestion
 from maskwright.notices import joined_names
 from maskwright.options.base import Options, declared
-from maskwright.options.parsing import checked_table, option_name, read_toml
+from maskwright.options.parsing import as_path, checked_table, option_name, read_toml
 from maskwright.options.studies import HeaderTable, PretrainTable, ScalingTable, TaskTable
 from maskwright.storage import PathLike
 from maskwright.studies.analysis.comparisons import EVERY_TASK, require_arms
@@ -55,7 +55,7 @@ class _KeyError(Exception):
 
 
 def read_design(file: PathLike) -> Design:
-    path, content = Path(file).expanduser(), read_toml(file)
+    path, content = as_path(file), read_toml(file)
     try:
         return _design(path, content)
     except _KeyError as error:

@@ -212,7 +212,7 @@ def finetuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
         if stage.masking:
             passes.append(config.training_flops(length, stage.masking.settings.rate_at(0.5)))
         if stage.teacher:
-            flops += sum(data.flops(stage.teacher.stored.config, one) for one in windows) / 3
+            flops += sum(data.flops(stage.teacher.info.config, one) for one in windows) / 3
         epochs = stage.train.epochs or (stage.train.steps or 0) / epoch_steps
         tokens += epochs * epoch_tokens * len(passes)
         flops += epochs * epoch_tokens * sum(passes)
