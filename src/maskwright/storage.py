@@ -151,7 +151,7 @@ def discard(folder: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         discard(path)
     else:
         path.unlink(missing_ok=True)

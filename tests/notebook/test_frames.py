@@ -1,5 +1,8 @@
 """Rows in memory give what the same rows in a file give."""
 
+from collections import Counter, deque
+from fractions import Fraction
+
 import datasets
 import numpy as np
 import pandas as pd
@@ -347,3 +350,37 @@ def test_the_likeliest_slips_are_named(untrained):
     ):
         with pytest.raises(InputError, match=words):
             call()
+
+
+def test_paths_are_paths_in_any_container(untrained, corpus, tuned):
+    expected, name = maskwright.masks(corpus, untrained), str(corpus)
+    for paths in (np.array([name]), pd.Series([name]), {1: name}.values(), deque([corpus])):
+        assert maskwright.masks(paths, untrained) == expected
+    mistyped = str(corpus.parent / "held out")
+    for call in (
+        lambda: maskwright.masks([name, "wiki dump", "more news"], untrained),
+        lambda: maskwright.pretrain(corpus, from_=untrained, valid="held out", steps=1),
+        lambda: maskwright.predict(tuned("classification"), mistyped),
+        lambda: maskwright.predict(tuned("classification"), "données"),
+    ):
+        with pytest.raises(InputError, match="no such file"):
+            call()
+    for text in ("今天天气很好", "open 24/7 for you", f"{corpus} is where we keep it"):
+        assert len(maskwright.predict(tuned("classification"), text)) == 1
+
+
+def test_unusual_records_and_texts_are_read_as_a_release_read_them(tuned):
+    class Text(str):
+        pass
+
+    model, record = tuned("classification"), {"tokens": ["New York", "is"], "boxes": [[1], [2]]}
+    assert len(tuned("tagging").predict(record).tags) == 2
+    assert model.predict([Text("a b")]) == model.predict(["a b"])
+    np.testing.assert_array_equal(model.embed(Counter(["a b", "c"])), model.embed(["a b", "c"]))
+
+
+@pytest.mark.parametrize("kind", [bool, float, int])
+def test_the_positive_label_is_given_in_its_own_type(kind, untrained):
+    rows = [(text, kind(n % 2)) for n, text in enumerate(TEXTS)]
+    result = maskwright.finetune(untrained, rows, positive=kind(0), warmup=Fraction(1, 2), steps=1)
+    assert result.__predictor__().info.task.positive == ("false" if kind is bool else "0")

@@ -347,3 +347,27 @@ def test_candidates_make_one_frame(untrained):
     assert maskwright.fill(model, text, top_k=2).to_frame()["mask"].tolist() == [0, 0, 1, 1]
     frame = model.fill([text, "<mask>"], top_k=1).to_frame()
     assert frame[["input", "mask"]].to_numpy().tolist() == [[0, 0], [0, 1], [1, 0]]
+
+
+def test_overwrite_deletes_nothing_for_a_run_that_cannot_start(untrained, corpus, tmp_path):
+    broken = shutil.copytree(untrained, tmp_path / "broken")
+    (broken / "model.safetensors").write_bytes((broken / "model.safetensors").read_bytes()[:-9])
+    for name, seeds, others in (("one", None, 2), ("several", 2, None)):
+        out = tmp_path / name
+        run = maskwright.finetune(untrained, ROWS, out, steps=1, seeds=seeds).model.parent
+        (run / "notes.txt").write_text("mine")
+        kept = contents(out)
+        with pytest.raises(InputError):
+            maskwright.finetune(broken, ROWS, out, steps=1, seeds=seeds, overwrite=True)
+        with pytest.raises(InputError, match="holds something else"):
+            maskwright.finetune(untrained, ROWS, out, steps=1, seeds=others, overwrite=True)
+        with pytest.raises(InputError):
+            start = untrained if seeds else broken
+            maskwright.pretrain(corpus, out, from_=start, steps=1, overwrite=True)
+        assert contents(out) == kept
+        (run / "checkpoints").rename(elsewhere := tmp_path / f"{name}-checkpoints")
+        (run / "checkpoints").symlink_to(elsewhere)
+        assert (
+            maskwright.finetune(untrained, ROWS, out, steps=2, seeds=seeds, overwrite=True).steps
+            == 2
+        )

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
@@ -41,10 +41,14 @@ def paths_in(data: object) -> list[Path]:
     """Returns the paths that `data` names, or [] if it holds the texts or rows themselves."""
     if isinstance(data, str | os.PathLike):
         return [as_path(data)]
-    if not isinstance(data, list | tuple | set):
+    if not isinstance(data, Collection) or isinstance(data, bytes) or frames.is_table(data):
+        return []
+    has_columns = isinstance(data, Mapping) and not frames.is_vocabulary(data)
+    if has_columns or getattr(data, "ndim", 1) != 1:
         return []
     head = list(islice(data, 100))
-    return as_paths(list(data)) if 2 * sum(map(frames.is_path, head)) >= len(head) else []
+    like_paths = 2 * sum(map(frames.is_path, head)) >= len(head)
+    return as_paths(list(data)) if like_paths or any(map(frames.is_surely_path, head)) else []
 
 
 def raw_corpus(corpus: Data, read: ReadSettings) -> RawCorpus:

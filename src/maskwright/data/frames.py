@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import chain, count
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +18,11 @@ from maskwright.data.rows import TEXT_NAMES, Row, RowError, listed
 from maskwright.data.settings import DataSettings
 from maskwright.data.table import Table
 from maskwright.errors import InputError, require
+from maskwright.unspaced import UNSPACED
 
-# One word, or anything that ends as the name of a file or a folder does.
-_LIKE_A_PATH = re.compile(r"[!-~]*|[^\n]*(\w\.[A-Za-z]\w{0,6}|\w[/\\])")
+# One word in a script that has spaces, or anything that ends as a file's or a folder's name does.
+_LIKE_A_PATH = re.compile(rf"[^\s{UNSPACED}]*|[^\n]*(\w\.[A-Za-z]\w{{0,6}}|\w[/\\])")
+_MOST_WORDS_IN_A_NAME = 3  # with more, it is a sentence that begins with a path
 _ROWS_AT_ONCE = 4096
 
 
@@ -34,8 +36,18 @@ class Item(NamedTuple):
 def is_path(data: object) -> bool:
     """Whether it names a file, where a string could also be a text."""
     if isinstance(data, str):
-        return bool(_LIKE_A_PATH.fullmatch(data)) or is_existing(data)
+        return bool(_LIKE_A_PATH.fullmatch(data)) or is_existing(data) or is_surely_path(data)
     return isinstance(data, os.PathLike)
+
+
+def is_surely_path(data: object) -> bool:
+    """Whether it is a path object, a file's name, or a name within a folder that exists."""
+    if not isinstance(data, str):
+        return isinstance(data, os.PathLike)
+    folder, name = os.path.split(data)
+    if re.search(r"\w", folder):
+        return len(name.split()) <= _MOST_WORDS_IN_A_NAME and is_existing(folder)
+    return bool(re.search(r"\w\.\w", name)) and is_existing(data)
 
 
 def is_existing(name: str) -> bool:
@@ -49,10 +61,21 @@ def is_record(data: object, settings: DataSettings) -> bool:
     if not isinstance(data, Mapping) or not data or not all(map(_is_column, data.values())):
         return isinstance(data, Mapping)
     # A tagger's record is lists too: of words, and perhaps of their tags.
+    if settings.label_kind != "tags":
+        return False
+    if words := [data[name] for name in ("tokens", "words") if name in data]:
+        return not any(map(_is_column, words[0]))
     cells = (cell for column in data.values() for cell in column)
-    return settings.label_kind == "tags" and not any(
+    return not any(
         _is_column(cell) or (isinstance(cell, str) and " " in cell.strip()) for cell in cells
     )
+
+
+def is_vocabulary(data: object) -> bool:
+    """Whether it maps strings to numbers, as a `Counter` does, and so stands for its keys."""
+    if not isinstance(data, Mapping) or set(data) == {"text"}:
+        return False
+    return all(isinstance(value, Real) for value in data.values())
 
 
 def is_empty(data: object) -> bool:

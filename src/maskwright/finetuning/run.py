@@ -12,11 +12,13 @@ from maskwright.allocator import keeping_freed_memory
 from maskwright.data import frames
 from maskwright.errors import require, require_positive, require_switch
 from maskwright.finetuning.fit import FitResult, fit
-from maskwright.finetuning.plan import plan_fit
+from maskwright.finetuning.plan import FinetunePlan, plan_fit
 from maskwright.finetuning.result import Finetuned, SeedSpread
 from maskwright.finetuning.splits import read_splits, task_to_learn
+from maskwright.inference.backends import usable_heads
 from maskwright.inference.predictor import Predictor
 from maskwright.locations import RUN_FILE, ModelLike
+from maskwright.model.io import load_model
 from maskwright.notices import hushed, log
 from maskwright.options import keywords
 from maskwright.options.base import Data, takes
@@ -27,7 +29,7 @@ from maskwright.scoring.names import LOWER_IS_BETTER
 from maskwright.spec.info import ModelInfo
 from maskwright.storage import PARTIAL, PathLike, require_vacant
 from maskwright.training.distributed import Distributed, joined_processes
-from maskwright.training.run_folder import SEED_RESULTS, RunFolder, clear_runs
+from maskwright.training.run_folder import SEED_RESULTS, RunFolder, clear_runs, runs_in
 from maskwright.writers.tables import write_records
 
 
@@ -64,12 +66,9 @@ def finetune(
         splits, info = read_splits(data, settings), ModelInfo(model)
         inputs = info, task_to_learn(info, splits.spec, settings), splits.train, splits.valid
         if folder and overwrite and distributed.on_main(folder.exists):
-            with hushed():  # bad input must not cost the earlier run
-                (plan := plan_fit(*inputs, settings)).fingerprint()
-            teachers = [one.teacher.info for one in plan.stages if one.teacher]
-            models = (one.location.folder for one in (info, *teachers))
-            RunFolder(folder).require_outside(splits.train.path, splits.valid.path, *models)
-            distributed.on_main(partial(clear_runs, folder))
+            with hushed():
+                plan = plan_fit(*inputs, settings)
+                distributed.on_main(partial(_make_way, plan, folder, bool(seeds)))
 
         def train(seed: int, path: Path | None) -> FitResult:
             with keeping_freed_memory():
@@ -86,12 +85,21 @@ def finetune(
 def _require_usable(out: Path, for_seeds: bool, overwrite: bool) -> None:
     has_seeds = any(out.glob(f"seed-*/{RUN_FILE}"))
     if overwrite and (has_seeds or (out / RUN_FILE).exists()):
-        for_seeds = has_seeds
-    if not for_seeds:
+        runs_in(out, for_seeds)
+    elif for_seeds:
+        results = (SEED_RESULTS, SEED_RESULTS + PARTIAL) if has_seeds else ()
+        require_vacant(out, (*(one.name for one in out.glob("seed-*/")), *results))
+    else:
         RunFolder(out).require_usable()
-        return
-    results = (SEED_RESULTS, SEED_RESULTS + PARTIAL) if has_seeds else ()
-    require_vacant(out, (*(one.name for one in out.glob("seed-*/")), *results))
+
+
+def _make_way(plan: FinetunePlan, out: Path, for_seeds: bool) -> None:
+    """Deletes the earlier run, once the new one's models have loaded."""
+    RunFolder(out).require_outside(plan.train.path, plan.valid.path)
+    for info in (plan.model, *(one.teacher.info for one in plan.stages if one.teacher)):
+        RunFolder(out).require_outside(info.location.folder)
+        load_model(info, usable_heads(info))
+    clear_runs(out, for_seeds)
 
 
 def _over_seeds(

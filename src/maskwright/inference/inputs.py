@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import cast
 
 from maskwright.data import frames
 from maskwright.data.examples import Example
@@ -113,7 +114,10 @@ def each_text(data: object, options: Options, strip: bool = True) -> Iterator[Ex
     if isinstance(data, str):
         yield _text("the text", data, strip)
         return
-    settings = _single_texts(options)
+    settings, data = (
+        _single_texts(options),
+        list(cast(Iterable[str], data)) if frames.is_vocabulary(data) else data,
+    )
     if not isinstance(data, os.PathLike):
         items = frames.items_of([data] if frames.is_record(data, settings) else data)
         if (first := next(items, None)) is None:

@@ -155,6 +155,8 @@ def _is_single(rows: object, settings: DataSettings | None = None) -> bool:
     if isinstance(rows, str) and "." in rows[-9:] and frames.is_existing(rows):
         # Never read as a file, since the string may come from a stranger.
         log.warning(f"{rows!r} is taken as one text; to read that file, give it as a Path")
+    if settings is None and frames.is_vocabulary(rows):
+        return False
     return isinstance(rows, str) or frames.is_record(rows, settings or DataSettings())
 
 

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -77,6 +78,8 @@ def _checked(keywords: Mapping[str, Any], options: type[Options], objects: bool)
             continue
         as_it_is = objects and known[name].takes_objects and not isinstance(value, str)
         values[name] = value if as_it_is else _value(known[name], value)
+        if objects and isinstance(value, str):  # one string is a path, and never a corpus's text
+            values |= with_paths({name: values[name]}, options)
     return values
 
 
@@ -104,9 +107,12 @@ def _scalar(option: Option, value: Any) -> object:
         value = os.fspath(value)
     elif kind is str and type(value) is int and not option.is_path:  # a column or a label
         value = str(value)
+    elif option.name == "positive" and isinstance(value, bool | float):  # as labels are named
+        value = str(value).lower().removesuffix(".0")
     elif kind is int and isinstance(value, float) and value.is_integer():
         value = int(value)
     elif kind is float:  # the bounds shut out NaN and infinity
+        value = float(value) if isinstance(value, Fraction) else value
         kind = Annotated[float, msgspec.Meta(gt=-1e300, lt=1e300)]
     try:
         return msgspec.convert(value, kind)

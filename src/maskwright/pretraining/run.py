@@ -21,7 +21,7 @@ from maskwright.locations import locate
 from maskwright.masking import strategy_named
 from maskwright.model.heads import Model
 from maskwright.model.init import add_counted_init, add_neighbour_init, init_usual
-from maskwright.model.io import ModelArtifact, load_model
+from maskwright.model.io import ModelArtifact, load_model, trained_heads
 from maskwright.notices import counted, hushed, log
 from maskwright.objectives.distillation import MaskedTeacher
 from maskwright.objectives.masked_inputs import MaskedInput
@@ -134,8 +134,8 @@ def _make_way(plan: Plan, run: RunFolder) -> None:
     for info in filter(None, [plan.base, plan.teacher.info if plan.teacher else None]):
         run.require_outside(info.location.folder)
         with hushed():
-            load_model(info, [])
-    runs_in(run.path)  # refuses a folder that holds something else
+            load_model(info, trained_heads(info))
+    runs_in(run.path, for_seeds=False)  # refuses a folder that holds something else
     remove(ahead := run.path / PARTIAL)
     try:
         _task(plan, ahead)

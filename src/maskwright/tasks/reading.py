@@ -151,12 +151,13 @@ def _check_text(table: Table, columns: list[str], settings: DataSettings, labell
     cells = (cell for column in columns for cell in table.cells(column))
     kinds = {type(cell) for cell in islice(cells, PART_ROWS)}
     usual = bool(set(columns) & {"text", "question", "tokens"})
+    trained = [name for name in settings.remembered.get("text", ()) if not name.isdecimal()]
     advice = "name the text's column with --text"
     require(
-        kinds <= ({int, float, bool} if usual else set()) or not kinds.isdisjoint({str, list}),
+        kinds <= ({int, float, bool} if usual or columns == trained else set())
+        or any(issubclass(kind, str | list) for kind in kinds),
         f"{table.name}: {listed(columns)} holds no text; {advice}",
     )
-    trained = [name for name in settings.remembered.get("text", ()) if not name.isdecimal()]
     guessed = not settings.text and not usual and table.has_header is not False
     if guessed and trained and not all(map(table.first_of, trained)):
         absent = f"has no {listed(trained)}, which the model learned from"

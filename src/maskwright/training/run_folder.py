@@ -177,33 +177,44 @@ class RunFolder:
                 self._clear()
         write_json(path, {"format_version": FORMAT_VERSION, **vars(fingerprint)})
 
-    def _clear(self) -> None:
+    @property
+    def outputs(self) -> list[Path]:
+        """All that a run writes but its settings. The model is first: it marks a finished run."""
+        results = [self.model, self.checkpoints.folder, self.result, self.report]
+        return [*results, *self._working, self.path / VALIDATION, self.path / _MASKING_RATES]
+
+    @property
+    def _working(self) -> list[Path]:
         stages = [stage.path for stage in self.earlier_stages]
-        for path in (self.prepared, *stages, self.tensorboard, self.metrics):
+        return [self.prepared, *stages, self.tensorboard, self.metrics]
+
+    def _clear(self) -> None:
+        for path in self._working:
             remove(path)
 
     def delete(self) -> None:
         """Deletes what the run wrote. Its settings stay, to mark the folder as a run's."""
         with locked(self.path):
-            # The model goes first, since it marks a run as finished.
-            for path in (self.model, self.checkpoints.folder, self.result, self.report):
+            for path in self.outputs:
                 remove(path)
-            self._clear()
-            for name in (VALIDATION, _MASKING_RATES):
-                remove(self.path / name)
 
 
-def runs_in(out: Path) -> list[RunFolder]:
-    """Returns the run in `out`, or those of its seeds, and refuses any other folder."""
+def runs_in(out: Path, for_seeds: bool) -> list[RunFolder]:
+    """Returns the run in `out`, or those of its seeds, if a new run could take their place."""
     seeds = [path.parent for path in out.glob(f"seed-*/{RUN_FILE}")]
     for run in (runs := list(map(RunFolder, seeds or [out]))):
         run.require_usable()
+    if for_seeds != bool(seeds):  # the other kind of run needs the folder empty
+        for run in runs:
+            require_vacant(run.path, (RUN_FILE, LOCK, *(path.name for path in run.outputs)))
+        if seeds:
+            require_vacant(out, (SEED_RESULTS, *(path.name for path in seeds)))
     return runs
 
 
-def clear_runs(out: Path) -> None:
+def clear_runs(out: Path, for_seeds: bool = False) -> None:
     """Deletes the run in `out`, or those of its seeds. Files that no run wrote stay."""
-    for run in runs_in(out):
+    for run in runs_in(out, for_seeds):
         if run.path.exists():
             run.delete()
         # With nothing else in it, the folder is free for any kind of run.
