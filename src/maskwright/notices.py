@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from maskwright.spelling import spelt
 
@@ -15,12 +16,16 @@ class _StandardError(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
+_muted = ContextVar("muted", default=False)
+
+
 def _spell_options(record: logging.LogRecord) -> bool:
     record.msg = spelt(record.msg) if isinstance(record.msg, str) else record.msg
     return True
 
 
 log = logging.getLogger("maskwright")
+log.addFilter(lambda record: not _muted.get())
 log.addFilter(_spell_options)
 log.addHandler(_StandardError())
 log.propagate = False
@@ -36,6 +41,16 @@ def hushed() -> Iterator[None]:
         yield
     finally:
         log.setLevel(level)
+
+
+@contextmanager
+def muted_thread() -> Iterator[None]:
+    """Drops this thread's notices, so that a server's clients cannot fill its log."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 def counted(number: int, noun: str) -> str:

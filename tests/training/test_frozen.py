@@ -41,7 +41,7 @@ def partly_frozen(part, head="token"):
 def settings_for(optimizer):
     # An epsilon this large keeps AdamW from magnifying the rounding of gradients near zero.
     options = {"weight_decay": 0.5, "clip": 0.1, "epsilon": 1e-4}
-    return TrainSettings(4, RATE, steps=3, optimizer=optimizer, **options)
+    return TrainSettings(batch_size=4, lr=RATE, steps=3, optimizer=optimizer, **options)
 
 
 def summed_loss(model, sequences=SEQUENCES):

@@ -12,6 +12,7 @@ from maskwright.inference.embed import Embedder
 from maskwright.inference.inputs import each_text
 from maskwright.inference.loaded import Loaded
 from maskwright.inference.predictor import Predictor
+from maskwright.notices import muted_thread
 from maskwright.options.inference import CandidateOptions, LengthOptions, VectorOptions
 from maskwright.options.parsing import parse
 from maskwright.serving.batcher import Allowance
@@ -39,11 +40,13 @@ class Handlers:
             "limits": self._settings.limits,
         }
 
+    @muted_thread()
     def predict(self, body: PredictBody) -> object:
         return Loaded(self._admitted(body, "predict")).predict(
             body.items, **self._lengths | body.options
         )
 
+    @muted_thread()
     def fill(self, body: FillBody) -> object:
         loaded = Loaded(self._admitted(body, "fill"))
         # Each candidate quotes the whole text.
@@ -55,6 +58,7 @@ class Handlers:
             )
         return loaded.fill(body.input, **self._lengths | body.options)
 
+    @muted_thread()
     def embeddings(self, body: EmbeddingsBody) -> object:
         options = parse(VectorOptions, self._lengths | {"long": body.long or self._settings.long})
         embedder = Embedder.of(self._admitted(body, "embed"), options)
