@@ -16,12 +16,22 @@ _KEEPING = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
 _AFTERWARDS = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20, _MMAP_MAX: 65_536}
 
 
+def _glibc() -> ctypes.CDLL | None:
+    usable = platform.libc_ver()[0] == "glibc" and os.environ.get("MASKWRIGHT_MALLOPT") != "0"
+    return ctypes.CDLL(None) if usable else None
+
+
+def release_freed_memory() -> None:
+    """Hands freed pages back, before an allocation that is too large to reuse them."""
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
+
+
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    if platform.libc_ver()[0] != "glibc" or os.environ.get("MASKWRIGHT_MALLOPT") == "0":
+    if not (glibc := _glibc()):
         yield
         return
-    glibc = ctypes.CDLL(None)
     for parameter, value in _KEEPING.items():
         glibc.mallopt(parameter, value)
     try:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+from maskwright.allocator import release_freed_memory
 from maskwright.arrays import Floats
 from maskwright.data.dataset import Dataset
 from maskwright.data.labels import folded
@@ -95,6 +96,8 @@ def _fit(plan: FinetunePlan, run: RunFolder | None, distributed: Distributed) ->
     assessment = task.assess(examples, outputs)
     summary, warnings = summarise(plan, task, assessment, trainer)
     del trainer, encoder  # frees the optimizer's state before the weights are copied
+    artifact.model.zero_grad()
+    release_freed_memory()
     files = model_files(plan, artifact, task.spec, summary)
     if run:
         predictions = task.predictions(examples, outputs)
