@@ -56,7 +56,7 @@ def main(corpus, tokens, folder):
     print("|---|---|---|---|---|---|")
     for name, masking in choices:
         choice = {"format": name, "masking": masking}
-        choice["mask_rate"] = STRATEGIES[masking].defaults.get("mask_rate", 0.25)
+        choice["mask_rate"] = STRATEGIES[masking].defaults.mask_rate or 0.25
         result, share = train(folder / "prepared", folder / f"{name}-{masking}", tokens, choice)
         accuracy = "" if result.nsp_accuracy is None else f"{result.nsp_accuracy:.2f}"
         print(
