@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from maskwright.data.formats.records import row_of
 from maskwright.data.labels import folded
 from maskwright.data.rows import TEXT_NAMES, Row, RowError, listed
+from maskwright.data.schemas.tagged import WORD_NAMES
 from maskwright.data.settings import DataSettings
 from maskwright.data.table import Table
 from maskwright.errors import InputError, require
@@ -63,7 +64,7 @@ def is_record(data: object, settings: DataSettings) -> bool:
     # A tagger's record is lists too: of words, and perhaps of their tags.
     if settings.label_kind != "tags":
         return False
-    if words := [data[name] for name in ("tokens", "words") if name in data]:
+    if words := [data[name] for name in WORD_NAMES if name in data]:
         return not any(map(_is_column, words[0]))
     cells = (cell for column in data.values() for cell in column)
     return not any(

@@ -183,8 +183,7 @@ class ModelResult(HoldingResult[Predictor], ModelVerbs):
             if (folder := vars(self)["model"]) is None:
                 raise InputError("this copy of a result holds no model; use the result itself")
             holding(self, Predictor(folder))
-        if "backend" not in vars(self._held):  # unread weights may have been replaced since
-            self._held.__model_location__()
+        self._held.require_usable()
         return self._held
 
 

@@ -25,6 +25,11 @@ class Predictor(ModelHolder):
         )
         return self.info.location
 
+    def require_usable(self) -> None:
+        """Refuses a folder that was replaced before its weights were read."""
+        if "backend" not in vars(self):
+            self.__model_location__()
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model's files, and so opens on any machine."""
         return Predictor, (ModelInfo(self).in_memory(), "cpu" if self.device == "cpu" else "auto")

@@ -76,10 +76,13 @@ def _checked(keywords: Mapping[str, Any], options: type[Options], objects: bool)
     for name, value in keywords.items():
         if value is None or (known[name].repeats and type(value) in (list, tuple) and not value):
             continue
-        as_it_is = objects and known[name].takes_objects and not isinstance(value, str)
-        values[name] = value if as_it_is else _value(known[name], value)
-        if objects and isinstance(value, str):  # one string is a path, and never a corpus's text
-            values |= with_paths({name: values[name]}, options)
+        option = known[name]
+        if not (objects and option.takes_objects):
+            values[name] = _value(option, value)
+        elif option.repeats and isinstance(value, str):  # one string is a path, never a text
+            values[name] = as_paths(value)
+        else:
+            values[name] = value
     return values
 
 

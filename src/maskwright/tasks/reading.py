@@ -169,6 +169,7 @@ def _check_text(table: Table, columns: list[str], settings: DataSettings, labell
             isinstance(cell := row.cells.get(c), str) or not is_empty(cell) for c in columns
         ):
             table.warn_once("has no text; each such row gets the result of an empty text", row)
+            break
 
 
 def _label_type(table: Table, found: Found) -> str | None:

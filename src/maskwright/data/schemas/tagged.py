@@ -14,13 +14,13 @@ from maskwright.data.table import BadRow, Table, is_empty
 from maskwright.errors import require
 from maskwright.notices import counted
 
-_WORDS = ("tokens", "words")
+WORD_NAMES = ("tokens", "words")
 _TAGS = ("tags", "ner_tags", "upos", "labels", "label", "pos_tags", "ner")
 _ENTITIES = ("entities", "spans", "ents", "annotations", "labels", "label")
 
 
 def has_tags(table: Table) -> bool:
-    words, tags = table.first_of(*_WORDS), table.first_of(*_TAGS)
+    words, tags = table.first_of(*WORD_NAMES), table.first_of(*_TAGS)
     lists = words and tags and _holds(table, words, str) and _holds(table, tags, str | int)
     entities, label = _entity_column(table), table.first_of("label")
     require(
@@ -33,7 +33,7 @@ def has_tags(table: Table) -> bool:
 
 def read_tagged(table: Table, settings: DataSettings, labelled: bool) -> Found:
     entities = table.named(settings.label) or [*filter(None, [_entity_column(table)])]
-    words = column_for(table, settings, "text", _WORDS, None)
+    words = column_for(table, settings, "text", WORD_NAMES, None)
     by_offsets = entities and _holds(table, entities[0], list | dict | tuple)
     if words and _holds(table, words[0], str) and not by_offsets:
         tags = column_for(table, settings, "label", _TAGS, "the tags") if labelled else []
