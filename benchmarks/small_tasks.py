@@ -63,7 +63,9 @@ def main(data, scratch):
         model = scratch / STARTS_FROM[name] if name in STARTS_FROM else MODEL
         valid = {"valid": data / options["valid"]} if "valid" in options else {}
         started = time.perf_counter()
-        result = maskwright.finetune(model, data / path, scratch / name, **options | valid)
+        result = maskwright.finetune(
+            model, data / path, scratch / name, recipe="roberta", **options | valid
+        )
         seconds, metric = time.perf_counter() - started, result.metric
         few = few_rows(scratch / name, result.task)
         own = options | FITTING | {"valid": few, "task": result.task}

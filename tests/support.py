@@ -17,16 +17,17 @@ import torch
 from safetensors.torch import load_file
 
 from maskwright.corpus.passages import Passage
+from maskwright.finetuning.recipes import with_recipe
 from maskwright.finetuning.splits import read_splits, task_to_learn
 from maskwright.model.heads import Model
 from maskwright.options.finetuning import FinetuneOptions
 from maskwright.options.parsing import parse
 from maskwright.options.pretraining import PretrainOptions
 from maskwright.pretraining.plan import make_plan, merge_options
-from maskwright.pretraining.speed import measured_pace
 from maskwright.spec.families import FAMILIES
 from maskwright.spec.info import ModelInfo
 from maskwright.storage import write_files
+from maskwright.training.speed import measured_pace
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("MASKWRIGHT_DATA", ROOT.parent / "shared" / "data"))
@@ -205,7 +206,7 @@ def pretraining_plan(corpus, options, config=None, pace=measured_pace):
 
 def fit_arguments(model, data, config=None, **options):
     """What `finetune` gives to `fit`."""
-    settings, info = parse(FinetuneOptions, options, config), ModelInfo(model)
+    settings, info = with_recipe(parse(FinetuneOptions, options, config)), ModelInfo(model)
     splits = read_splits(data, settings)
     return info, task_to_learn(info, splits.spec, settings), splits.train, splits.valid, settings
 

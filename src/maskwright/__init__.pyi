@@ -7,6 +7,7 @@ from .estimators import TextEmbedder as TextEmbedder
 from .estimators import TextRegressor as TextRegressor
 from .exporting.export import Exported as Exported
 from .exporting.export import export as export
+from .finetuning.estimate import FinetuneEstimate as FinetuneEstimate
 from .finetuning.result import Finetuned as Finetuned
 from .finetuning.run import finetune as finetune
 from .inference.embed import Embeddings as Embeddings

@@ -22,7 +22,9 @@ from maskwright.data.labels import folded
 from maskwright.data.settings import DataSettings
 from maskwright.data.table import is_empty
 from maskwright.errors import require
+from maskwright.finetuning.auto import model_for
 from maskwright.finetuning.fit import fit
+from maskwright.finetuning.recipes import with_recipe
 from maskwright.finetuning.splits import split_dataset, task_to_learn
 from maskwright.inference.loaded import load
 from maskwright.locations import ModelLike
@@ -32,7 +34,6 @@ from maskwright.options.finetuning import EstimatorOptions, FinetuneOptions
 from maskwright.options.inference import EmbedderOptions, LoadedPredictOptions, VectorOptions
 from maskwright.options.parsing import parse, require_known
 from maskwright.results import holding
-from maskwright.spec.info import ModelInfo
 from maskwright.tasks.reading import read_dataset
 
 _USUAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -75,7 +76,7 @@ class _FinetuningEstimator(_TextEstimator):
         self._keep(model, options)
 
     def _fit(self, texts: object, labels: list[Any], task: str, label_type: str | None) -> Self:
-        options = parse(FinetuneOptions, self._keywords() | {"task": task})
+        options = with_recipe(parse(FinetuneOptions, self._keywords() | {"task": task}))
         rows = read_dataset(_rows(texts), options.into(DataSettings), labelled=False, name="X")
         count = len(rows.examples)
         require(count == len(labels), f"X has {count:,} rows, and y {len(labels):,}")
@@ -83,7 +84,7 @@ class _FinetuningEstimator(_TextEstimator):
             require(one.text, f"{one.place}: has no text")
         examples = [replace(one, label=y) for one, y in zip(rows.examples, labels, strict=True)]
         splits = split_dataset(replace(rows, examples=examples, label_type=label_type), options)
-        info = ModelInfo(self.model)
+        info = model_for(self.model, splits, options)
         learned = task_to_learn(info, splits.spec, options)
         fitted = fit(info, learned, splits.train, splits.valid, options)
         self.result_ = holding(fitted.summary, fitted.predictor)

@@ -12,7 +12,9 @@ _SWITCHES = (
     "keep_weights|lower_is_better|nfc|normalize|nsp|overwrite|quoting|skip_bad|tune_threshold"
 )
 # Advice names these with a value, as in `--long window`.
-_WITH_VALUE = "clip|decimal|family|format|long|mask-when|masking|pooling|precision|task|threshold"
+_WITH_VALUE = (
+    "clip|decimal|family|format|long|mask-when|masking|pooling|precision|recipe|task|threshold"
+)
 _VERBS = "and|cannot|does|is|may|must|needs|or|was"
 _MENTION = re.compile(
     r"""(?<!\w)('[^']*'|"[^"]*"|`[^`]*`)(?!\w)"""  # quoted text is the user's, and stays

@@ -214,7 +214,8 @@ def test_a_tuned_threshold_is_stored_and_used(untrained, tmp_path):
 
 def test_groups_stay_on_one_side(untrained, tmp_path):
     rows = [row | {"patient": f"p{i % 20}"} for i, row in enumerate(toy_rows("classification"))]
-    arguments = fit_arguments(untrained, write_rows(tmp_path / "a.csv", rows), group="patient")
+    data = write_rows(tmp_path / "a.csv", rows)
+    arguments = fit_arguments(untrained, data, group="patient", valid_share=0.1)
     sides = [{one.cells["patient"] for one in side.examples} for side in arguments[2:4]]
     assert sides[1] and not sides[0] & sides[1]
 
@@ -341,6 +342,18 @@ def test_the_rate_follows_the_models_size(layers, width, rate):
         ({"epochs": 0}, "--epochs must be above 0"),
         ({"epochs": 1, "steps": 1}, "not both"),
         ({"patience": -1}, "--patience"),
+        ({"recipe": "quick"}, "--recipe must be one of"),
+        ({"recipe": "fast", "masking": "span"}, "--masking is for --recipe roberta"),
+        ({"recipe": "fast", "patience": 0}, "--patience is for --recipe roberta"),
+        ({"recipe": "roberta", "train_layers": 1}, "--train-layers is for --recipe fast"),
+        ({"train_layers": 3}, "--train-layers must be 0 to 2"),
+        ({"minutes": 0}, "--minutes must be above 0"),
+        ({"minutes": 1, "epochs": 2}, "--epochs cannot be set with --minutes"),
+        ({"folds": 1}, "--folds must be 2 or more"),
+        ({"folds": 100}, "lower --folds"),
+        ({"folds": 3, "valid_share": 0.2}, "--valid-share cannot be set with --folds"),
+        ({"folds": 3, "valid": "other.csv"}, "--folds cannot be set, since"),
+        ({"folds": 3, "patience": 2}, "no fold may choose its own epoch"),
         ({"mask_rate": 0.3}, "--mask-rate needs --masking"),
         (
             {"masking": "typhoon", "typhoon_reading": "b", "mask_when": "before"},

@@ -165,6 +165,26 @@ def test_fine_tuning_matches_with_one_exchange_an_update_though_memory_runs_out(
 
 
 @pytest.mark.slow
+def test_the_fast_recipe_gives_what_one_process_gives(untrained, tmp_path):
+    data = write_rows(tmp_path / "data.jsonl", toy_rows("classification", 37))
+    options = {"folds": 2, "train_layers": 1, "epochs": 2, "device": "cpu"}
+    one = maskwright.finetune(untrained, data, **options)
+    done = torchrun(
+        *COMMAND,
+        "finetune",
+        untrained,
+        data,
+        "--out",
+        tmp_path / "two",
+        *as_flags(**options),
+        "--json",
+    )
+    assert (done.json["steps"], done.json["loss"]) == (one.steps, pytest.approx(one.loss, rel=1e-3))
+    two = maskwright.load(tmp_path / "two").predict_proba(data)
+    assert two == pytest.approx(one.predict_proba(data), abs=1e-4)
+
+
+@pytest.mark.slow
 def test_a_signal_to_one_process_stops_all_and_they_resume_bit_for_bit(prepared, tmp_path):
     """With three, the order of a sum matters."""
     flags = as_flags(**RUN | {"steps": 60, "dropout": 0.1, "eval_every": 30})

@@ -16,8 +16,8 @@ from toys import MAKERS, toy_rows, write_rows
 
 import maskwright
 from maskwright import InputError, RunError
-from maskwright.finetuning.fit import _initial_model
 from maskwright.finetuning.plan import plan_fit
+from maskwright.finetuning.start import initial_model
 from maskwright.model import attention
 from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
@@ -214,7 +214,7 @@ def test_an_update_never_waits_for_the_device(untrained, device, task, tmp_path,
     strategy = stage.masking and stage.masking.strategy(stage.masking.settings, tokenizer, counts)
     masking, model = (
         strategy and TextMasking(strategy, 0),
-        _initial_model(plan, stage).model.to(device),
+        initial_model(plan, stage).model.to(device),
     )
     monkeypatch.setattr(attention, "has_packed_kernel", lambda *given: True)
     dtype = torch.bfloat16 if device == "cuda" else torch.float32

@@ -39,14 +39,34 @@ def finetuned(result: maskwright.Finetuned) -> Iterator[str]:
         )
     yield from evaluation(result)
     yield ""
+    delivered = f"epoch {result.best_epoch:.3g} of {result.epochs:.3g}"
+    if result.decisions:
+        delivered = result.decisions[-1].removeprefix("delivered ")
+    elif not result.folds:
+        delivered += f", the best by {METRIC_TITLES[result.metric]}"
     yield from table(
         {
-            "delivered": f"epoch {result.best_epoch:.3g} of {result.epochs:.3g}, the best by "
-            f"{METRIC_TITLES[result.metric]}, after {duration(60 * result.minutes)}",
+            "scored on": result.basis,
+            "delivered": f"{delivered}, after {duration(60 * result.minutes)}",
             "model": result.model,
             "report": result.model and result.model.with_name("report.html"),
         }
     )
+
+
+def planned(result: maskwright.FinetuneEstimate) -> Iterator[str]:
+    labels = f", with {counted(len(result.labels), 'label')}" if result.labels else ""
+    yield from table(
+        {
+            "task": result.task + labels,
+            "examples": f"{result.examples:,}",
+            "model": result.model,
+            "recipe": result.recipe,
+            "time": f"about {duration(60 * result.minutes)} on this machine",
+        }
+    )
+    yield ""
+    yield from (f"{number}. {step}" for number, step in enumerate(result.plan, 1))
 
 
 def prediction(one: maskwright.Prediction) -> str:

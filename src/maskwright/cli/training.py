@@ -71,10 +71,18 @@ def pretrain(
 @app.command()
 @with_flags(FinetuneOptions)
 def finetune(
-    model: Model,
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL", help="A hub name, model folder, run folder or checkpoint; or auto."
+        ),
+    ],
     data: Annotated[str, typer.Argument(metavar="DATA", help="A labelled file or folder.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help=_RUN_FOLDER)],
+    out: Annotated[str | None, typer.Option(metavar="DIR", help=_RUN_FOLDER)] = None,
     config: Config = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what was read, the plan and its time.")
+    ] = False,
     seeds: Annotated[
         int | None, typer.Option(metavar="N", help="Train so many times, and give the median.")
     ] = None,
@@ -82,10 +90,17 @@ def finetune(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    tuned = maskwright.finetune(
-        model, data, out, config=config, seeds=seeds, overwrite=overwrite, **flags
-    )
-    results.show(tuned, json, scores.finetuned, sparse=True)
+    flags |= {"config": config, "seeds": seeds, "overwrite": overwrite}
+    if dry_run:
+        results.show(
+            maskwright.finetune(model, data, out, dry_run=True, **flags), json, scores.planned
+        )
+    elif out is None:
+        raise InputError("--out is missing: name a folder for the run")
+    else:
+        results.show(
+            maskwright.finetune(model, data, out, **flags), json, scores.finetuned, sparse=True
+        )
 
 
 @app.command()

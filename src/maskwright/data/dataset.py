@@ -22,6 +22,7 @@ class Dataset:
     glue: GlueTask | None = None
     group: str | None = None  # the column whose rows are kept together
     label_type: str | None = None  # `int`, `float` or `bool`, if in-memory labels had that type
+    held_out: bool = False  # whether these rows were taken from the training data
 
 
 def split_of(path: Path, *splits: str) -> Path | None:

@@ -13,7 +13,7 @@ class Span(NamedTuple):
     label: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Example:
     place: str  # the file and the row
     cells: Mapping[str, object]  # the user's row
@@ -31,7 +31,7 @@ class Example:
         return self.text
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class TextExample(Example):
     """A text or a pair, labelled with a class, a tuple of classes or a number."""
 
@@ -46,7 +46,7 @@ class TextExample(Example):
         return self.text if self.pair is None else f"{self.text}\n{self.pair}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class TaggedText(Example):
     """A text labelled with one tag per word."""
 
@@ -54,7 +54,7 @@ class TaggedText(Example):
     entities: list[Span] | None = None  # if the file gives offsets, which may split a word
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Question(Example):
     """A question on the passage `text`, labelled with answer spans (none if unanswerable)."""
 
@@ -67,7 +67,7 @@ class Question(Example):
         return f"{self.question}\n{self.text}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Choice(Example):
     """A question on the optional passage `text`, labelled with the correct option's index."""
 
@@ -84,7 +84,7 @@ class Choice(Example):
         return f"{self.question}\n{self.text}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Pronoun(Example):
     """A WSC example, labelled with whether the pronoun refers to `query`."""
 

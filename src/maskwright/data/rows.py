@@ -12,7 +12,7 @@ TEXT_NAMES = ("text", "content", "body", "document", "article", "abstract", "sen
 _SHORTEST_PROSE = 24  # mean characters; below this a column holds labels or names
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     place: str  # "line 7", or "record 7" where the format has no lines
     cells: Mapping[str, object]

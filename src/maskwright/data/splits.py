@@ -1,11 +1,13 @@
-"""Holding out validation examples from a training file."""
+"""Holding out validation examples from a training file, once or in folds."""
 
 import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from maskwright.arrays import Ints, bounds_of
 from maskwright.errors import require
 
 _MAX_DEFAULT_ROWS = 2000
@@ -16,24 +18,40 @@ def normalised(key: str) -> str:
     return " ".join(key.casefold().split())
 
 
-def linked(keys: Sequence[str], groups: Sequence[str | None]) -> list[list[int]]:
-    """Groups the rows that share a key or a group, directly or transitively."""
+class LinkedRows:
+    """The sets of rows that share a key or a group, directly or transitively.
+
+    They come in an order drawn from the seed and their keys, whatever the order of the rows.
+    """
+
+    def __init__(self, keys: Sequence[str], groups: Sequence[str | None], seed: int) -> None:
+        draws = np.fromiter((_draw(seed, normalised(key)) for key in keys), np.uint64, len(keys))
+        set_of: Ints = np.unique(draws, return_inverse=True)[1]
+        if any(group is not None for group in groups):
+            set_of = _joined_by_groups(set_of, keys, groups)
+        self._rows, self._bounds = np.argsort(set_of, kind="stable"), bounds_of(np.bincount(set_of))
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return (self._rows[start:stop].tolist() for start, stop in pairwise(self._bounds))
+
+
+def _joined_by_groups(set_of: Ints, keys: Sequence[str], groups: Sequence[str | None]) -> Ints:
+    """Joins the sets that share a group. A joined set takes the place of its lowest key."""
     from scipy.sparse import coo_array, csgraph
 
-    # An edge joins each row to the first row with its key, and to the first of its group.
-    first: dict[tuple[int, str], int] = {}
-    edges = [
-        (row, first.setdefault((kind, tie), row))
-        for row, ties in enumerate(zip(keys, groups, strict=True))
-        for kind, tie in enumerate(ties)
-        if tie is not None
-    ]
-    ends = np.array(edges, int).reshape(-1, 2).T
-    graph = coo_array((np.ones(len(edges)), ends), shape=(len(keys), len(keys)))
-    sets = defaultdict(list)
-    for row, component in enumerate(csgraph.connected_components(graph, directed=False)[1]):
-        sets[component].append(row)
-    return list(sets.values())
+    first: dict[str, int] = {}
+    pairs = zip(set_of.tolist(), groups, strict=True)
+    edges = [(one, first.setdefault(group, one)) for one, group in pairs if group is not None]
+    graph = coo_array((np.ones(len(edges)), np.array(edges).T), shape=(set_of.max() + 1,) * 2)
+    components = csgraph.connected_components(graph, directed=False)[1][set_of].tolist()
+    lowest: dict[int, tuple[str, int]] = {}
+    for component, key, place in zip(components, keys, set_of.tolist(), strict=True):
+        own = normalised(key), place
+        lowest[component] = min(own, lowest.get(component, own))
+    return np.unique([lowest[one][1] for one in components], return_inverse=True)[1]
 
 
 def held_out_rows(
@@ -47,20 +65,20 @@ def held_out_rows(
 
     Stored runs resume only if this choice stays the same.
     """
-    keys = list(map(normalised, keys))
     share = share or min(_DEFAULT_FRACTION, _MAX_DEFAULT_ROWS / len(keys))
-    sets = linked(keys, groups)
-    sets.sort(key=lambda rows: _draw(seed, min(keys[row] for row in rows)))
-    totals, taken = Counter(strata), Counter[Hashable]()
+    sets, totals, taken = LinkedRows(keys, groups, seed), Counter(strata), Counter[Hashable]()
     wanted = {stratum: max(share * total, 1.0) for stratum, total in totals.items()}
     if len(totals) > 0.5 * len(keys) * share + 2:  # too many strata to hold one of each
         wanted = {stratum: share * total for stratum, total in totals.items()}
     held: set[int] = set()
-    # If the first pass holds out too few rows, a second adds the smallest sets.
-    for filling in (False, True):
-        for rows in sorted(sets, key=len) if filling else sets:
-            if filling and len(held) >= 0.8 * share * len(keys):
+    enough = 0.8 * share * len(keys)
+
+    def take(offered: Iterable[list[int]], filling: bool) -> None:
+        for rows in offered:
+            if filling and len(held) >= enough:
                 break
+            if not filling and not rows[1:] and taken[strata[rows[0]]] >= wanted[strata[rows[0]]]:
+                continue  # the usual case in a large file, decided without the sums below
             added = Counter(strata[row] for row in rows)
             if rows[0] in held or any(taken[s] + n >= totals[s] for s, n in added.items()):
                 continue
@@ -69,7 +87,11 @@ def held_out_rows(
                 filling and (not held or len(held) + len(rows) <= 2 * share * len(keys))
             ):
                 held.update(rows)
-                taken += added
+                taken.update(added)
+
+    take(sets, filling=False)
+    if len(held) < enough:
+        take(sorted(sets, key=len), filling=True)
     require(
         held,
         "no rows can be held out for validation: there are too few, or duplicates and --group "
@@ -78,5 +100,18 @@ def held_out_rows(
     return held
 
 
-def _draw(seed: int, key: str) -> bytes:
-    return hashlib.blake2b(f"{seed} {key}".encode(), digest_size=8).digest()
+def fold_of_rows(sets: LinkedRows, strata: Sequence[Hashable], folds: int) -> Ints:
+    """Deals the sets out, largest first, so that each fold has its share of every stratum."""
+    index = {stratum: number for number, stratum in enumerate(dict.fromkeys(strata))}
+    counts, sizes = np.zeros((len(index), folds)), np.zeros(folds)
+    fold_of = np.empty(len(strata), np.int64)
+    for rows in sorted(sets, key=len, reverse=True):
+        own = [index[strata[row]] for row in rows]
+        fold_of[rows] = fold = np.lexsort((sizes, counts[own].sum(0)))[0]
+        np.add.at(counts[:, fold], own, 1)
+        sizes[fold] += len(rows)
+    return fold_of
+
+
+def _draw(seed: int, key: str) -> int:
+    return int.from_bytes(hashlib.blake2b(f"{seed} {key}".encode(), digest_size=8).digest())

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
 from maskwright.exporting.layout import Layout
 from maskwright.exporting.quantize import Int8Matmuls, Quantizer
 from maskwright.model.heads import MaskedLmHead, Model, SentenceHead, TokenHead
-from maskwright.spec.config import AttentionSpec
+from maskwright.spec.config import MEAN_LAYER, MEAN_WEIGHT, AttentionSpec
 from maskwright.spec.info import ModelInfo
 from maskwright.tasks.pooling import Pooling
 
@@ -48,7 +49,7 @@ class _Graph:
         x = self._layer(*last, x, firsts_only=isinstance(head, SentenceHead) and not averages)
         x = self._norm(model.encoder.norm, x)
         if isinstance(head, SentenceHead):
-            x = self._pooled("mean", self.layout.padded(x)) if averages else x
+            x = self._sentence_means(x) if averages else x
             g.output("logits", self._task_head(head, x), ["batch", head.out.out_features])
         elif isinstance(head, TokenHead):
             self._token_logits(head, x)
@@ -93,6 +94,14 @@ class _Graph:
         size = config.ffn_width
         hidden, gate = (g.Slice(hidden, [start], [start + size], [1]) for start in (0, size))
         return self._linear(layer.ffn_out, g.Mul(self._activation(config.activation, hidden), gate))
+
+    def _sentence_means(self, x: str) -> str:
+        g, config = self.g, self.model.config
+        means = self._pooled("mean", self.layout.padded(x))
+        if config.sentence_pooling != MEAN_LAYER:
+            return means
+        summed = g.Add(g.Mul(means, MEAN_WEIGHT), g.Gather(x, self.layout.first_rows))
+        return g.LayerNormalization(summed, torch.ones(config.width), epsilon=config.norm_epsilon)
 
     def _task_head(self, head: Any, x: str) -> str:
         if head.activation:

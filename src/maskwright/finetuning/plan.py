@@ -1,27 +1,32 @@
 """From the options to a fine-tuning run's stages, all checked before any long work."""
 
+import hashlib
 import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from maskwright.arrays import Ints
 from maskwright.data.dataset import Dataset
 from maskwright.data.examples import Example
+from maskwright.data.labels import folded
 from maskwright.errors import refuse_set, require, require_choice, require_positive
-from maskwright.inference.inputs import announce_long
+from maskwright.finetuning.encoding import encoded_dataset, folds_of
+from maskwright.finetuning.recipes import FAST, with_recipe
+from maskwright.grouping import in_batches
 from maskwright.masking import mask_settings, strategy_named
 from maskwright.masking.strategy import MaskSettings, Strategy
 from maskwright.masking.typhoon import READINGS
+from maskwright.notices import counted, log
 from maskwright.objectives.distillation import Teacher, kept_layers
-from maskwright.objectives.supervised import EncodedDataset
+from maskwright.objectives.labelled import EncodedDataset
 from maskwright.options.finetuning import FitOptions, MaskStageOptions
 from maskwright.options.training import MaskOptions
-from maskwright.spec.config import EncoderConfig
+from maskwright.spec.config import MEAN_LAYER, EncoderConfig
 from maskwright.spec.info import ModelInfo
-from maskwright.storage import digest_of
-from maskwright.tasks.base import AnyTask, TaskDefaults
-from maskwright.tasks.heads import VECTOR
+from maskwright.tasks.base import AnyTask, TaskDefaults, TaskSpec
+from maskwright.tasks.heads import CHOICE, SENTENCE, VECTOR
 from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
 from maskwright.training.run_folder import RunFingerprint
 from maskwright.training.settings import TrainSettings, rounded
@@ -33,6 +38,8 @@ _FEWEST_STEPS, _MOST_EPOCHS = 200, 30
 _PATIENCE, _PATIENT_STEPS = 3, 100
 _BASE_RATE, _HIGHEST_RATE = 2e-5, 5e-4
 _MASK_EPOCHS = 3.0
+_FOLDS, MOST_ROUNDS = 5, 4
+NEVER = 10**12  # steps between evaluations, for a stage that is scored at its end alone
 # The digests of stored runs depend on these names and their order.
 _LEARNED = ("text", "label", "pair", "words", "question", "options", "pronoun", "query", "rivals")
 
@@ -59,10 +66,20 @@ class FinetunePlan:
     model: ModelInfo
     config: EncoderConfig
     train: Dataset
-    valid: Dataset
+    valid: Dataset  # under cross-validation, the same as `train`
     encoded: EncodedDataset
-    stages: tuple[Stage, ...]
+    stages: tuple[Stage, ...]  # the fast recipe's one stage is where its rounds' settings start
     options: FitOptions
+    keeps_head: bool
+    fold_of: Ints | None  # each example's fold, under cross-validation
+
+    @property
+    def is_fast(self) -> bool:
+        return self.options.recipe == FAST
+
+    @property
+    def folds(self) -> int | None:
+        return None if self.fold_of is None else int(self.fold_of.max()) + 1
 
     @property
     def task(self) -> AnyTask:
@@ -84,6 +101,11 @@ class FinetunePlan:
             "valid": None if self.valid.name == self.train.name else self.valid.name,
         }
         stages = [stage.name for stage in self.stages[:-1]]
+        folds = [fold_name(fold) for fold in range(self.folds or 0)]
+        rounds = range(MOST_ROUNDS if self.is_fast else 0)
+        stages += [
+            round_name(n, fold) for fold in (None, *range(len(folds))) for n in rounds
+        ] or folds
         return RunFingerprint("finetune", self._settings(), inputs, names, "", stages=stages)
 
     def _settings(self) -> dict[str, Any]:
@@ -91,6 +113,7 @@ class FinetunePlan:
         first, last = self.stages[0], self.stages[-1]
         masking, earlier = first.masking, None if first is last else first.train
         values = {
+            "recipe": options.recipe,
             "task": task.name,
             **task.spec.columns,
             "positive": task.spec.positive,
@@ -102,10 +125,13 @@ class FinetunePlan:
             "keep_layers": layers if layers < self.model.config.layers else None,
             "teacher_weight": last.teacher and last.teacher.weight,
             **asdict(last.train),
+            "minutes": options.minutes,
+            "eval_every": None if last.train.eval_every == NEVER else last.train.eval_every,
             **asdict(task.loss_settings),
             "threshold": task.spec.threshold,
             "tune_threshold": options.tune_threshold,
             "group": self.train.group,
+            "folds": self.folds,
             "valid_share": options.valid_share,
             "split_seed": options.split_seed,
             **(asdict(masking.settings) if masking else {"masking": None}),
@@ -114,13 +140,29 @@ class FinetunePlan:
             "mask_lr": earlier and earlier.lr,
             "typhoon_reading": masking and options.typhoon_reading,
         }
+        if self.is_fast:  # what it chooses for itself is in choices.json
+            chosen = "batch_size", "lr", "epochs", "steps", "minutes", "train_layers", "lever"
+            values |= {name: getattr(options, name) for name in chosen}
         return dict(json.loads(json.dumps(values)))  # as settings.json will give them back
 
 
+def fold_name(fold: int) -> str:
+    return f"fold-{fold + 1}"
+
+
+def round_name(number: int, fold: int | None) -> str:
+    return ("" if fold is None else f"{fold_name(fold)}-") + f"round-{number + 1}"
+
+
 def plan_fit(
-    model: ModelInfo, task: AnyTask, train: Dataset, valid: Dataset, options: FitOptions
+    model: ModelInfo, task: AnyTask, train: Dataset, valid: Dataset | None, options: FitOptions
 ) -> FinetunePlan:
-    """Encodes the examples, and settles every setting of every stage."""
+    """Encodes the examples, and settles every setting of every stage.
+
+    With no `valid`, the examples are scored by cross-validation.
+    """
+    options = with_recipe(options)
+    is_fast = options.recipe == FAST
     require_positive(
         batch_size=options.batch_size,
         eval_every=options.eval_every,
@@ -133,22 +175,71 @@ def plan_fit(
     teaches_itself = teacher and teacher.info.location.is_same(model.location)
     layers = kept_layers(options, model, teacher.half_depth if teacher and teaches_itself else None)
     config = replace(model.config, layers=layers)
-    if options.dropout is not None:
-        config = replace(config, dropout=options.dropout, attention_dropout=options.dropout)
+    if (dropout := 0.0 if is_fast else options.dropout) is not None:
+        config = replace(config, dropout=dropout, attention_dropout=dropout)
+    # A head above a mean layer is scaled to the top layer's states, and saturates on a lower one's.
+    misfits = layers < model.config.layers and config.sentence_pooling == MEAN_LAYER
+    keeps_head = not misfits and _keeps_head(model, task.spec)
+    if is_fast and task.head in (SENTENCE, CHOICE) and not keeps_head:
+        config = config.averaging()
+    require(
+        0 <= (options.train_layers or 0) <= layers,
+        f"--train-layers must be 0 to {layers} for {model.location}, not {options.train_layers}",
+    )
     glue = train.glue if task.head is not VECTOR else None
     metric = options.metric or (
         glue.metric if glue and glue.metric in task.metrics else task.metric
     )
     require_choice("metric", metric, task.usable_metrics)
-    task.require_scorable(valid.examples)
+    task.require_scorable((valid or train).examples)
 
-    encoded, valid_encoded = task.encode(train.examples), task.encode(valid.examples)
-    announce_long((one.long for one in (*encoded, *valid_encoded)), task.input_encoder)
-    instances = task.instances(train.examples, encoded)
-    require(instances, f"{train.name}: none of its training examples can be learned from")
-    data = EncodedDataset(task, instances, valid.examples, valid_encoded, metric)
-    last = Stage("", _train_settings(options, data, config), teacher=teacher)
-    return FinetunePlan(model, config, train, valid, data, _with_masking(last, options), options)
+    fold_of = None if valid else _folds(task, train, options)
+    counts = not is_fast or task.input_encoder.long == "error"
+    data = encoded_dataset(task, train, valid, metric, holds=bool(teacher), counts=counts)
+    if fold_of is not None:
+        require(
+            len(set(fold_of[data.rows].tolist())) > 1,
+            f"{train.name}: too few of its examples can be learned from to cross-validate",
+        )
+    stages = _with_masking(
+        Stage("", _train_settings(options, data, config), teacher=teacher), options
+    )
+    if not valid:
+        stages = tuple(
+            replace(one, train=replace(one.train, eval_every=NEVER, patience=None))
+            for one in stages
+        )
+    return FinetunePlan(
+        model, config, train, valid or train, data, stages, options, keeps_head, fold_of
+    )
+
+
+def _folds(task: AnyTask, train: Dataset, options: FitOptions) -> Ints:
+    fold_of = folds_of(task, train.examples, options.folds or _FOLDS, options.split_seed)
+    folds = fold_of.max() + 1
+    require(
+        folds >= (options.folds or 2),
+        f"{train.name}: its rows make only {counted(folds, 'fold')}: there are too few, or "
+        "duplicates and --group tie them together; "
+        + ("lower --folds" if folds > 1 else "name a validation file with --valid"),
+    )
+    log.info(f"all {len(fold_of):,} examples are scored in {folds} folds, and then all train")
+    return fold_of
+
+
+def _keeps_head(info: ModelInfo, spec: TaskSpec) -> bool:
+    """Reuses a head only for the same task and labels. Numeric labels need the same columns too."""
+    earlier = info.task
+    if earlier is None or not spec.head.trained_on_labels or earlier.head is VECTOR:
+        return False
+    same = earlier.kind is spec.kind and not spec.kind.standardises_targets
+    # The order must agree too. With a teacher, it is the teacher's.
+    same &= list(map(folded, earlier.labels)) == list(map(folded, spec.labels))
+    if spec.labels and all(name.isdecimal() for name in spec.labels):
+        same &= earlier.columns == spec.columns
+    fate = "goes on learning" if same else "was made for other labels, so a new one starts"
+    log.info(f"{info.location}: the encoder is kept; its {earlier.task} head {fate}")
+    return same
 
 
 def default_rate(defaults: TaskDefaults, config: EncoderConfig, batch_size: int) -> float:
@@ -162,7 +253,7 @@ def _train_settings(
     options: FitOptions, data: EncodedDataset, config: EncoderConfig
 ) -> TrainSettings:
     require(options.steps is None or options.epochs is None, "give --steps or --epochs, not both")
-    examples, longest = len(data.instances), max(map(len, data.windows))
+    examples, longest = len(data.instances), data.census.longest
     usual, device = data.task.defaults, choose_device(options.device)
     plenty = examples >= _FEWEST_STEPS_AN_EPOCH * usual.batch_size
     batch_size = options.batch_size or (usual.batch_size if plenty else _SMALL_BATCH)
@@ -182,7 +273,13 @@ def _train_settings(
         micro_batch_tokens=default_micro_batch_tokens(config, longest, 0, device),
     )
     chosen = replace(defaults, **options.given(FitOptions))
-    settings = chosen.into(TrainSettings, device=str(device), patience=chosen.patience or None)
+    changes: dict[str, Any] = {
+        "patience": chosen.patience or None,
+        "minutes": None,
+    }  # minutes are for the whole run
+    if options.recipe == FAST:
+        changes |= {"patience": None, "eval_every": NEVER, "clip": options.clip or 1}
+    settings = chosen.into(TrainSettings, device=str(device), **changes)
     return replace(settings, precision=precision_for(settings))
 
 
@@ -214,5 +311,10 @@ def _with_masking(last: Stage, options: FitOptions) -> tuple[Stage, ...]:
 
 def _digest(examples: Sequence[Example]) -> str:
     """Hashes only the fields that are learned from, so that a file may move or gain a column."""
-    learned = [[getattr(example, part, None) for part in _LEARNED] for example in examples]
-    return digest_of([], json.dumps(learned))
+    # These are the bytes of one JSON list of them all, which a large file has no room for.
+    digest = hashlib.sha256(b"[")
+    for number, part in enumerate(in_batches(examples, 10_000)):
+        learned = [[getattr(example, name, None) for name in _LEARNED] for example in part]
+        digest.update(b", " * bool(number) + json.dumps(learned)[1:-1].encode())
+    digest.update(b"]")
+    return digest.hexdigest()

@@ -1,33 +1,40 @@
 """A fine-tuning run's result: its scores, its report, and its model with a card."""
 
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from maskwright.data.examples import Example
 from maskwright.finetuning.plan import FinetunePlan
+from maskwright.finetuning.recipes import FAST
+from maskwright.finetuning.start import Trained
 from maskwright.inference.evaluation import Evaluation, evaluation_of
 from maskwright.inference.loaded import ModelResult
 from maskwright.model.heads import SentenceHead
 from maskwright.model.io import ModelArtifact
-from maskwright.notices import log
-from maskwright.objectives.supervised import BatchItem
+from maskwright.notices import counted, log
 from maskwright.reports.pages import card_text
 from maskwright.reports.run_report import write_report
 from maskwright.results import short
 from maskwright.scoring.assessment import Assessment
 from maskwright.scoring.names import METRIC_TITLES
 from maskwright.spec.info import CARD
-from maskwright.storage import staged, write_files
+from maskwright.spelling import spelt
+from maskwright.storage import remove, staged, write_files
 from maskwright.tasks.base import AnyTask, TaskSpec
 from maskwright.tasks.heads import VECTOR
 from maskwright.tasks.prediction import Prediction
-from maskwright.training.loop import Trainer
 from maskwright.training.run_folder import VALIDATION, RunFolder
 from maskwright.writers import writer_for
 
 _MISTAKES_SHOWN = 20
+_MOST_SCORES, _TOP_SCORES = 100, 10  # past so many labels, a stored row has only its likeliest
+_FEWEST_SCORED = 100
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,21 @@ class Finetuned(Evaluation, ModelResult):
     minutes: float
     model: Path | None  # None for a run with no folder
     seeds: SeedSpread | None = None  # where this is the median run of several
+    recipe: str = "roberta"
+    base_model: str | None = None  # the one that it started from
+    decisions: list[str] | None = None  # what the fast recipe chose, and why
+    trained_layers: int | None = None  # from the top, by the fast recipe
+    folds: int | None = None  # where the scores are out of fold
+    refitted: bool | None = None  # whether the model went on to learn from the scored rows too
+    flops: float | None = None  # of the encoder, in all the training that was tried
+
+    @property
+    def basis(self) -> str:
+        """What the scores rest on, in words."""
+        rows = counted(self.examples, "example") + (f" in {self.folds} folds" if self.folds else "")
+        chose = "how far to train" if self.recipe == FAST else None if self.folds else "the epoch"
+        refit = "; the model was then fitted on them too" if self.refitted else ""
+        return rows + (f", which also chose {chose}" if chose else "") + refit
 
     def __repr__(self) -> str:
         score = self._with_interval(self.metric)
@@ -62,29 +84,45 @@ class Finetuned(Evaluation, ModelResult):
 
 
 def summarise(
-    plan: FinetunePlan, task: AnyTask, assessment: Assessment, trainer: Trainer[BatchItem]
+    plan: FinetunePlan,
+    task: AnyTask,
+    assessment: Assessment,
+    trained: Trained,
+    run: RunFolder | None,
 ) -> tuple[Finetuned, list[str]]:
     """Returns the run's scores with their intervals, and any warnings about them."""
-    data, progress, tuned = plan.encoded, trainer.progress, plan.options.tune_threshold
+    data, tuned = plan.encoded, plan.options.tune_threshold
     summary = Finetuned(
         **vars(evaluation_of(task, data.valid, data.valid_encoded, assessment, tuned)),
+        **trained.figures,
         metric=data.metric,
-        best_epoch=trainer.best_epochs(),
-        epochs=progress.epochs,
-        steps=progress.steps,
-        resumed_from_step=trainer.resumed_from_step,
-        minutes=progress.minutes,
-        model=trainer.run.model if trainer.run else None,
+        model=run.model if run else None,
+        recipe=str(plan.options.recipe),
+        base_model=str(plan.model.location),
+        folds=plan.folds,
     )
-    return summary, _warnings(summary, assessment)
+    return summary, [*_warnings(summary, assessment), *_too_few(summary, plan)]
+
+
+def _too_few(summary: Finetuned, plan: FinetunePlan) -> list[str]:
+    if summary.examples >= _FEWEST_SCORED:
+        return []
+    message = f"the scores rest on only {counted(summary.examples, 'example')}, so they are rough"
+    if plan.valid.held_out and not plan.task.spec.matching:
+        message += "; --folds scores every row"
+    log.warning(message)
+    return [spelt(message)]
 
 
 def model_files(
-    plan: FinetunePlan, artifact: ModelArtifact, spec: TaskSpec, summary: Finetuned
+    plan: FinetunePlan, trained: Trained, spec: TaskSpec, summary: Finetuned
 ) -> dict[str, bytes]:
     """Returns the files of the model's Hugging Face folder, with its card."""
-    artifact = _for_sharing(artifact, spec)
-    files = artifact.files() | {CARD: _model_card(plan, artifact, summary).encode()}
+    artifact, own = _for_sharing(trained.artifact, spec), plan.model.config
+    if plan.is_fast:  # whoever trains it further finds the dropout that they expect
+        rates = {"dropout": own.dropout, "attention_dropout": own.attention_dropout}
+        artifact.model.config = replace(artifact.model.config, **rates)  # type: ignore[arg-type]
+    files = artifact.files() | {CARD: _model_card(plan, trained, summary).encode()}
     if spec.head is VECTOR:
         files |= spec.pooling.files(plan.config.width, artifact.max_length)
     return files
@@ -98,12 +136,34 @@ def write_run(
     assessment: Assessment,
     warnings: list[str],
     files: dict[str, bytes],
+    lines: Sequence[Mapping[str, Any]],
 ) -> None:
+    if lines:
+        run.metrics.write_text("".join(json.dumps(line) + "\n" for line in lines), "utf-8")
     run.store_result(vars(summary))
     writer_for(run.path / VALIDATION, plan.valid, plan.task.spec)(predictions)
-    write_report(run, warnings, assessment.confusion, _worst_mistakes(plan, assessment))
+    mistakes = _worst_mistakes(plan, assessment)
+    write_report(run, warnings, assessment.confusion, mistakes, summary.basis)
     with staged(run.model) as folder:  # last, since it is what marks the run as finished
         write_files(folder, files)
+    for stage in run.earlier_stages if plan.is_fast or plan.folds else ():
+        for path in (stage.checkpoints.folder, stage.trained):
+            remove(path)
+
+
+def stored_predictions(
+    task: AnyTask, examples: Sequence[Example], outputs: list[Any]
+) -> list[Prediction]:
+    if len(task.spec.labels) <= _MOST_SCORES:
+        return task.predictions(examples, outputs)
+
+    def with_top_scores(example: Example, output: Any) -> Prediction:
+        (whole,) = task.predictions([example], [output])
+        return replace(
+            whole, scores=whole.scores and dict(Counter(whole.scores).most_common(_TOP_SCORES))
+        )
+
+    return list(map(with_top_scores, examples, outputs))
 
 
 def _warnings(summary: Finetuned, assessment: Assessment) -> list[str]:
@@ -140,15 +200,17 @@ def _for_sharing(artifact: ModelArtifact, spec: TaskSpec) -> ModelArtifact:
     return replace(artifact, task=replace(spec, target_mean=0.0, target_scale=1.0))
 
 
-def _model_card(plan: FinetunePlan, artifact: ModelArtifact, summary: Finetuned) -> str:
+def _model_card(plan: FinetunePlan, trained: Trained, summary: Finetuned) -> str:
     spec, location = plan.task.spec, plan.model.location
-    public, train = location.repository, plan.stages[-1].train
+    public, artifact = location.repository, trained.artifact
+    examples = len(plan.train.examples) + (
+        summary.examples if summary.refitted and not plan.folds else 0
+    )
     rows = {
         "Architecture": artifact.model.config,
         "Longest input": f"{plan.config.max_positions} tokens; trained at {artifact.max_length}",
-        "Training": f"{len(plan.train.examples):,} examples, batch {train.batch_size}, "
-        f"rate {train.lr:g}; the weights are those of epoch {summary.best_epoch:.3g}",
-        "Validation": f"{summary.examples:,} examples, which also chose the epoch",
+        "Training": f"{examples:,} examples, {trained.training}",
+        "Validation": summary.basis,
     }
     for name, (low, high) in (summary.intervals or {}).items():
         score = getattr(summary, name)
@@ -161,6 +223,8 @@ def _model_card(plan: FinetunePlan, artifact: ModelArtifact, summary: Finetuned)
             else f"transformers' `AutoModel{spec.head.architecture}`."
         )
     ]
+    if artifact.has_mean_layer:
+        about.append("Its config.json counts one more layer, which takes the mean of the tokens.")
     if spec.answerable:
         about.append("Its answerability classifier is read by Maskwright alone.")
     if plan.options.tune_threshold or spec.threshold is not None:

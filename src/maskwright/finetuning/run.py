@@ -1,18 +1,22 @@
 """Fine-tuning a model on labelled data, once or for each of several seeds."""
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean, median, stdev
-from typing import Unpack
+from typing import Literal, Unpack, overload
 
 from maskwright.allocator import keeping_freed_memory
 from maskwright.data import frames
 from maskwright.errors import require, require_positive, require_switch
+from maskwright.finetuning.auto import model_for
+from maskwright.finetuning.estimate import FinetuneEstimate, estimate
 from maskwright.finetuning.fit import FitResult, fit
 from maskwright.finetuning.plan import FinetunePlan, plan_fit
+from maskwright.finetuning.recipes import with_recipe
 from maskwright.finetuning.result import Finetuned, SeedSpread
 from maskwright.finetuning.splits import read_splits, task_to_learn
 from maskwright.inference.backends import usable_heads
@@ -33,6 +37,30 @@ from maskwright.training.run_folder import SEED_RESULTS, RunFolder, clear_runs, 
 from maskwright.writers.tables import write_records
 
 
+@overload
+def finetune(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    seeds: int | None = None,
+    overwrite: bool = False,
+    dry_run: Literal[False] = False,
+    **options: Unpack[keywords.Finetune],
+) -> Finetuned: ...
+@overload
+def finetune(
+    model: ModelLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    seeds: int | None = None,
+    overwrite: bool = False,
+    dry_run: Literal[True],
+    **options: Unpack[keywords.Finetune],
+) -> FinetuneEstimate: ...
 @takes(FinetuneOptions)
 def finetune(
     model: ModelLike,
@@ -42,15 +70,19 @@ def finetune(
     config: PathLike | None = None,
     seeds: int | None = None,
     overwrite: bool = False,
+    dry_run: bool = False,
     **options: Unpack[keywords.Finetune],
-) -> Finetuned:
+) -> Finetuned | FinetuneEstimate:
     """Trains a model on labelled data: a file, a folder, a frame or a list of rows.
 
     The columns and the task are found. The result predicts, evaluates and saves.
+    The model `auto` is a public one, chosen for the data and this machine.
+    `dry_run` trains nothing, and returns what was read, the plan and its time.
     `out` is a folder for the run, where the same call resumes; `overwrite` starts afresh there.
     `seeds` trains so many times, and returns the median run.
     The options win over the TOML file `config`.
     """
+    started = time.perf_counter()
     settings = parse(FinetuneOptions, options, config, merge_options)
     require_positive(seeds=seeds)
     require(not frames.is_table(model), "the model comes first, and then the data")
@@ -58,13 +90,26 @@ def finetune(
         out is None or isinstance(out, str | os.PathLike),
         "--out must be a folder. Texts and labels go together, as in `zip(texts, labels)`",
     )
-    require_switch(overwrite=overwrite)
+    require_switch(overwrite=overwrite, dry_run=dry_run)
     folder = None if out is None else as_path(out)
     with joined_processes() as distributed:
         if folder:
             distributed.on_main(partial(_require_usable, folder, bool(seeds), overwrite))
-        splits, info = read_splits(data, settings), ModelInfo(model)
+        paths = (
+            []
+            if not folder or overwrite
+            else [folder]
+            if not seeds
+            else sorted(folder.glob("seed-*/"))
+        )
+        stored = list(map(RunFolder, paths))
+        settings = with_recipe(settings, stored)
+        splits = read_splits(data, settings)
+        info = model_for(model, splits, settings, stored)
         inputs = info, task_to_learn(info, splits.spec, settings), splits.train, splits.valid
+        if dry_run:
+            once = estimate(plan_fit(*inputs, settings))
+            return replace(once, minutes=once.minutes * (seeds or 1))
         if folder and overwrite and distributed.on_main(folder.exists):
             with hushed():
                 plan = plan_fit(*inputs, settings)
@@ -72,7 +117,8 @@ def finetune(
 
         def train(seed: int, path: Path | None) -> FitResult:
             with keeping_freed_memory():
-                return fit(*inputs, replace(settings, seed=seed), RunFolder(path) if path else None)
+                run, since = RunFolder(path) if path else None, None if seeds else started
+                return fit(*inputs, replace(settings, seed=seed), run, since)
 
         if seeds:
             return _over_seeds(

@@ -8,7 +8,8 @@ from maskwright.data.labels import folded, matched, positive_label, same_labels
 from maskwright.data.rows import listed
 from maskwright.data.settings import DataSettings
 from maskwright.data.splits import held_out_rows, normalised
-from maskwright.errors import InputError, require
+from maskwright.errors import InputError, refuse_set, require
+from maskwright.finetuning.recipes import FAST
 from maskwright.inference.inputs import refuse_unless, task_for
 from maskwright.notices import counted, log
 from maskwright.objectives.distillation import Teacher
@@ -21,12 +22,18 @@ from maskwright.tasks.base import AnyTask, TaskSpec
 from maskwright.tasks.heads import VECTOR
 from maskwright.tasks.reading import data_settings, read_dataset, split_or_whole
 
+_FEWEST_FOR_HOLDING_OUT = 1000  # rows; a tenth of fewer scores too roughly, and is missed
+
 
 @dataclass(frozen=True)
 class Splits:
     spec: TaskSpec
     train: Dataset
-    valid: Dataset
+    valid: Dataset | None  # None where cross-validation scores every row
+
+    @property
+    def scored(self) -> Dataset:
+        return self.valid or self.train
 
 
 def read_splits(data: Data, options: FinetuneOptions) -> Splits:
@@ -35,15 +42,21 @@ def read_splits(data: Data, options: FinetuneOptions) -> Splits:
     valid, share = split_or_whole(options.valid, "dev"), options.valid_share
     if isinstance(data, str | os.PathLike) and (inside := split_of(as_path(data), "train")):
         data, valid = inside, split_of(as_path(data), "dev") if valid is None else valid
-    if share is not None and valid is not None:
+    if options.folds and options.valid is None:
+        valid = None
+    if valid is not None:
         named = valid if isinstance(valid, os.PathLike) else "--valid"
-        raise InputError(f"--valid-share cannot be set, since {named} validates")
+        refuse_set(
+            f"cannot be set, since {named} validates", valid_share=share, folds=options.folds
+        )
     return split_dataset(read_dataset(data, options.into(DataSettings)), options, valid)
 
 
 def split_dataset(train: Dataset, options: FinetuneOptions, valid: Data | None = None) -> Splits:
     spec = _spec_of(train, options)
     examples = spec.kind.scorable(matched(train.examples, spec.labels, train.name))
+    if valid is None and _cross_validates(spec, len(examples), options):
+        return Splits(spec, replace(train, examples=examples), None)
     if valid is None:
         return _held_out(spec, replace(train, examples=examples), options)
     other = read_dataset(valid, data_settings(options, spec), name="valid")
@@ -89,6 +102,15 @@ def _spec_of(dataset: Dataset, options: FinetuneOptions) -> TaskSpec:
     return spec
 
 
+def _cross_validates(spec: TaskSpec, rows: int, options: FitOptions) -> bool:
+    problem = "cannot score matching pairs, since the folds' vectors do not compare"
+    refuse_set(problem, folds=options.folds if spec.matching else None)
+    little = rows < _FEWEST_FOR_HOLDING_OUT and spec.head.trained_on_labels
+    return bool(options.folds) or (
+        options.recipe == FAST and options.valid_share is None and little
+    )
+
+
 def _held_out(spec: TaskSpec, dataset: Dataset, options: FitOptions) -> Splits:
     examples, kind, share = dataset.examples, spec.kind, options.valid_share
     require(share is None or 0 < share < 1, f"--valid-share must be between 0 and 1, not {share}")
@@ -101,11 +123,14 @@ def _held_out(spec: TaskSpec, dataset: Dataset, options: FitOptions) -> Splits:
     log.info(f"held out {len(held):,} of {counted(len(examples), 'example')} for validation")
     train = [one for row, one in enumerate(examples) if row not in held]
     valid = [examples[row] for row in sorted(held)]
-    return Splits(spec, replace(dataset, examples=train), replace(dataset, examples=valid))
+    return Splits(
+        spec, replace(dataset, examples=train), replace(dataset, examples=valid, held_out=True)
+    )
 
 
 def _announce_overlap(train: Dataset, valid: Dataset) -> None:
-    texts = {normalised(example.shown) for example in train.examples}
+    texts = {normalised(example.shown) for example in valid.examples}
+    texts = texts.intersection(normalised(example.shown) for example in train.examples)
     groups = {example.group for example in train.examples} - {None}
     if repeated := sum(normalised(example.shown) in texts for example in valid.examples):
         log.info(f"{valid.name}: has {counted(repeated, 'example')} that training has too")

@@ -29,10 +29,14 @@ class TaskHead(nn.Module):
         self.out = Linear(config.width, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.out.forward(self.hidden(x))
+
+    def hidden(self, x: Tensor) -> Tensor:
+        """Returns what the output layer reads."""
         if self.activation:
             x = self.dense(dropout(x, self.dense_rate * self.training))
             x = ACTIVATIONS[self.activation](x)
-        return self.out.forward(dropout(self.norm(x), self.output_rate * self.training))
+        return dropout(self.norm(x), self.output_rate * self.training)
 
 
 class SentenceHead(TaskHead):

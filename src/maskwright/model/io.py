@@ -16,8 +16,9 @@ from maskwright.errors import InputError, first_line, require
 from maskwright.locations import ModelLocation
 from maskwright.model.heads import Model
 from maskwright.model.init import init_weights
+from maskwright.model.mean_layer import mean_layer_weights
 from maskwright.notices import log
-from maskwright.spec.config import EncoderConfig
+from maskwright.spec.config import MEAN_LAYER, EncoderConfig
 from maskwright.spec.families import FAMILIES
 from maskwright.spec.info import FORMAT_VERSION, OUR_FILE, OUR_HEADS, ModelInfo, weight_files
 from maskwright.storage import File, json_bytes, write_files
@@ -63,7 +64,8 @@ def load_model(
         init_weights(head, new_head_seed)
         for key, drawn in zip(wanted, head.state_dict().values(), strict=True):
             pretrained = family.pretrained_part in (family.weight_name(key) or "")
-            if key not in tensors or not pretrained:
+            # Above a mean layer, the pooler only standardises what the earlier head read.
+            if key not in tensors or not pretrained or info.config.sentence_pooling == MEAN_LAYER:
                 tensors[key] = drawn
     for name, expected in model.state_dict().items():
         theirs = family.weight_name(name) or name
@@ -103,6 +105,8 @@ def _tensors(info: ModelInfo, model: Model) -> dict[str, Tensor]:
     if info.ours and (extra := info.location.find(OUR_HEADS)):
         weights |= read_tensors(extra)
     family = FAMILIES[info.config.family]
+    if info.config.sentence_pooling == MEAN_LAYER:
+        _require_mean_layer(info, weights)
     copies = {WORDS: f"{family.decoder}.weight", OUTPUT_BIAS: f"{family.decoder}.bias"}
     found = {}
     for name in model.state_dict():
@@ -113,6 +117,19 @@ def _tensors(info: ModelInfo, model: Model) -> dict[str, Tensor]:
                 found[name] = weights[spelling].tensor_split(parts)[part]
                 break
     return found
+
+
+def _require_mean_layer(info: ModelInfo, weights: dict[str, Tensor]) -> None:
+    """Refuses a folder whose mean layer another program has trained since."""
+    family = FAMILIES[info.config.family]
+    for name, expected in mean_layer_weights(info.config).items():
+        theirs = family.weight_name(name) or name
+        found = weights.get(theirs, weights.get(theirs.removeprefix(family.prefix)))
+        require(
+            found is not None and torch.equal(found.float(), expected),
+            f"{info.location}: its weights have changed since {OUR_FILE} was written; "
+            "delete that file to load them as they are",
+        )
 
 
 @dataclass(frozen=True)
@@ -136,11 +153,17 @@ class ModelArtifact:
         weights = {name: save(_on_host(one), _FORMAT) for name, one in self._weights().items()}
         return self._descriptions(OUR_HEADS in weights) | weights
 
+    @property
+    def has_mean_layer(self) -> bool:
+        config = self.model.config
+        return config.sentence_pooling == MEAN_LAYER and any(map(config.averages, self.model.heads))
+
     def _weights(self) -> dict[str, dict[str, Tensor]]:
         family = FAMILIES[self.model.config.family]
         theirs: dict[str, Tensor] = {}
         only_ours = {}
-        for name, tensor in self.model.state_dict().items():
+        pooling = mean_layer_weights(self.model.config) if self.has_mean_layer else {}
+        for name, tensor in (self.model.state_dict() | pooling).items():
             renamed = family.weight_name(name)
             if renamed and family.part_of(name)[0]:
                 theirs[renamed] = torch.cat([theirs[renamed], tensor])
@@ -156,7 +179,8 @@ class ModelArtifact:
         architecture = "ForMaskedLM" if "mlm" in self.model.heads else "Model"
         if "nsp" in self.model.heads and not has_own_heads:
             architecture = "ForPreTraining"
-        theirs = family.write_config(config, task.head.architecture if task else architecture)
+        stored = replace(config, layers=config.layers + self.has_mean_layer)
+        theirs = family.write_config(stored, task.head.architecture if task else architecture)
         theirs |= {key: getattr(tokenizer.special, of) for key, of in family.token_id_keys.items()}
         ours = {
             "format_version": FORMAT_VERSION,
@@ -164,6 +188,7 @@ class ModelArtifact:
             "max_length": self.max_length,
             "trained_length": self.trained_length or self.max_length,
             **({"task": task.to_json()} if task else {}),
+            **({"mean_layer": True} if self.has_mean_layer else {}),
         }
         segments = config.segments > 1 and tokenizer.second_segment > 0
         return {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from maskwright.grouping import by_budget
 from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model
+from maskwright.model.mean_layer import mean_layer_output
+from maskwright.spec.config import MEAN_LAYER
 from maskwright.tasks.base import AnyTask, Encoded
 from maskwright.tasks.windows import Window, by_window
 from maskwright.training.objective import MapFunction
@@ -33,18 +35,50 @@ def rows_read(windows: Sequence[Window], batch: PackedBatch) -> Ints | None:
     return None if np.array_equal(rows, np.arange(len(batch.ids))) else rows
 
 
+class LowerLayers(Protocol):
+    """Stands in for the embeddings and the layers below `depth`, which do not train."""
+
+    @property
+    def depth(self) -> int: ...
+
+    def states(self, windows: Sequence[Window], batch: PackedBatch) -> Tensor: ...
+
+
+def head_inputs(
+    model: Model, head: str, windows: Sequence[Window], batch: PackedBatch, x: Tensor, start: int
+) -> Tensor:
+    """Runs the layers from `start` on `x`, and returns the rows that the head reads."""
+    config = model.config
+    if not config.averages(head):
+        return model.encoder.run_layers(x, batch, start, rows=rows_read(windows, batch))
+    states = model.encoder.run_layers(x, batch, start)
+    if config.sentence_pooling != MEAN_LAYER:
+        return _means(states, batch)
+    firsts = states.index_select(0, on_device_of(states, batch.first_rows))
+    return mean_layer_output(_means(states, batch), firsts, config)
+
+
 def outputs_of(
     model: Model,
     heads: Sequence[str],
     windows: Sequence[Window],
     batch: PackedBatch,
     token_embeddings: Tensor | None = None,
+    lower: LowerLayers | None = None,
 ) -> Tensor:
     """Runs the model, and returns a row for each output position of each window."""
-    if model.config.averages(heads[0]):
-        states = _means(model.encoder(batch, None, token_embeddings), batch)
-    else:
-        states = model.encoder(batch, rows_read(windows, batch), token_embeddings)
+    x = lower.states(windows, batch) if lower else model.encoder.embed(batch, token_embeddings)
+    states = head_inputs(model, heads[0], windows, batch, x, lower.depth if lower else 0)
+    return head_outputs(model, heads, windows, batch, states)
+
+
+def head_outputs(
+    model: Model,
+    heads: Sequence[str],
+    windows: Sequence[Window],
+    batch: PackedBatch,
+    states: Tensor,
+) -> Tensor:
     if heads[0] == "mlm":
         hidden = np.concatenate([window.hidden for window in windows if window.hidden is not None])
         log_probs = model.token_logits(states).log_softmax(-1)
@@ -66,22 +100,41 @@ def _means(states: Tensor, batch: PackedBatch) -> Tensor:
 
 
 def model_outputs(
-    model: Model, task: AnyTask, encoded: Sequence[Encoded], map_all: MapFunction = map
+    model: Model,
+    task: AnyTask,
+    encoded: Sequence[Encoded],
+    map_all: MapFunction = map,
+    lower: LowerLayers | None = None,
 ) -> list[Any]:
     windows = (window for one in encoded for window in one.windows)
-    outputs = each_output(model, task.spec.heads, windows, map_all)
+    return aggregated(task, encoded, each_output(model, task.spec.heads, windows, map_all, lower))
+
+
+def aggregated(task: AnyTask, encoded: Sequence[Encoded], outputs: Iterator[Floats]) -> list[Any]:
+    """Returns each example's output, from those of all their windows."""
     return [task.aggregate(one, list(islice(outputs, len(one.windows)))) for one in encoded]
 
 
-def each_output(
-    model: Model, heads: Sequence[str], windows: Iterable[Window], map_all: MapFunction
-) -> Iterator[Floats]:
+def in_groups(model: Model, windows: Iterable[Window]) -> Iterator[list[Window]]:
+    """Groups windows for a pass with no gradient."""
     budget = _TOKENS_AT_ONCE.get(model.words.device.type, _TOKENS_AT_ONCE_ELSEWHERE)
-    groups = by_budget(windows, budget)
-    return chain.from_iterable(map_all(partial(_each_window, model, heads), groups))
+    return by_budget(windows, budget)
+
+
+def each_output(
+    model: Model,
+    heads: Sequence[str],
+    windows: Iterable[Window],
+    map_all: MapFunction,
+    lower: LowerLayers | None = None,
+) -> Iterator[Floats]:
+    each = partial(_each_window, model, heads, lower)
+    return chain.from_iterable(map_all(each, in_groups(model, windows)))
 
 
 @torch.inference_mode()
-def _each_window(model: Model, heads: Sequence[str], windows: list[Window]) -> list[Floats]:
-    rows = outputs_of(model, heads, windows, packed(windows)).cpu().numpy().astype(np.float64)
-    return by_window(rows, windows)
+def _each_window(
+    model: Model, heads: Sequence[str], lower: LowerLayers | None, windows: list[Window]
+) -> list[Floats]:
+    rows = outputs_of(model, heads, windows, packed(windows), lower=lower)
+    return by_window(rows.cpu().numpy().astype(np.float64), windows)

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from maskwright.arrays import Ints, Pool
-from maskwright.data.examples import Example
 from maskwright.grouping import by_budget
 from maskwright.masking.dynamic import Dynamic
 from maskwright.masking.strategy import MaskSettings, Strategy
@@ -19,12 +18,13 @@ from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.objectives.distillation import TaskTeacher
+from maskwright.objectives.labelled import EncodedDataset
 from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput
 from maskwright.objectives.mlm import Sensitivities
-from maskwright.objectives.outputs import model_outputs, outputs_of, packed
+from maskwright.objectives.outputs import LowerLayers, model_outputs, outputs_of, packed
 from maskwright.seeds import Purpose, generator
 from maskwright.spec.config import EncoderConfig
-from maskwright.tasks.base import AnyTask, Encoded, TrainingInstance, joined
+from maskwright.tasks.base import TrainingInstance, joined
 from maskwright.tasks.windows import Window
 from maskwright.training.objective import WHOLE, Batch, MapFunction, Metrics, ObjectiveState
 
@@ -85,30 +85,6 @@ _TIE_BREAK = 1e-9  # between epochs with equal scores, the lower loss wins
 
 
 @dataclass(frozen=True)
-class EncodedDataset:
-    """A task with its examples encoded."""
-
-    task: AnyTask
-    instances: list[list[TrainingInstance]]
-    valid: Sequence[Example]
-    valid_encoded: Sequence[Encoded]
-    metric: str
-
-    def flops(self, config: EncoderConfig, window: Window) -> float:
-        head = self.task.spec.head.name
-        share = 1 if config.averages(head) else len(window.output_positions) / len(window)
-        return len(window) * config.training_flops(len(window), share, head == "mlm")
-
-    @property
-    def windows(self) -> list[Window]:
-        return [window for parts in self.instances for part in parts for window in part.windows]
-
-    def token_counts(self) -> Ints:
-        ids = [window.input.ids for window in self.windows]
-        return np.bincount(np.concatenate(ids), minlength=self.task.input_encoder.tokenizer.size)
-
-
-@dataclass(frozen=True)
 class BatchItem:
     instance: TrainingInstance | None
     masked: Sequence[MaskedInput]
@@ -126,10 +102,11 @@ class Supervised:
         masking: TextMasking | None = None,
         labels: bool = True,
         teacher: TaskTeacher | None = None,
+        lower: LowerLayers | None = None,
     ) -> None:
         """With `labels=False`, only the masked-LM loss is trained."""
         self.data, self.seed, self.masking, self.labels = data, seed, masking, labels
-        self.teacher = teacher
+        self.teacher, self.lower = teacher, lower
         self._taken = 0  # over all epochs
         self._order: tuple[int, Ints] | None = None
         self._best: tuple[Metrics, list[Any]] | None = None
@@ -144,9 +121,9 @@ class Supervised:
 
     @cached_property
     def token_ids(self) -> Ints | None:
-        if self.masking or "mlm" in self.data.task.spec.heads:
+        if self.masking or "mlm" in self.data.task.spec.heads or not self.data.is_counted:
             return None
-        return np.flatnonzero(self.data.token_counts())
+        return np.flatnonzero(self.data.census.token_counts)
 
     @property
     def adapts(self) -> bool:
@@ -183,9 +160,10 @@ class Supervised:
         return Batch(items, counts)
 
     def flops(self, config: EncoderConfig, examples: Sequence[BatchItem]) -> float:
+        frozen = self.lower.depth if self.lower else 0
         clean = (window for item in examples if item.instance for window in item.instance.windows)
         return sum(one.flops(config) for item in examples for one in item.masked) + sum(
-            self.data.flops(config, window) for window in clean
+            self.data.flops(config, window, frozen) for window in clean
         )
 
     def begin_update(self, counts: Mapping[str, float], scale: float) -> None:
@@ -197,10 +175,11 @@ class Supervised:
         if instances := [item.instance for item in examples if item.instance]:
             windows = [window for instance in instances for window in instance.windows]
             batch = packed(windows)
-            vectors = model.encoder.embeddings.token_embeddings(batch.ids)
+            vectors = None
             if self.masking:
+                vectors = model.encoder.embeddings.token_embeddings(batch.ids)
                 self.masking.watch_task_loss(model, batch, vectors)
-            outputs = outputs_of(model, task.spec.heads, windows, batch, vectors)
+            outputs = outputs_of(model, task.spec.heads, windows, batch, vectors, self.lower)
             sums["task"] = task.loss(outputs, instances)
             if self.teacher:
                 sums["task"] = sums["task"] * (1 - self.teacher.weight)
@@ -218,8 +197,8 @@ class Supervised:
         if self.masking:
             windows = [window for one in data.valid_encoded for window in one.windows]
             metrics["valid_mlm_loss"] = self.masking.held_out_loss(model, windows, map_all)
-        if self.labels:
-            outputs = model_outputs(model, data.task, data.valid_encoded, map_all)
+        if self.labels and data.valid:
+            outputs = model_outputs(model, data.task, data.valid_encoded, map_all, self.lower)
             scores = data.task.assess(data.valid, outputs).measure(np.ones(len(outputs)))
             shown = dict.fromkeys([data.metric, *data.task.metrics])
             metrics |= {f"valid_{name}": scores[name] for name in shown if name in scores}
@@ -231,9 +210,12 @@ class Supervised:
         """Returns the validation outputs behind `metrics`, recomputing them if not cached."""
         if self._best and self._best[0] is metrics:
             return self._best[1]
-        return model_outputs(model.eval(), self.data.task, self.data.valid_encoded, map_all)
+        data = self.data
+        return model_outputs(model.eval(), data.task, data.valid_encoded, map_all, self.lower)
 
     def score(self, metrics: Metrics) -> float:
+        if not self.data.valid:
+            return 0.0
         if not self.labels:
             return -float(metrics["valid_mlm_loss"])
         loss = float(metrics.get("valid_loss", 0))

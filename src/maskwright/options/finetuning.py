@@ -44,9 +44,34 @@ class MaskStageOptions(Options):
     ] = "a"
 
 
-class FitOptions(StoppingOptions, TrainingOptions, MaskStageOptions, LossOptions, ScoringOptions):
+class FitRecipeOptions(Options):
+    """The recipe"""
+
+    recipe: Annotated[
+        str | None,
+        "fast trains only while that pays. roberta is the paper's, and the default where a flag "
+        "sets the optimisation.",
+    ] = None
+    minutes: Annotated[float | None, "Give the best model that fits this time."] = None
+    train_layers: Annotated[
+        int | None, "For fast: train so many top layers, or 0 for the head alone. Default: chosen."
+    ] = None
+    lever: Annotated[str | None, "Under trial."] = None
+
+
+class FitOptions(
+    FitRecipeOptions,
+    StoppingOptions,
+    TrainingOptions,
+    MaskStageOptions,
+    LossOptions,
+    ScoringOptions,
+):
     """Validation"""
 
+    folds: Annotated[
+        int | None, "Score by cross-validation in so many folds, and then fit on every row."
+    ] = None
     valid_share: Annotated[
         float | None, "The share to hold out. Default 0.1, up to 2,000 rows."
     ] = None

@@ -193,7 +193,15 @@ class MaskStage(TypedDict, total=False):
     typhoon_reading: str
 
 
-class Fit(Stopping, Training, MaskStage, Loss, Scoring, total=False):
+class FitRecipe(TypedDict, total=False):
+    recipe: str | None
+    minutes: float | None
+    train_layers: int | None
+    lever: str | None
+
+
+class Fit(FitRecipe, Stopping, Training, MaskStage, Loss, Scoring, total=False):
+    folds: int | None
     valid_share: float | None
     split_seed: int
 

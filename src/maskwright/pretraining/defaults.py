@@ -10,10 +10,10 @@ from maskwright.corpus.sources import Sources
 from maskwright.errors import flag
 from maskwright.notices import duration
 from maskwright.options.pretraining import DimensionOptions, PretrainOptions
-from maskwright.pretraining.speed import Pace
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.tokenizer.train import PUBLISHED_SIZES
 from maskwright.training.settings import TrainSettings, rounded
+from maskwright.training.speed import Pace
 
 
 @dataclass(frozen=True)

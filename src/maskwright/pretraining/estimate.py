@@ -8,10 +8,10 @@ import torch
 
 from maskwright.errors import require
 from maskwright.pretraining.plan import Plan
-from maskwright.pretraining.speed import shallow, step_speed
 from maskwright.results import Result
 from maskwright.training import muon
 from maskwright.training.devices import BYTES_A_PARAMETER, memory_bytes
+from maskwright.training.speed import shallow, step_speed
 
 _PROCESS_BYTES = 400_000_000
 

@@ -29,7 +29,6 @@ from maskwright.options.pretraining import (
 )
 from maskwright.pretraining.defaults import CONTINUING, DEFAULT_MINUTES, RECIPES, Choices
 from maskwright.pretraining.shapes import base_model, continued_shape, for_student, new_shape
-from maskwright.pretraining.speed import Pace, measured_pace
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.spec.families import FAMILIES
 from maskwright.spec.info import ModelInfo
@@ -38,6 +37,7 @@ from maskwright.tokenizer.train import PUBLISHED_SIZES, TokenizerSettings
 from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
 from maskwright.training.run_folder import FREE_TO_CHANGE, SavedSettings
 from maskwright.training.settings import BUDGET_UNITS, TrainSettings
+from maskwright.training.speed import Pace, measured_pace
 
 DIMENSIONS = list(declared(DimensionOptions))
 LOCAL_ATTENTION = tuple(declared(LocalAttentionOptions))

@@ -35,7 +35,6 @@ from maskwright.options.pretraining import PretrainOptions
 from maskwright.pretraining.estimate import Estimate, estimate, require_memory
 from maskwright.pretraining.plan import Plan, make_plan, merge_options
 from maskwright.pretraining.result import Pretrained, model_card, outcome_of, warnings_about
-from maskwright.pretraining.speed import measured_pace
 from maskwright.reports.run_report import write_report
 from maskwright.results import holding
 from maskwright.seeds import Purpose, derived_seed
@@ -54,6 +53,7 @@ from maskwright.training.run_folder import (
     clear_runs,
     runs_in,
 )
+from maskwright.training.speed import measured_pace
 
 _COUNTED_TOKENS = 4_000_000
 

@@ -12,7 +12,7 @@ from maskwright.storage import read_json
 from maskwright.tasks import TASKS
 from maskwright.training.run_folder import RunFolder
 
-_LARGEST_MATRIX = 24
+_LARGEST_MATRIX, _LARGEST_FOLDED_MATRIX = 24, 200
 _COMMONEST_CONFUSIONS = 15
 
 _Log = Sequence[Mapping[str, Any]]
@@ -23,6 +23,7 @@ def write_report(
     warnings: Sequence[str] = (),
     confusion: Mapping[str, Mapping[str, int]] | None = None,
     mistakes: Sequence[Mapping[str, Any]] = (),
+    basis: str = "",
 ) -> None:
     started, result = read_json(run.path / RUN_FILE), read_json(run.result)
     pretraining = started["command"] == "pretrain"
@@ -33,6 +34,7 @@ def write_report(
         pretraining=pretraining,
         started=started,
         result=result,
+        basis=basis,
         warnings=warnings,
         charts=_pretraining_charts(run, result)
         if pretraining
@@ -75,6 +77,8 @@ def _tuning_charts(
     run: RunFolder, started: Mapping[str, Any], result: Mapping[str, Any]
 ) -> list[Chart]:
     log, metric, best = run.log(), started["settings"]["metric"], result["best_epoch"]
+    if not result["steps"]:
+        return []
     scores = [
         Line("held out", "valid", _points(log, "epochs", f"valid_{metric}")),
         _level(log, "epochs", result["baseline_name"], result["baseline"].get(metric)),
@@ -86,7 +90,7 @@ def _tuning_charts(
         chart(METRIC_TITLES[metric], "epochs", scores, best),
         chart(loss_title, "epochs", losses, best),
     ]
-    masked = next((stage.log() for stage in run.earlier_stages), log)
+    masked = run.stage("masking").log() if started["settings"].get("mask_epochs") else log
     if _points(masked, "epochs", "valid_mlm_loss"):
         title = "Masked-token loss" + ("" if masked is log else ", in the first stage")
         drawn.append(chart(title, "epochs", _losses(masked, "epochs", "mlm", "valid_mlm_loss")))
@@ -100,4 +104,5 @@ def _confusion(counts: Mapping[str, Mapping[str, int]]) -> dict[str, Any]:
     ]
     commonest = sorted(wrong, key=lambda one: -one[0])[:_COMMONEST_CONFUSIONS]
     large = len(names) > _LARGEST_MATRIX
-    return {"names": names, "counts": counts, "large": large, "commonest": commonest}
+    shown = counts if len(names) <= _LARGEST_FOLDED_MATRIX else None
+    return {"names": names, "counts": shown, "large": large, "commonest": commonest}

@@ -51,13 +51,16 @@ def confusion(true: Sequence[str], predicted: Sequence[str]) -> dict[str, dict[s
     return dict(counts)
 
 
-def bootstrap(measure: Measure, units: Sequence[str]) -> dict[str, tuple[float, float]]:
-    """Returns 95% percentile intervals, resampling whole units. Row order does not matter."""
+def bootstrap(
+    measure: Measure, units: Sequence[str], percent: float = 95
+) -> dict[str, tuple[float, float]]:
+    """Returns percentile intervals, resampling whole units. Row order does not matter."""
     names, unit_of = np.unique(np.array(units, object), return_inverse=True)
     rng, draws = generator(0, Purpose.BOOTSTRAP), defaultdict(list)
     for _ in range(RESAMPLES):
         times = np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))
         for name, value in measure(times[unit_of].astype(np.float64)).items():
             draws[name].append(value)
-    ends = {name: np.percentile(values, [2.5, 97.5]) for name, values in draws.items()}
+    limits = [50 - percent / 2, 50 + percent / 2]
+    ends = {name: np.percentile(values, limits) for name, values in draws.items()}
     return {name: (float(low), float(high)) for name, (low, high) in ends.items()}

@@ -1,6 +1,6 @@
 """An encoder's architecture, and formulas for its size and cost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from maskwright.errors import require, require_below_one, require_positive
@@ -13,6 +13,8 @@ SIZES = {
 }
 LONGEST_INPUT = 8192  # for a new model, unless --max-positions asks for more
 LONGEST_KEPT = 512  # past this length, the backward pass recomputes the attention matrix
+MEAN_LAYER = "mean-layer"
+MEAN_WEIGHT = 256.0  # of the mean beside the first token there; 16-bit floats still hold the sum
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
 
 
@@ -82,7 +84,8 @@ class EncoderConfig:
     choice_head: HeadSpec = POOLER_HEAD
     token_head: HeadSpec = HeadSpec()
     span_head: HeadSpec = HeadSpec(output_dropout=0)
-    sentence_pooling: str = "cls"  # what a sentence head reads: the first token, or the mean
+    # What a sentence head reads: the first token, the mean, or the output of `model/mean_layer.py`.
+    sentence_pooling: str = "cls"
 
     def __post_init__(self) -> None:
         require_positive(
@@ -112,7 +115,7 @@ class EncoderConfig:
             self.local_window >= 2, f"--local-window must be 2 or more, not {self.local_window}"
         )
         require(
-            self.sentence_pooling in ("cls", "mean"),
+            self.sentence_pooling in ("cls", "mean", MEAN_LAYER),
             f"the pooling {self.sentence_pooling!r} is not supported",
         )
 
@@ -140,7 +143,12 @@ class EncoderConfig:
 
     def averages(self, head: str) -> bool:
         """Whether that head reads the mean of an input's tokens in place of its first."""
-        return self.sentence_pooling == "mean" and head in ("sentence", "choice")
+        return self.sentence_pooling != "cls" and head in ("sentence", "choice")
+
+    def averaging(self) -> "EncoderConfig":
+        """Returns this architecture with a sentence head that reads the mean."""
+        pooling = "mean" if self.norm_position == "pre" else MEAN_LAYER
+        return replace(self, sentence_pooling=pooling)
 
     @property
     def ffn_in_width(self) -> int:
@@ -172,8 +180,13 @@ class EncoderConfig:
     def _norm_parameters(self) -> int:
         return 2 * self.width if self.bias else self.width
 
-    def training_flops(self, length: float, read_share: float, vocabulary: bool = True) -> float:
-        """FLOPs per token, if the last layer and the head compute only `read_share` of the rows."""
+    def training_flops(
+        self, length: float, read_share: float, vocabulary: bool = True, frozen: int = 0
+    ) -> float:
+        """FLOPs per token, if the last layer and the head compute only `read_share` of the rows.
+
+        The lowest `frozen` layers are left out.
+        """
         width = self.width
         keys_and_values = 4 * width * width  # computed for every row, even in the last layer
         matmuls = 2 * self._layer_weights - keys_and_values
@@ -182,7 +195,8 @@ class EncoderConfig:
             for radius in (spec.window_radius for spec in self.attention_specs)
         )
         head = 2 * width * (width + self.vocab_size) if vocabulary else 0
-        return 3 * (self.layers * keys_and_values + sum(lower) + read_share * (last + head))
+        layers = (self.layers - frozen) * keys_and_values + sum(lower[frozen:])
+        return 3 * (layers + read_share * (last + head))
 
     def activation_bytes(self, length: int, read_share: float, recomputes: bool = False) -> float:
         """Estimates the bytes that one token stores for the backward pass, in fp32."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from maskwright.errors import InputError, require
 from maskwright.locations import ModelLike, ModelLocation, locate
+from maskwright.spec.config import MEAN_LAYER
 from maskwright.spec.families import family_of
 from maskwright.storage import File, digest_of, read_json, read_versioned
 from maskwright.tasks import TASKS
@@ -37,6 +38,9 @@ class ModelInfo:
             self.task = read_task_spec(theirs, self.ours.get("task"))
         except (InputError, TypeError) as error:
             raise InputError(f"{self.location}: config.json: {error}") from None
+        if self.ours.get("mean_layer"):  # config.json counts it among the layers
+            layers = self.config.layers - 1
+            self.config = replace(self.config, layers=layers, sentence_pooling=MEAN_LAYER)
         stated = read_pooling(self.location)
         if stated and (self.task is None or self.task.head is VECTOR):
             self.task = replace(self.task or TaskSpec(Similarity), pooling=stated)

@@ -50,6 +50,7 @@ class Outline:
     cells: list[Cell]
     parents: dict[str, str | None]  # of every run
     labels: dict[str, str]
+    recipe: str = "roberta"  # of tasks that name none; the only one that early releases had
 
     def chain(self, key: str) -> list[str]:
         """Returns the run's ancestors, oldest first, and then the run."""

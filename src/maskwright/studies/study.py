@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Unpack, overload
 
 from maskwright.errors import InputError, require, require_positive
+from maskwright.finetuning.recipes import FAST
 from maskwright.launch import current_launch
 from maskwright.locations import RUN_FILE
 from maskwright.notices import counted, log
@@ -81,7 +82,9 @@ def study(
         folder.require_usable()
     root = as_path(parsed.data) if parsed.data else design.path.parent
     require(root.is_dir(), f"--data {root}: no such folder")
-    chains = Chains(design, root)
+    chains = Chains(
+        design, root, folder.outline().recipe if folder and folder.file.exists() else FAST
+    )
     workers = workers_for(parsed.device, parsed.workers)
     absent = absent_files(chains)
     if absent and not dry_run:

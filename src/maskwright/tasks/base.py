@@ -42,7 +42,7 @@ _Example = TypeVar("_Example", bound=Example)
 _Encoded = TypeVar("_Encoded", bound=Encoded)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TrainingInstance:
     """The windows of one loss term, which always stay in the same micro-batch."""
 
@@ -131,6 +131,7 @@ class Task(ABC, Generic[_Example, _Encoded]):
     output_per_label: ClassVar[bool] = False
     gives_probabilities: ClassVar[bool] = False
     standardises_targets: ClassVar[bool] = False
+    rows_are_independent: ClassVar[bool] = False  # whether each gives its instances, in silence
     takes_positive: ClassVar[bool] = True
     learns_positive: ClassVar[bool] = False  # whether its one output scores the positive label
 
@@ -187,6 +188,11 @@ class Task(ABC, Generic[_Example, _Encoded]):
         return False
 
     @property
+    def encodes_rows_alone(self) -> bool:
+        """Whether an example's instances are the same whichever others are encoded with it."""
+        return self.rows_are_independent and not self.loss_settings.class_weights
+
+    @property
     def has_threshold(self) -> bool:
         return False
 
@@ -202,6 +208,10 @@ class Task(ABC, Generic[_Example, _Encoded]):
     def allows_masking(self) -> bool:
         """Whether an auxiliary masked-LM loss can be added."""
         return self.head is not MASKED_LM and not self.joins_batch
+
+    def label_examples(self) -> list[_Example]:
+        """Returns examples that are made of the labels' names alone."""
+        return []
 
     def announce(self, first: _Example) -> None:
         """Logs any non-obvious handling of the data, judging by its first example."""

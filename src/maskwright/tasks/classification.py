@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,8 @@ from maskwright.tasks.windows import Windowed
 if TYPE_CHECKING:
     from torch import Tensor
 
+_WORD_BREAK, _WORD = re.compile(r"[_./-]+|(?<=[a-z])(?=[A-Z])"), re.compile(r"[^\W\d_]{2}")
+
 
 def window_instances(text: Windowed, target: object, weight: float = 1.0) -> list[TrainingInstance]:
     """Returns an instance per window, with the text's label, weighted by its share of tokens."""
@@ -36,7 +39,7 @@ class Classification(Task[TextExample, Windowed]):
     problem_type = "single_label_classification"
     metrics = ("accuracy", "f1", "macro_f1", "matthews", "loss")
     loss_options = ("class_weights",)
-    output_per_label = gives_probabilities = True
+    output_per_label = gives_probabilities = rows_are_independent = True
 
     @classmethod
     def spec_for(cls, examples: Sequence[TextExample]) -> TaskSpec:
@@ -55,6 +58,12 @@ class Classification(Task[TextExample, Windowed]):
     @property
     def _positive(self) -> int:
         return self.index_of[self.spec.positive or positive_label(self.spec.labels) or ""]
+
+    def label_examples(self) -> list[TextExample]:
+        texts = {name: _WORD_BREAK.sub(" ", name).strip().lower() for name in self.spec.labels}
+        if not all(_WORD.search(text) for text in texts.values()):
+            return []
+        return [TextExample(place=n, cells={}, text=text, label=n) for n, text in texts.items()]
 
     def encode(self, examples: Sequence[TextExample]) -> list[Windowed]:
         return self.input_encoder.texts(examples)

@@ -32,7 +32,7 @@ class MultiLabel(Task[TextExample, Windowed]):
     takes_positive = False
     metrics = ("f1", "macro_f1", "accuracy", "pr_auc", "loss")
     loss_options = ("class_weights",)
-    output_per_label = gives_probabilities = True
+    output_per_label = gives_probabilities = rows_are_independent = True
 
     @classmethod
     def spec_for(cls, examples: Sequence[TextExample]) -> TaskSpec:

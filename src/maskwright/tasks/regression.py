@@ -30,7 +30,7 @@ class Regression(Task[TextExample, Windowed]):
 
     name = problem_type = "regression"
     schema = NUMBER
-    standardises_targets = True
+    standardises_targets = rows_are_independent = True
     metrics = ("pearson", "spearman", "loss")
 
     @classmethod

@@ -56,6 +56,7 @@ class Similarity(Task[TextExample, TwoTexts]):
     name = "similarity"
     schema, head = replace(NUMBER, needs_pairs=True, needs_labels=False), VECTOR
     metrics = ("spearman", "pearson", "accuracy")
+    rows_are_independent = True
     defaults = TaskDefaults(lr=2e-5, epochs=4, weight_decay=0.01)
 
     @classmethod

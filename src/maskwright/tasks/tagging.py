@@ -43,7 +43,7 @@ class Tagging(Task[TaggedText, TaggedWindows]):
     schema, head = TAGS, TOKEN
     metrics = ("f1", "accuracy", "macro_f1", "loss")
     loss_options = ("class_weights",)
-    output_per_label = gives_probabilities = True
+    output_per_label = gives_probabilities = rows_are_independent = True
 
     @classmethod
     def spec_for(cls, examples: Sequence[TaggedText]) -> TaskSpec:

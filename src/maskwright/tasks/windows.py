@@ -19,7 +19,7 @@ _FIRST = np.zeros(1, np.int64)
 _SHORTEST_INPUT = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Window:
     input: Input
     output_positions: Ints = field(default_factory=lambda: _FIRST)
@@ -29,7 +29,7 @@ class Window:
         return len(self.input)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Windowed:
     """One text or pair. Its windows' results are averaged by `weights`."""
 

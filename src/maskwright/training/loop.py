@@ -80,8 +80,13 @@ class Trainer(Generic[Example]):
         settings: TrainSettings,
         run: RunFolder | None = None,
         distributed: Distributed = SINGLE_PROCESS,
+        saves_last: bool = True,
     ) -> None:
-        """Resumes from the run's newest whole checkpoint. With no `run`, nothing is written."""
+        """Resumes from the run's newest whole checkpoint. With no `run`, nothing is written.
+
+        `saves_last` is false for a caller who evaluates only at the end, and stores the result.
+        """
+        self._saves_last = saves_last
         self.artifact, self.objective, self.settings = artifact, objective, settings
         self.run, self.distributed = run, distributed
         self.train_step = TrainStep(artifact.model, objective, settings, distributed)
@@ -133,7 +138,7 @@ class Trainer(Generic[Example]):
                 held_out = self._evaluate_and_rank() if due else {}
                 if self._logger:
                     self._logger.record(line, held_out)
-                if self.finished or self._save_due():
+                if self._saves_last if self.finished else self._save_due():
                     self._save()
             # A signal in the last step must still stop the stages that follow.
             if signal := self.distributed.highest([stopping()]).item():

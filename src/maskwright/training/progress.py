@@ -25,10 +25,9 @@ class _Status:
             # Smoothed, since one batch's loss says little.
             self._loss = loss if self._loss is None else 0.8 * self._loss + 0.2 * loss
         left = 60 * progress.minutes * max(0.0, 1 - share) / share
-        return (
-            f"step {progress.steps:,}  loss {'-' if self._loss is None else f'{self._loss:.3f}'}  "
-            f"{progress.tokens / progress.step_seconds:,.0f} tokens/s  {duration(left)} left"
-        )
+        pace = f"{progress.tokens / progress.step_seconds:,.0f} tokens/s  {duration(left)} left"
+        shown = "-" if self._loss is None else f"{self._loss:.3f}"
+        return f"step {progress.steps:,}  loss {shown}  {pace}" if progress.steps else pace
 
 
 @contextmanager
@@ -99,4 +98,5 @@ def _notebook_bar(status: _Status) -> Iterator[Show]:
 
 def announce_evaluation(step: int, metrics: Metrics) -> None:
     figures = (f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
-    log.info(f"step {step:,}: {', '.join(figures)}")
+    if metrics:
+        log.info(f"step {step:,}: {', '.join(figures)}")

@@ -38,6 +38,7 @@ _LEGACY_SETTINGS: dict[str, Any] = {
     "sampled_words": 0,
     "keep_layers": None,
 }
+_LEGACY_FINETUNING: dict[str, Any] = {"recipe": "roberta", "folds": None}
 _UNLISTED_STAGES = ("masking",)  # the only stage possible if settings.json lists none
 _SECONDS_TO_APPEAR = 70  # NFS caches a failed lookup for up to a minute
 
@@ -71,6 +72,8 @@ class RunFolder:
         self.model = path / "model"
         self.prepared = path / "prepared"
         self.report = path / "report.html"
+        self.trained = path / "trained"  # of a stage that keeps only the weights that it changed
+        self.choices = path / "choices.json"  # what the fast recipe has decided so far
 
     def stage(self, name: str) -> "RunFolder":
         """Returns a stage's folder. The last stage has no name, and uses the run's own."""
@@ -87,7 +90,8 @@ class RunFolder:
     @property
     def has_results(self) -> bool:
         staged = any(stage.has_results for stage in self.earlier_stages)
-        return staged or self.model.exists() or any(self.checkpoints.folder.glob("step-*"))
+        kept = any(path.exists() for path in (self.model, self.trained))
+        return staged or kept or any(self.checkpoints.folder.glob("step-*"))
 
     def log(self) -> list[dict[str, Any]]:
         with self.metrics.open(encoding="utf-8") as lines:
@@ -113,7 +117,7 @@ class RunFolder:
         if not self.has_results:
             return None
         stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
-        saved = SavedSettings(_LEGACY_SETTINGS | stored["settings"], stored.get("defaults"))
+        saved = SavedSettings(_settings_in(stored), stored.get("defaults"))
         return saved if stored["command"] == command else None
 
     def require_usable(self) -> None:
@@ -175,6 +179,7 @@ class RunFolder:
             )
             if stored.get("preparation") != fingerprint.preparation:
                 self._clear()
+            remove(self.choices)
         write_json(path, {"format_version": FORMAT_VERSION, **vars(fingerprint)})
 
     @property
@@ -186,7 +191,7 @@ class RunFolder:
     @property
     def _working(self) -> list[Path]:
         stages = [stage.path for stage in self.earlier_stages]
-        return [self.prepared, *stages, self.tensorboard, self.metrics]
+        return [self.prepared, *stages, self.tensorboard, self.metrics, self.choices]
 
     def _clear(self) -> None:
         for path in self._working:
@@ -227,6 +232,11 @@ def clear_runs(out: Path, for_seeds: bool = False) -> None:
                 run.path.rmdir()
 
 
+def _settings_in(stored: Mapping[str, Any]) -> dict[str, Any]:
+    own = _LEGACY_FINETUNING if stored["command"] == "finetune" else {}
+    return _LEGACY_SETTINGS | own | dict(stored["settings"])
+
+
 def _appears(path: Path) -> bool:
     deadline = time.monotonic() + _SECONDS_TO_APPEAR
     while not path.is_file() and time.monotonic() < deadline:
@@ -242,7 +252,7 @@ def _changes(stored: Mapping[str, Any], fingerprint: RunFingerprint, free: set[s
         for name, digest in fingerprint.inputs.items()
         if stored["inputs"].get(name) != digest
     ]
-    earlier = _LEGACY_SETTINGS | stored["settings"]
+    earlier = _settings_in(stored)
     settings = [
         f"{flag(name)} was {_shown(before)}, now {_shown(value)}"
         for name, value in fingerprint.settings.items()

@@ -13,7 +13,10 @@ from typing import Any
 
 from maskwright.corpus.python_prose import write_prose
 from maskwright.errors import InputError, require_choice
+from maskwright.finetuning.auto import model_for
+from maskwright.finetuning.estimate import cost_of
 from maskwright.finetuning.plan import FinetunePlan, plan_fit
+from maskwright.finetuning.recipes import with_recipe
 from maskwright.finetuning.splits import read_splits, task_to_learn
 from maskwright.locations import locate
 from maskwright.notices import hushed
@@ -22,10 +25,9 @@ from maskwright.options.parsing import as_paths
 from maskwright.options.studies import PretrainTable, TaskTable
 from maskwright.pretraining.estimate import estimate, require_memory
 from maskwright.pretraining.plan import Plan, make_plan
-from maskwright.pretraining.speed import step_speed
 from maskwright.results import Result
 from maskwright.spec.families import FAMILIES
-from maskwright.spec.info import FORMAT_VERSION, OUR_FILE, ModelInfo
+from maskwright.spec.info import FORMAT_VERSION, OUR_FILE
 from maskwright.storage import write_json
 from maskwright.studies.outline import Cell
 from maskwright.studies.runner.runs import FILES, Chains, Run, listed_paths
@@ -134,7 +136,9 @@ class _DryRun:
     ) -> _Checked:
         if absent:
             return _Checked(model)
-        splits, info = read_splits(table.data, table), ModelInfo(model)
+        table = with_recipe(table)
+        splits = read_splits(table.data, table)
+        info = model_for(model, splits, table)
         task = task_to_learn(info, splits.spec, table)
         plan = plan_fit(info, task, splits.train, splits.valid, table)
         for cell in cells:
@@ -142,7 +146,7 @@ class _DryRun:
             _require_submittable(plan, cell, self._scratch / "glue.zip")
         if table.test:
             task.require_scorable(examples_for_test(table, task.spec))
-        return _Checked(model, finetuning_cost(plan) if self._costs else ())
+        return _Checked(model, cost_of(plan)[:3] if self._costs else ())
 
     def _prose(self, number: int) -> str:
         path = self._scratch / f"prose-{number}.jsonl"
@@ -192,31 +196,3 @@ def _sample(documents: Iterable[str]) -> Iterator[str]:
         yield text[:room]
         if (room := room - len(text)) <= 0:
             return
-
-
-_PROBE_WORDS = 2000
-
-
-def finetuning_cost(plan: FinetunePlan) -> tuple[int, float, float]:
-    """Estimates the tokens, FLOPs and seconds of a run in which no stage stops early."""
-    config, data, last = plan.config, plan.encoded, plan.stages[-1].train
-    windows = data.windows
-    epoch_tokens, epoch_steps = sum(map(len, windows)), len(data.instances) / last.batch_size
-    length = epoch_tokens / len(windows)
-    clean = sum(data.flops(config, window) for window in windows) / epoch_tokens
-    # Without masking, only the embeddings of tokens in the data are updated.
-    probe = replace(config, vocab_size=min(config.vocab_size, config.pad_id + _PROBE_WORDS))
-    tokens = flops = updates = 0.0
-    for stage in plan.stages:
-        passes = [clean] if stage.learns_labels else []  # FLOPs per token of each pass
-        if stage.masking:
-            passes.append(config.training_flops(length, stage.masking.settings.rate_at(0.5)))
-        if stage.teacher:
-            flops += sum(data.flops(stage.teacher.info.config, one) for one in windows) / 3
-        epochs = stage.train.epochs or (stage.train.steps or 0) / epoch_steps
-        tokens += epochs * epoch_tokens * len(passes)
-        flops += epochs * epoch_tokens * sum(passes)
-        updates += epochs * epoch_steps * (config if stage.masking else probe).parameters
-    batch_tokens = min(int(epoch_tokens / epoch_steps), last.micro_batch_tokens or epoch_tokens)
-    rate, parameter_seconds = step_speed(probe, last, round(length), 0.15, batch_tokens)
-    return round(tokens), flops, flops / rate + updates * parameter_seconds

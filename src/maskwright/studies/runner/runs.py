@@ -1,7 +1,8 @@
 """Expands a design into runs, keyed by all that affects their result so that none repeats."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, product
 from pathlib import Path
@@ -11,6 +12,7 @@ from maskwright.corpus.shards import MANIFEST, is_prepared
 from maskwright.data.files import files_under
 from maskwright.data.formats.glue import split_in
 from maskwright.errors import InputError, require, suggestion
+from maskwright.finetuning.recipes import FAST, ROBERTA, implied_recipe
 from maskwright.locations import RUN_FILE
 from maskwright.notices import joined_names
 from maskwright.options import finetuning
@@ -42,7 +44,12 @@ class Run:
 class Chains:
     """A study's runs and cells, ordered seed by seed with each run after its parent."""
 
-    def __init__(self, design: Design, root: Path) -> None:
+    def __init__(self, design: Design, root: Path, recipe: str = FAST) -> None:
+        """`recipe` is for the tasks that name none, unless one of them sets the optimisation."""
+        self._recipe = recipe
+        # All change together, or a comparison of two settings would also be one of two recipes.
+        implied = (implied_recipe(one) for one in _task_tables(design) if "recipe" not in one)
+        self._unnamed = ROBERTA if ROBERTA in implied else recipe
         self.runs: dict[str, Run] = {}
         self.cells: list[Cell] = []
         self._design, self._root, self._digests = design, root, dict[tuple[str, str], str]()
@@ -67,6 +74,7 @@ class Chains:
             cells=self.cells,
             parents={key: run.parent for key, run in self.runs.items()},
             labels={key: run.label for key, run in self.runs.items()},
+            recipe=self._recipe,
         )
 
     def _add_arm(self, arm: str, model: str, seed: int) -> None:
@@ -98,6 +106,7 @@ class Chains:
                     f"{task!r} is after {after!r}, which is no task above it",
                 )
                 own = {name: one for name, one in options.items() if name not in _NOT_FOR_THE_RUN}
+                own.setdefault("recipe", FAST if "train_layers" in own else self._unnamed)
                 source = keys[after] if after else parent
                 own |= {} if source else {"model": start}
                 keys[task] = self._add("finetune", own, source, seed, arm, model, task, point)
@@ -130,6 +139,8 @@ class Chains:
     ) -> str:
         options = {"seed": seed, **table}
         known = {name: one for name, one in options.items() if name not in _WITHOUT_EFFECT}
+        if command == "finetune" and known["recipe"] == ROBERTA:
+            del known["recipe"]  # as in the keys of the runs from before there was another
         for name in options.keys() & {*FILES, *_MODELS}:
             many = isinstance(options[name], list)
             paths = [self._path(one, name in _MODELS) for one in listed_paths(options[name])]
@@ -175,6 +186,13 @@ def _stage(layers: list[Settings], name: str) -> dict[str, Any] | None:
     for own in (one.stages[name] for one in layers if name in one.stages):
         options = None if own is False else plan.merge_options(own, options or {})
     return options
+
+
+def _task_tables(design: Design) -> Iterator[dict[str, Any]]:
+    layers = design.models.values(), design.arms.values(), design.search.values()
+    for model, arm, searched in product(*layers):
+        with suppress(InputError):  # raised again, with the arm's name, when its runs are added
+            yield from _tasks([design.shared, *model, *arm, *searched]).values()
 
 
 def _tasks(layers: list[Settings]) -> dict[str, dict[str, Any]]:

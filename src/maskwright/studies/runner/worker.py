@@ -22,7 +22,9 @@ from maskwright.allocator import keeping_freed_memory
 from maskwright.data.examples import Example
 from maskwright.data.labels import matched
 from maskwright.errors import MaskwrightError, first_line
+from maskwright.finetuning.auto import model_for
 from maskwright.finetuning.fit import fit
+from maskwright.finetuning.recipes import FAST, with_recipe
 from maskwright.finetuning.splits import read_splits, task_to_learn
 from maskwright.inference.evaluate import evaluate_with
 from maskwright.inference.evaluation import Evaluation
@@ -32,7 +34,6 @@ from maskwright.options.parsing import as_paths, parse, with_paths
 from maskwright.options.studies import PretrainTable, TaskTable
 from maskwright.pretraining.plan import make_plan
 from maskwright.pretraining.run import run_plan
-from maskwright.pretraining.speed import measured_pace
 from maskwright.scoring.names import METRIC_TITLES
 from maskwright.spec.info import ModelInfo
 from maskwright.spelling import spelling_flags
@@ -44,6 +45,7 @@ from maskwright.tasks.reading import data_settings, read_dataset, split_or_whole
 from maskwright.training.distributed import SINGLE_PROCESS
 from maskwright.training.run_folder import RunFolder
 from maskwright.training.settings import TrainSettings
+from maskwright.training.speed import measured_pace
 
 
 def pretrain_table(options: Mapping[str, Any]) -> PretrainTable:
@@ -87,8 +89,10 @@ def pretrained(study: StudyFolder, run: RunFolder, table: PretrainTable) -> Reco
 
 
 def finetuned(run: RunFolder, model: str, table: TaskTable) -> Record:
-    splits, info = read_splits(table.data, table), ModelInfo(model)
-    task, scored = task_to_learn(info, splits.spec, table), splits.valid.examples
+    table = with_recipe(table, [run])
+    splits = read_splits(table.data, table)
+    info = model_for(model, splits, table, [run])
+    task, scored = task_to_learn(info, splits.spec, table), splits.scored.examples
     with keeping_freed_memory():
         fitted = fit(info, task, splits.train, splits.valid, table, run)
         record = Record(metric=fitted.summary.metric, valid=_scores(fitted.summary))
@@ -110,13 +114,23 @@ def _scores(result: Evaluation) -> dict[str, float]:
 
 def with_costs(record: Record, run: RunFolder) -> Record:
     tokens, flops, seconds, curve = 0, 0.0, 0.0, list[Mapping[str, float]]()
-    for stage in (*run.earlier_stages, run):
+    result = read_json(run.result)
+    # Folds and rounds leave no checkpoints, so such a run counts for itself.
+    counts_itself = result.get("folds") or result.get("recipe") == FAST
+    for stage in (run,) if counts_itself else (*run.earlier_stages, run):
         curve = [
             {name: line[f"valid_{name}"] for name in METRIC_TITLES if f"valid_{name}" in line}
             | {"tokens": tokens + line["tokens"], "seconds": seconds + line["seconds"]}
             for line in stage.log()
             if f"valid_{record.metric}" in line
         ]
+        if counts_itself:
+            tokens, flops, seconds = (
+                stage.log()[-1]["tokens"],
+                result["flops"],
+                60 * result["minutes"],
+            )
+            break
         spent = stage.checkpoints.at(max(stage.checkpoints.steps())).progress()
         tokens += spent.tokens
         flops += spent.flops

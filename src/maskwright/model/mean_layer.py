@@ -1,0 +1,31 @@
+"""Mean pooling as one more layer, for families whose classifier reads only the first token.
+
+Its queries, keys and feed-forward block are zero, so it gives the first token the normalised sum of
+its own state and `MEAN_WEIGHT` times the mean. A saved model holds that layer for transformers to
+run. We compute the sum directly.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from maskwright.model.encoder import Layer
+from maskwright.spec.config import MEAN_WEIGHT, EncoderConfig
+
+_BETWEEN_NORMS = 16.0  # large enough that the second norm's epsilon has no effect
+
+
+def mean_layer_output(means: Tensor, firsts: Tensor, config: EncoderConfig) -> Tensor:
+    return functional.layer_norm(
+        MEAN_WEIGHT * means + firsts, [config.width], eps=config.norm_epsilon
+    )
+
+
+def mean_layer_weights(config: EncoderConfig) -> dict[str, Tensor]:
+    """Returns the layer's weights, named as the one above the encoder's top layer."""
+    weights = {name: one.zero_() for name, one in Layer(config, False).state_dict().items()}
+    weights["value.weight"] = torch.eye(config.width)
+    weights["attention_out.weight"] = MEAN_WEIGHT * torch.eye(config.width)
+    weights["attention_norm.weight"].fill_(_BETWEEN_NORMS)
+    weights["ffn_norm.weight"].fill_(1)
+    return {f"encoder.layers.{config.layers}.{name}": one for name, one in weights.items()}
