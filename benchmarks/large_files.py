@@ -2,7 +2,7 @@
 
     python benchmarks/large_files.py DATA
 
-The rows are Banking77's, made distinct by a number. Each run is a new process, timed from its start.
+The rows are Banking77's, made distinct by a number. Each run is timed in a new process.
 """
 
 import argparse
@@ -75,7 +75,9 @@ if __name__ == "__main__":
     if given.one:
         sys.exit(run(given.one, given.data))
     print(
-        "| Data | First forward pass | Time | Peak memory | `validation.jsonl` |\n|---|---|---|---|---|",
+        "| Data | First forward pass | Time | Peak memory | `validation.jsonl` |\n"
+        + "|---" * 5
+        + "|",
         flush=True,
     )
     with tempfile.TemporaryDirectory() as scratch:

@@ -227,10 +227,48 @@ def test_many_classes_store_only_their_likeliest(deep, tmp_path):
 
 
 def test_a_trained_head_is_the_start_where_the_labels_are_its_own(tuned):
-    start = tuned("classification")
-    result = maskwright.finetune(start, toy_rows("classification", 30, 5), train_layers=0)
-    assert result.decisions[-1] == "delivered the model as it came"
-    assert result.predict_proba(["a class"]) == pytest.approx(start.predict_proba(["a class"]))
+    start, valid = tuned("classification"), toy_rows("classification", 30, 6)
+    result = maskwright.finetune(start, toy_rows("classification", 30, 5), valid=valid)
+    assert (
+        result.decisions[0]
+        == f"the model as it came gives accuracy {start.evaluate(valid).accuracy:.4f}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "warned"),
+    [({"folds": 2}, True), ({"valid_share": 0.3}, True), ({"valid": noise(9, 1)}, False)],
+)
+def test_rows_that_the_start_may_have_learned_are_scored_with_a_warning(
+    options, warned, deep, capsys
+):
+    first = maskwright.finetune(deep, noise(40), train_layers=0)
+    assert "scores are too high" not in capsys.readouterr().err
+    maskwright.finetune(first, noise(40), steps=1, **options)
+    assert ("scores are too high" in capsys.readouterr().err) == warned
+
+
+def test_a_folds_masking_stage_marks_the_folder_as_that_runs(deep, tmp_path, monkeypatch):
+    options = {"folds": 2, "masking": "dynamic", "mask_epochs": 1, "epochs": 1}
+    left, step = iter(range(2)), Trainer._step
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(Trainer, "_step", lambda *given: (next(left), step(*given))[1])
+        maskwright.finetune(deep, noise(40), tmp_path, **options)
+    with pytest.raises(maskwright.InputError, match="holds a different run"):
+        maskwright.finetune(deep, noise(40), tmp_path, **options, mask_lr=0.5)
+    maskwright.finetune(deep, noise(40), tmp_path, **options)
+    assert not list(tmp_path.glob("fold-*/**/*.safetensors"))
+
+
+@pytest.mark.parametrize("split_seed", range(4))
+def test_a_fold_may_have_nothing_to_learn_from(split_seed, deep):
+    rows = [*toy_rows("tagging", 2), {"tokens": [], "tags": []}]
+    assert maskwright.finetune(deep, rows, train_layers=0, split_seed=split_seed).examples == 3
+
+
+def test_a_head_alone_declines_no_question(deep):
+    result = maskwright.finetune(deep, rows := toy_rows("question-answering", 20), train_layers=0)
+    assert all(one.answer for one in result.predict(rows))
 
 
 def test_out_of_fold_probabilities_are_in_the_rows_order(untrained):

@@ -347,6 +347,8 @@ def test_the_rate_follows_the_models_size(layers, width, rate):
         ({"recipe": "fast", "patience": 0}, "--patience is for --recipe roberta"),
         ({"recipe": "roberta", "train_layers": 1}, "--train-layers is for --recipe fast"),
         ({"train_layers": 3}, "--train-layers must be 0 to 2"),
+        ({"train_layers": 0, "epochs": 3}, "--epochs has no effect"),
+        ({"recipe": "fast", "clip": 0}, "--clip must be above 0"),
         ({"minutes": 0}, "--minutes must be above 0"),
         ({"minutes": 1, "epochs": 2}, "--epochs cannot be set with --minutes"),
         ({"folds": 1}, "--folds must be 2 or more"),

@@ -12,6 +12,7 @@ from maskwright.data.examples import Example
 from maskwright.data.splits import LinkedRows, fold_of_rows
 from maskwright.errors import require
 from maskwright.inference.inputs import announce_long
+from maskwright.notices import log
 from maskwright.objectives import labelled
 from maskwright.objectives.labelled import Census, EncodedDataset, EncodedOnUse, census_of
 from maskwright.tasks.base import AnyTask
@@ -40,7 +41,9 @@ def encoded_dataset(
     long = Counter(one.long for one in valid_encoded if one.long and valid)
     if valid and not holds and task.encodes_rows_alone and len(examples) > labelled.MOST_HELD:
         census = census_of(task, examples if counts else examples[:: len(examples) // _COUNTED + 1])
-        announce_long((long + census.long).elements() if counts else (), task.input_encoder)
+        if long + census.long and not counts:
+            log.info(f"in a sample of {census.examples + len(scored):,} examples:")
+        announce_long((long + census.long).elements(), task.input_encoder)
         instances, rows = EncodedOnUse(task, examples), range(len(examples))
         return EncodedDataset(task, instances, rows, census, scored, valid_encoded, metric)
     encoded = task.encode(examples) if valid else valid_encoded

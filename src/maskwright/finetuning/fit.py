@@ -82,8 +82,11 @@ def fit(
             return _fit(plan, None, distributed, started)
         run.require_outside(train.path, plan.valid.path, model.location.folder)
         with run.claimed(plan.fingerprint(), distributed) as finished:
-            if not finished:
-                return _fit(plan, run, distributed, started)
+            fitted = None if finished else _fit(plan, run, distributed, started)
+            if plan.is_fast or plan.folds:
+                distributed.on_main(run.trim_stages)
+            if fitted:
+                return fitted
             summary = Finetuned(**distributed.on_main(run.stored_result))
             predictor = Predictor(ModelInfo(run.model).in_memory(), plan.stages[-1].train.device)
             return FitResult(predictor, summary, task, plan.valid)

@@ -179,7 +179,11 @@ def plan_fit(
         config = replace(config, dropout=dropout, attention_dropout=dropout)
     # A head above a mean layer is scaled to the top layer's states, and saturates on a lower one's.
     misfits = layers < model.config.layers and config.sentence_pooling == MEAN_LAYER
-    keeps_head = not misfits and _keeps_head(model, task.spec)
+    keeps_head = not misfits and options.train_layers != 0 and _keeps_head(model, task.spec)
+    require(
+        options.train_layers != 0 or task.head.trained_on_labels,
+        f"--train-layers 0 would train nothing, since {task.name} has no head of its own",
+    )
     if is_fast and task.head in (SENTENCE, CHOICE) and not keeps_head:
         config = config.averaging()
     require(
@@ -278,7 +282,8 @@ def _train_settings(
         "minutes": None,
     }  # minutes are for the whole run
     if options.recipe == FAST:
-        changes |= {"patience": None, "eval_every": NEVER, "clip": options.clip or 1}
+        clip = 1.0 if options.clip is None else options.clip
+        changes |= {"patience": None, "eval_every": NEVER, "clip": clip}
     settings = chosen.into(TrainSettings, device=str(device), **changes)
     return replace(settings, precision=precision_for(settings))
 

@@ -48,6 +48,9 @@ def with_recipe(options: _Options, runs: Iterable[RunFolder] = ()) -> _Options:
         refuse_set("is for --recipe roberta", **unused)
     else:
         refuse_set("is for --recipe fast", train_layers=options.train_layers)
+    if options.train_layers == 0:
+        unused = {name: one for name, one in given.items() if name in _OPTIMISATION}
+        refuse_set("has no effect with --train-layers 0", **unused)
     if options.minutes:
         refuse_set("cannot be set with --minutes", epochs=options.epochs, steps=options.steps)
     return replace(options, recipe=recipe)

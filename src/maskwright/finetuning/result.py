@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from maskwright.data.examples import Example
+from maskwright.data.labels import same_labels
 from maskwright.finetuning.plan import FinetunePlan
 from maskwright.finetuning.recipes import FAST
 from maskwright.finetuning.start import Trained
@@ -23,9 +24,9 @@ from maskwright.reports.run_report import write_report
 from maskwright.results import short
 from maskwright.scoring.assessment import Assessment
 from maskwright.scoring.names import METRIC_TITLES
-from maskwright.spec.info import CARD
+from maskwright.spec.info import CARD, OUR_FILE
 from maskwright.spelling import spelt
-from maskwright.storage import remove, staged, write_files
+from maskwright.storage import json_bytes, staged, write_files
 from maskwright.tasks.base import AnyTask, TaskSpec
 from maskwright.tasks.heads import VECTOR
 from maskwright.tasks.prediction import Prediction
@@ -101,7 +102,7 @@ def summarise(
         base_model=str(plan.model.location),
         folds=plan.folds,
     )
-    return summary, [*_warnings(summary, assessment), *_too_few(summary, plan)]
+    return summary, [*_warnings(summary, assessment), *_too_few(summary, plan), *_seen_before(plan)]
 
 
 def _too_few(summary: Finetuned, plan: FinetunePlan) -> list[str]:
@@ -114,6 +115,23 @@ def _too_few(summary: Finetuned, plan: FinetunePlan) -> list[str]:
     return [spelt(message)]
 
 
+def _seen_before(plan: FinetunePlan) -> list[str]:
+    """Warns where a model for this very task may have learned from the rows that are scored."""
+    spec, teacher = plan.task.spec, plan.stages[-1].teacher
+    for info in (plan.model, *([teacher.info] if teacher else [])):
+        task = info.task if info.ours else None
+        same = task and task.kind is spec.kind and same_labels(task.labels, spec.labels)
+        # One split holds out the same rows each time, unless the earlier model took those too.
+        if same and (plan.folds or (plan.valid.held_out and info.ours.get("refitted"))):
+            message = (
+                f"if {info.location} learned from any of these rows, the scores are too high; "
+                "--valid scores on other rows"
+            )
+            log.warning(message)
+            return [spelt(message)]
+    return []
+
+
 def model_files(
     plan: FinetunePlan, trained: Trained, spec: TaskSpec, summary: Finetuned
 ) -> dict[str, bytes]:
@@ -123,6 +141,8 @@ def model_files(
         rates = {"dropout": own.dropout, "attention_dropout": own.attention_dropout}
         artifact.model.config = replace(artifact.model.config, **rates)  # type: ignore[arg-type]
     files = artifact.files() | {CARD: _model_card(plan, trained, summary).encode()}
+    if summary.refitted:
+        files[OUR_FILE] = json_bytes(json.loads(files[OUR_FILE]) | {"refitted": True})
     if spec.head is VECTOR:
         files |= spec.pooling.files(plan.config.width, artifact.max_length)
     return files
@@ -146,9 +166,6 @@ def write_run(
     write_report(run, warnings, assessment.confusion, mistakes, summary.basis)
     with staged(run.model) as folder:  # last, since it is what marks the run as finished
         write_files(folder, files)
-    for stage in run.earlier_stages if plan.is_fast or plan.folds else ():
-        for path in (stage.checkpoints.folder, stage.trained):
-            remove(path)
 
 
 def stored_predictions(

@@ -31,10 +31,6 @@ class Splits:
     train: Dataset
     valid: Dataset | None  # None where cross-validation scores every row
 
-    @property
-    def scored(self) -> Dataset:
-        return self.valid or self.train
-
 
 def read_splits(data: Data, options: FinetuneOptions) -> Splits:
     """Reads the data, finds its task, and holds out rows unless other data validates."""

@@ -63,7 +63,8 @@ class SavedSettings:
 
 
 class RunFolder:
-    def __init__(self, path: Path, resumable: bool = True) -> None:
+    def __init__(self, path: Path, resumable: bool = True, is_stage: bool = False) -> None:
+        self._is_stage = is_stage
         self.path, self.resumable = path, resumable  # a temporary one is not
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.metrics = path / "metrics.jsonl"
@@ -77,13 +78,14 @@ class RunFolder:
 
     def stage(self, name: str) -> "RunFolder":
         """Returns a stage's folder. The last stage has no name, and uses the run's own."""
-        return RunFolder(self.path / name)
+        return RunFolder(self.path / name, is_stage=bool(name) or self._is_stage)
 
     @property
     def earlier_stages(self) -> list["RunFolder"]:
         """The folders of the stages before the last that have begun, in order."""
         path = self.path / RUN_FILE
-        names = read_json(path).get("stages", _UNLISTED_STAGES) if path.exists() else ()
+        names = _UNLISTED_STAGES if self._is_stage else ()  # a fold may have that stage too
+        names = read_json(path).get("stages", _UNLISTED_STAGES) if path.exists() else names
         inner = {entry.name for entry in self.path.glob("*/")}
         return [self.stage(name) for name in names if name in inner]
 
@@ -92,6 +94,13 @@ class RunFolder:
         staged = any(stage.has_results for stage in self.earlier_stages)
         kept = any(path.exists() for path in (self.model, self.trained))
         return staged or kept or any(self.checkpoints.folder.glob("step-*"))
+
+    def trim_stages(self) -> None:
+        """Deletes the weights of a finished run's folds and rounds, and keeps their logs."""
+        for stage in self.earlier_stages:
+            stage.trim_stages()
+            for path in (stage.checkpoints.folder, stage.trained, stage.model):
+                remove(path)
 
     def log(self) -> list[dict[str, Any]]:
         with self.metrics.open(encoding="utf-8") as lines:

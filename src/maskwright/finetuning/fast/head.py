@@ -39,7 +39,7 @@ class FittedHead:
 
 @torch.no_grad()
 def fit_head(
-    task: AnyTask, head: TaskHead, inputs: Tensor, sample: Sample, pools: bool, every_fold: bool
+    task: AnyTask, head: TaskHead, inputs: Tensor, sample: Sample, pools: bool, outer_folds: int
 ) -> FittedHead:
     """Fits a copy of `head` on the CPU. `inputs` has the rows that it reads of the whole sample."""
     if pools and head.activation and head.dense.bias is not None:
@@ -67,7 +67,7 @@ def fit_head(
 
     # A fold may not start from weights that have seen its held-out examples.
     starts = dict(zip(numbers, tuned.weights, strict=False))
-    by_fold = range(max(numbers) + 1 if every_fold else 0)
+    by_fold = range(outer_folds)
     return FittedHead(
         by_fold=[weights_from(training[sample.folds != one], starts.get(one)) for one in by_fold],
         on_training=weights_from(training, tuned.weights[0]),

@@ -73,7 +73,7 @@ class _Search:
     def delivered(self) -> Trained:
         best = self._best()
         weights, refitted = best.weights[0], None
-        if self.plan.folds:
+        if self.plan.folds and (best.rounds or self.start.head):
             weights, refitted = self._on_every_example(best.rounds), True
         elif not best.rounds and self.start.on_all:
             weights, refitted = self.start.on_all, True

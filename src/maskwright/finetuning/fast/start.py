@@ -63,10 +63,14 @@ def fitted_start(
 
     def fitted() -> FittedHead:
         head = deepcopy(passes.model.head(TaskHead)).cpu()
-        return fit_head(task, head, passes.features(windows), sample, pools, bool(plan.folds))
+        return fit_head(task, head, passes.features(windows), sample, pools, plan.folds or 0)
+
+    # The answerability classifier is not fitted, so until it trains it must decline nothing.
+    state = passes.model.state_dict().items()
+    silent = {n: torch.zeros(one.shape) for n, one in state if n.startswith("heads.answerable.out")}
 
     def named(weights: Weights) -> Weights:
-        return {f"heads.{name}.{key}": one for key, one in weights.items()}
+        return silent | {f"heads.{name}.{key}": one for key, one in weights.items()}
 
     head = passes.distributed.on_main(fitted)
     by_split = list(map(named, head.by_fold or [head.on_training]))

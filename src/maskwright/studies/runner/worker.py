@@ -92,9 +92,10 @@ def finetuned(run: RunFolder, model: str, table: TaskTable) -> Record:
     table = with_recipe(table, [run])
     splits = read_splits(table.data, table)
     info = model_for(model, splits, table, [run])
-    task, scored = task_to_learn(info, splits.spec, table), splits.scored.examples
+    task = task_to_learn(info, splits.spec, table)
     with keeping_freed_memory():
         fitted = fit(info, task, splits.train, splits.valid, table, run)
+        scored = fitted.valid.examples
         record = Record(metric=fitted.summary.metric, valid=_scores(fitted.summary))
         if table.test:
             with hushed():
