@@ -16,6 +16,7 @@ from maskwright.finetuning.fit import fit
 from maskwright.finetuning.plan import plan_fit
 from maskwright.model.io import ModelArtifact
 from maskwright.objectives import frozen, labelled
+from maskwright.spec.info import ModelInfo
 from maskwright.tasks import TASKS
 from maskwright.training.loop import Trainer
 
@@ -281,7 +282,7 @@ def test_out_of_fold_probabilities_are_in_the_rows_order(untrained):
 @needs_data
 @pytest.mark.slow
 @pytest.mark.hub(MINILM)
-def test_ten_rows_a_class_need_one_pass_and_report_what_new_rows_score():
+def test_ten_rows_a_class_report_what_new_rows_score():
     import pandas
 
     train, test = (pandas.read_csv(DATA / f"tables/banking77/{n}.csv") for n in ("train", "test"))
@@ -289,7 +290,7 @@ def test_ten_rows_a_class_need_one_pass_and_report_what_new_rows_score():
     train, test = (one[one.category.isin(names)] for one in (train, test))
     result = maskwright.finetune(MINILM, train.groupby("category").sample(10, random_state=0))
     (low, high), accuracy = result.intervals["accuracy"], result.evaluate(test).accuracy
-    assert result.steps == 0 and accuracy > 0.87 and low < accuracy < high + 0.02
+    assert result.folds == 5 and accuracy > 0.87 and low < accuracy < high + 0.02
 
 
 @needs_data
@@ -302,3 +303,17 @@ def test_a_small_tagging_set_does_not_stop_early(tmp_path):
         (tmp_path / f"{name}.conll").write_text("\n\n".join(part) + "\n")
     result = maskwright.finetune(TINY, tmp_path / "train.conll", valid=tmp_path / "valid.conll")
     assert result.f1 > 0.25, result.decisions
+
+
+def test_a_deep_model_loses_its_top_layer_once_unless_told_to_keep_it(tokenizer, tmp_path):
+    ModelArtifact(random_model(tokenizer, layers=7), tokenizer, 64).save(tmp_path)
+
+    def tuned(model, task="classification", **options):
+        rows = toy_rows(task, 30)
+        result = maskwright.finetune(model, rows, recipe="fast", steps=1, valid=rows, **options)
+        return result, ModelInfo(result).config.layers
+
+    first, layers = tuned(tmp_path)
+    assert layers == 6 and first.decisions[0].startswith("the top layer is left out")
+    assert tuned(first, "tagging")[1] == 6
+    assert tuned(tmp_path, keep_layers=7)[1] == tuned(tmp_path, "question-answering")[1] == 7

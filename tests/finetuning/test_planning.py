@@ -83,20 +83,17 @@ def test_a_studys_arms_share_a_recipe_unless_they_name_their_own(data, tmp_path)
 
 def test_a_study_compares_the_recipes_and_an_older_folder_keeps_its_own(untrained, data, tmp_path):
     top = f'seeds = 2\nmodel = "{untrained}"\n[finetune]\ndata = "data.csv"\nvalid-share = 0.3\n'
-    (file := tmp_path / "study.toml").write_text(
-        f'{top}[arms.a]\n[arms.b.finetune]\nrecipe = "roberta"'
-    )
-    assert len(maskwright.study(file, tmp_path / "out").comparisons) == 1
+    arms = 'head.finetune.train-layers = 0\nusual = {}\npaper.finetune.recipe = "roberta"'
+    (file := tmp_path / "study.toml").write_text(f"{top}[arms]\n{arms}")
+    assert len(maskwright.study(file, tmp_path / "out").comparisons) == 2
     records = [json.loads(path.read_text()) for path in (tmp_path / "out/runs").glob("*.json")]
-    assert len(records) == 4 and all(
-        one["flops"] > 0 < one["seconds"] and one["curve"] for one in records
-    )
+    assert len(records) == 6
+    assert all(one[key] for one in records for key in ("tokens", "flops", "seconds", "curve"))
     outline = json.loads((tmp_path / "out/study.json").read_text())
     del outline["recipe"]
     (tmp_path / "out/study.json").write_text(json.dumps(outline))
-    assert [one.done for one in maskwright.study(file, tmp_path / "out", dry_run=True).runs] == [
-        True
-    ] * 2
+    planned = maskwright.study(file, tmp_path / "out", dry_run=True).runs
+    assert [one.done for one in planned] == [True] * 4  # `usual` is now the same as `paper`
 
 
 def choice_for(data, **options):

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from maskwright.data.examples import Example
+from maskwright.finetuning.fast.suitability import has_few_a_label
 from maskwright.finetuning.recipes import FAST
 from maskwright.finetuning.splits import Splits
 from maskwright.locations import RUN_FILE, ModelLike
@@ -15,13 +16,12 @@ from maskwright.notices import counted, duration, log
 from maskwright.options.finetuning import FitOptions
 from maskwright.spec.info import ModelInfo
 from maskwright.storage import read_json
-from maskwright.tasks.heads import MASKED_LM, SENTENCE, SPAN, VECTOR
+from maskwright.tasks.heads import MASKED_LM, SPAN, VECTOR
 from maskwright.training.devices import choose_device
 from maskwright.training.run_folder import RunFolder
 
 AUTO = "auto"
 _USUAL_MINUTES = 15.0
-_FEW_A_LABEL = 300
 _SAMPLED, _CHARACTERS_JUDGED, _ENGLISH_SHARE = 300, 500, 0.8
 _CHARACTERS_A_TOKEN, _LONG_INPUT = 4.0, 512
 # Rough FLOP/s. They are not measured, so that the same command always picks the same model.
@@ -109,8 +109,7 @@ def chosen_model(splits: Splits, options: FitOptions) -> tuple[str, str]:
 def _offered(splits: Splits, is_english: bool, length: float) -> tuple[str, list[_Public]]:
     """Returns what kind of work this is, and the models that suit it, with the best first."""
     spec, examples = splits.spec, splits.train.examples
-    is_single = spec.head is SENTENCE and getattr(examples[0], "pair", None) is None
-    if spec.head is VECTOR or (is_single and len(examples) < _FEW_A_LABEL * spec.outputs):
+    if spec.head is VECTOR or has_few_a_label(spec, examples):
         kind = spec.task if spec.head is VECTOR else f"{spec.task} from few rows a label"
         return kind, [_MINILM_12, _MINILM] if is_english else [_MULTILINGUAL]
     small = [] if spec.head is MASKED_LM else [_MINILM if is_english else _MULTILINGUAL]

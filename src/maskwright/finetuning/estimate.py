@@ -70,6 +70,7 @@ def _fast_cost(plan: FinetunePlan, pace: Pace) -> Cost:
     flops += 4 * _HEAD_ITERATIONS * rows * plan.config.width * plan.task.spec.outputs
     seconds = pace.seconds(flops, 0)
     steps = [f"fit a head to the frozen features of {counted(sample, 'example')}"] if sample else []
+    steps = ["leave out the top layer", *steps] if plan.drops_top_layer else steps
     if first.layers:
         where = "unless the head is enough, " if schedule.head_may_suffice else ""
         training = fits * schedule.seconds(first, pace)

@@ -13,6 +13,7 @@ from maskwright.data.examples import Example
 from maskwright.data.labels import folded
 from maskwright.errors import refuse_set, require, require_choice, require_positive
 from maskwright.finetuning.encoding import encoded_dataset, folds_of
+from maskwright.finetuning.fast.suitability import top_layer_hinders
 from maskwright.finetuning.recipes import FAST, with_recipe
 from maskwright.grouping import in_batches
 from maskwright.masking import mask_settings, strategy_named
@@ -78,6 +79,12 @@ class FinetunePlan:
         return self.options.recipe == FAST
 
     @property
+    def drops_top_layer(self) -> bool:
+        """Whether the fast recipe chose to, which `keep_layers` would have prevented."""
+        shallower = self.config.layers < self.model.config.layers
+        return self.is_fast and shallower and self.options.keep_layers is None
+
+    @property
     def folds(self) -> int | None:
         return None if self.fold_of is None else int(self.fold_of.max()) + 1
 
@@ -141,7 +148,7 @@ class FinetunePlan:
             "typhoon_reading": masking and options.typhoon_reading,
         }
         if self.is_fast:  # what it chooses for itself is in choices.json
-            chosen = "batch_size", "lr", "epochs", "steps", "minutes", "train_layers", "lever"
+            chosen = "batch_size", "lr", "epochs", "steps", "minutes", "train_layers"
             values |= {name: getattr(options, name) for name in chosen}
         return dict(json.loads(json.dumps(values)))  # as settings.json will give them back
 
@@ -173,7 +180,14 @@ def plan_fit(
     if teacher:
         teacher.require_student(model.tokenizer, task.input_encoder.max_length)
     teaches_itself = teacher and teacher.info.location.is_same(model.location)
-    layers = kept_layers(options, model, teacher.half_depth if teacher and teaches_itself else None)
+    usual_layers = teacher.half_depth if teacher and teaches_itself else None
+    if (
+        is_fast
+        and options.train_layers is None
+        and top_layer_hinders(model, task.spec, train.examples)
+    ):
+        usual_layers = model.config.layers - 1
+    layers = kept_layers(options, model, usual_layers)
     config = replace(model.config, layers=layers)
     if (dropout := 0.0 if is_fast else options.dropout) is not None:
         config = replace(config, dropout=dropout, attention_dropout=dropout)

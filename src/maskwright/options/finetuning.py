@@ -56,7 +56,6 @@ class FitRecipeOptions(Options):
     train_layers: Annotated[
         int | None, "For fast: train so many top layers, or 0 for the head alone. Default: chosen."
     ] = None
-    lever: Annotated[str | None, "Under trial."] = None
 
 
 class FitOptions(

@@ -197,7 +197,6 @@ class FitRecipe(TypedDict, total=False):
     recipe: str | None
     minutes: float | None
     train_layers: int | None
-    lever: str | None
 
 
 class Fit(FitRecipe, Stopping, Training, MaskStage, Loss, Scoring, total=False):

@@ -68,6 +68,7 @@ class TaskDefaults:
     epochs: int = 10
     weight_decay: float = 0.1
     max_length: int | None = None
+    fast_epochs: int = 2  # of the fast recipe's first round
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from maskwright.notices import log
 from maskwright.scoring.assessment import Assessment, Mistake, confusion, per_class
 from maskwright.scoring.metrics import Tallies, mean
 from maskwright.scoring.spans import entities_in, marks_entities, strays
-from maskwright.tasks.base import Task, TaskSpec, TrainingInstance, require_classes
+from maskwright.tasks.base import Task, TaskDefaults, TaskSpec, TrainingInstance, require_classes
 from maskwright.tasks.heads import TOKEN
 from maskwright.tasks.losses import balancing, class_losses, floats_beside, nll, softmax
 from maskwright.tasks.prediction import Entity, Prediction
@@ -42,6 +42,7 @@ class Tagging(Task[TaggedText, TaggedWindows]):
     name, aliases = "tagging", ("ner", "pos")
     schema, head = TAGS, TOKEN
     metrics = ("f1", "accuracy", "macro_f1", "loss")
+    defaults = TaskDefaults(fast_epochs=3)  # a rare entity gives little signal in an epoch
     loss_options = ("class_weights",)
     output_per_label = gives_probabilities = rows_are_independent = True
 

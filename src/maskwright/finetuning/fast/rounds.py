@@ -7,13 +7,13 @@ from safetensors.torch import save
 from torch import Tensor
 
 from maskwright.finetuning.fast.features import FrozenPasses
-from maskwright.finetuning.fast.levers import trained_with
 from maskwright.finetuning.fast.schedule import Round, Schedule
 from maskwright.model.io import ModelArtifact, read_tensors
 from maskwright.objectives.labelled import EncodedDataset, windows_of
 from maskwright.objectives.supervised import Supervised
 from maskwright.storage import json_bytes, read_versioned, remove, staged, write_files
 from maskwright.training.checkpoints import Progress
+from maskwright.training.loop import Trainer
 from maskwright.training.run_folder import FORMAT_VERSION, RunFolder
 
 Weights: TypeAlias = dict[str, Tensor]  # those that differ from the starting model's
@@ -64,8 +64,8 @@ class Rounds:
         settings = replace(one.settings(base), seed=base.seed + (number << 32))
         unscored = replace(data, valid=(), valid_encoded=())
         objective = Supervised(unscored, settings.seed, lower=self.passes.below(depth))
-        lever = self.schedule.plan.options.lever
-        trainer = trained_with(lever, self.artifact, objective, settings, folder, processes)
+        trainer = Trainer(self.artifact, objective, settings, folder, processes, saves_last=False)
+        trainer.train()
         state = self.artifact.model.state_dict()
         weights = start | {name: state[name].to("cpu", copy=True) for name in names}
         self.artifact.model.zero_grad()

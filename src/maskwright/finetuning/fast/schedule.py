@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from maskwright.finetuning.fast.suitability import has_few_a_label, head_may_suffice
 from maskwright.finetuning.pace import Pace
 from maskwright.finetuning.plan import FinetunePlan, default_rate
-from maskwright.tasks.heads import SENTENCE, VECTOR
 from maskwright.training.settings import TrainSettings, rounded
 
-_FEW_A_LABEL = 300  # rows; with more, training has gained even where the head was good
 _SMALL_SAMPLE, _A_LABEL, _LARGEST_SAMPLE, _SAMPLE_OUTPUTS = 1000, 50, 100_000, 20_000
 _BATCH, _LARGE_BATCH, _LARGE_FILE = 16, 32, 20_000
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 2.0, 120, 1500, 10.0
+_FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 120, 1500, 10.0
 _RATE_FACTOR, _HIGHEST_RATE = 2.5, 1e-3
 _SHALLOW = 3  # layers; such a model has too little above any frozen part
 
@@ -46,18 +44,9 @@ class Schedule:
         """Whether flags ask for one round of some length, whatever the head scores."""
         return bool(self.plan.options.epochs or self.plan.options.steps)
 
-    @cached_property
-    def has_few_a_label(self) -> bool:
-        spec, rows = self.plan.task.spec, len(self.plan.encoded.instances)
-        return spec.head is SENTENCE and rows < _FEW_A_LABEL * spec.outputs
-
-    @cached_property
+    @property
     def head_may_suffice(self) -> bool:
-        """Whether the features were made for texts like these, with few rows to improve them."""
-        plan, earlier = self.plan, self.plan.model.task
-        is_single = getattr(plan.train.examples[0], "pair", True) is None
-        suits = bool(earlier and earlier.head is VECTOR) and is_single
-        return self.fits_head and suits and self.has_few_a_label
+        return head_may_suffice(self.plan.model, self.plan.task.spec, self.plan.train.examples)
 
     @property
     def sample_size(self) -> int:
@@ -70,7 +59,8 @@ class Schedule:
             outputs = _SAMPLE_OUTPUTS * (5 if plan.options.train_layers == 0 else 1)
             wanted = math.ceil(outputs * census.examples / census.outputs)
         elif not (self.head_may_suffice or plan.folds or plan.options.train_layers == 0):
-            a_label = _A_LABEL if self.has_few_a_label else _A_LABEL // 5
+            few = has_few_a_label(plan.task.spec, plan.train.examples)
+            a_label = _A_LABEL if few else _A_LABEL // 5
             windows = min(wanted, max(_SMALL_SAMPLE, a_label * plan.task.spec.outputs))
             wanted = math.ceil(windows * census.examples / census.windows)
         return min(wanted, len(plan.encoded.instances))
@@ -83,7 +73,9 @@ class Schedule:
         batch_size = options.batch_size or usual
         layers = depth if number or depth <= _SHALLOW else math.ceil(depth / 2)
         layers = layers if options.train_layers is None else options.train_layers
-        steps = min(max(_EPOCHS * rows / batch_size, _FEWEST_STEPS), _MOST_STEPS)
+        steps = min(
+            max(plan.task.defaults.fast_epochs * rows / batch_size, _FEWEST_STEPS), _MOST_STEPS
+        )
         epochs = min(steps * batch_size / rows, _MOST_EPOCHS)
         epochs *= (2 if epochs >= 1 else 3) ** number
         if options.steps:

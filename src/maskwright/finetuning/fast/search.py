@@ -26,6 +26,7 @@ from maskwright.training.distributed import Distributed
 from maskwright.training.run_folder import RunFolder
 
 _WELL_EXPLAINED = 0.2  # of the loss of ignoring the text; below it, training has not gained
+_FEW_ROWS, _NEAR_PERFECT = 1000, 0.99
 _UNDERFITTED = 0.6  # the error on trained examples, over the held-out error
 _FALLING = 0.97  # of the held-out loss before a round
 _CHECKED = 300  # trained examples
@@ -61,6 +62,11 @@ class _Search:
         self.plan, self.passes, self.run, self.clock = plan, passes, run, clock
         self.schedule = schedule = Schedule(plan)
         self.rounds, self.history = Rounds(artifact, schedule, passes), History()
+        if plan.drops_top_layer:
+            self.history.say(
+                "the top layer is left out, since it serves the model's earlier objective; "
+                f"--keep-layers {plan.model.config.layers} keeps it"
+            )
         self.budget = Budget(schedule, clock, passes.distributed.size)
         self.splits = splits_of(plan.encoded, plan.fold_of)
         data = plan.encoded
@@ -124,7 +130,8 @@ class _Search:
             self.rounds.load(weights)
             outputs.append(self._outputs(split, self.depth, is_frozen=True))
         scored = Scored(self.plan.encoded, pooled(self.splits, outputs))
-        self.history.add([], scored.scores, self.clock.seconds)
+        read = self.passes.tokens or sum(map(len, scored_windows(self.plan.encoded.valid_encoded)))
+        self.history.begin(round(read), scored.scores, self.clock.seconds)
         self.history.say(f"{self.start} gives {scored}")
         return _Candidate(str(self.start), (), self.start.by_split, scored)
 
@@ -178,10 +185,13 @@ class _Search:
             return "--train-layers 0 trains no layer" if options.train_layers == 0 else None
         if options.minutes or not head or not self.schedule.head_may_suffice:
             return None
-        if head.unexplained < _WELL_EXPLAINED:
+        if start.scored.scores[self.plan.task.metric] >= _NEAR_PERFECT:
+            return "no layer trains, since there is next to nothing to gain"
+        # On a few rows a round is quick, and gains about a point even over a good head.
+        if head.unexplained < _WELL_EXPLAINED and self.start.sample >= _FEW_ROWS:
             return (
                 f"no layer trains: the features explain {1 - head.unexplained:.0%} of the labels' "
-                "loss under cross-validation, and each label has too few rows to improve them"
+                "loss under cross-validation; --minutes would try training anyway"
             )
         return None
 
@@ -202,7 +212,7 @@ class _Search:
             return None
         metric = self.plan.task.metric
         trained, held_out = self._score_on_trained(latest), latest.scored.scores[metric]
-        if 1 - trained > _UNDERFITTED * (1 - held_out) and held_out < 0.99:
+        if 1 - trained > _UNDERFITTED * (1 - held_out) and held_out < _NEAR_PERFECT:
             self.history.say(
                 f"training goes on: examples that it trained on score only {trained:.4f}"
             )

@@ -14,6 +14,7 @@ from maskwright.finetuning.fast.features import FrozenPasses
 from maskwright.finetuning.fast.head import FittedHead, Sample, fit_head
 from maskwright.finetuning.fast.rounds import Weights
 from maskwright.finetuning.fast.schedule import Schedule
+from maskwright.finetuning.fast.suitability import is_single
 from maskwright.model.heads import TaskHead
 from maskwright.notices import counted, hushed, log
 from maskwright.objectives.labelled import EncodedDataset, windows_of
@@ -104,13 +105,8 @@ def _sample(schedule: Schedule, data: EncodedDataset, size: int, pools: bool) ->
     else:
         folds = plan.fold_of[rows]
     refits = pools and size == len(data.instances) and options.valid_share is None
-    is_single = getattr(plan.train.examples[0], "pair", None) is None
-    few = (
-        is_single
-        and size < _NAMES_HELP_BELOW * len(task.spec.labels)
-        and options.lever != "no-names"
-    )
-    names = task.label_examples() if few else []
+    few = size < _NAMES_HELP_BELOW * len(task.spec.labels)
+    names = task.label_examples() if few and is_single(task.spec, plan.train.examples) else []
     with hushed():
         held = (
             task.instances(data.valid, data.valid_encoded) if refits and plan.valid.held_out else []
