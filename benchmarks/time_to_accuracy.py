@@ -84,7 +84,7 @@ def works(data, scratch):
             "accuracy",
             *phrases,
             ("review", "sentiment"),
-            (4e-5, 16, 4),
+            (4e-5, 16, 3),
         ),
         "mrpc": Work(
             *(
@@ -94,7 +94,7 @@ def works(data, scratch):
                 glue / "MRPC/train.tsv",
                 glue / "MRPC/dev.tsv",
             ),
-            *(("#1 String", "#2 String", "Quality"), (4e-5, 16, 4)),
+            *(("#1 String", "#2 String", "Quality"), (4e-5, 16, 3)),
         ),
         "wnut17": Work(
             *(
@@ -104,7 +104,7 @@ def works(data, scratch):
                 wnut / "wnut17train.conll",
                 wnut / "emerging.test.annotated",
             ),
-            trainer=(5e-5, 16, 5),
+            trainer=(5e-5, 16, 4),
             valid=wnut / "emerging.dev.conll",
         ),
         "sts-b": Work(

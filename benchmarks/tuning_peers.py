@@ -188,14 +188,14 @@ def regression(work, out):
 
 
 def setfit(work, out):
-    """SetFit, on 10 pairs of each kind for each row. Its default is all of 585,000 pairs."""
+    """SetFit, on its paper's 20 pairs of each kind a row. Its default is all of 585,000 pairs."""
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     (texts,), labels = _table(work.train, work)
     model = SetFitModel.from_pretrained(work.model, head_params={"C": 50, "max_iter": 1000})
     arguments = TrainingArguments(
-        str(out / "checkpoints"), num_iterations=10, save_strategy="no", report_to="none"
+        str(out / "checkpoints"), num_iterations=20, save_strategy="no", report_to="none"
     )
     Trainer(model, arguments, Dataset.from_dict({"text": texts, "label": labels})).train()
     model.save_pretrained(out / "model")

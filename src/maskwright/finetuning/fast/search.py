@@ -187,7 +187,7 @@ class _Search:
             return None
         if start.scored.scores[self.plan.task.metric] >= _NEAR_PERFECT:
             return "no layer trains, since there is next to nothing to gain"
-        # On a few rows a round is quick, and gains about a point even over a good head.
+        # On a few rows a round is quick, and has sometimes gained even over a good head.
         if head.unexplained < _WELL_EXPLAINED and self.start.sample >= _FEW_ROWS:
             return (
                 f"no layer trains: the features explain {1 - head.unexplained:.0%} of the labels' "
