@@ -16,6 +16,7 @@ from maskwright.finetuning.fit import fit
 from maskwright.finetuning.plan import plan_fit
 from maskwright.model.io import ModelArtifact
 from maskwright.objectives import frozen, labelled
+from maskwright.objectives.supervised import Supervised
 from maskwright.spec.info import ModelInfo
 from maskwright.tasks import TASKS
 from maskwright.training.loop import Trainer
@@ -317,3 +318,19 @@ def test_a_deep_model_loses_its_top_layer_once_unless_told_to_keep_it(tokenizer,
     assert layers == 6 and first.decisions[0].startswith("the top layer is left out")
     assert tuned(first, "tagging")[1] == 6
     assert tuned(tmp_path, keep_layers=7)[1] == tuned(tmp_path, "question-answering")[1] == 7
+
+
+@pytest.mark.parametrize("blank", [0, 1, 2, 4, 30])
+def test_sentences_with_no_entity_take_turns_in_the_fast_recipe_alone(blank, untrained):
+    full = [row for row in toy_rows("tagging", 40) if set(row["tags"]) != {"O"}][:10]
+    rows = [{"tokens": ["a", str(n)], "tags": ["O", "O"]} for n in range(blank)] + full
+
+    def epochs(recipe):
+        data = plan_fit(*fit_arguments(untrained, rows, valid=full, recipe=recipe)).encoded
+        objective, place = Supervised(data, 0), {id(x): n for n, (x,) in enumerate(data.instances)}
+        batches = (objective.next_batch(100, 0, 3).examples for _ in range(3))
+        return [sorted(place[id(item.instance)] for item in batch) for batch in batches]
+
+    every, fast = list(range(blank + 10)), epochs("fast")
+    assert epochs("roberta") == [every] * 3 and set().union(*fast) == set(every)
+    assert all(one[-10:] == every[-10:] and len(one) == 10 + -(-blank // 3) for one in fast)

@@ -80,7 +80,7 @@ def _fast_cost(plan: FinetunePlan, pace: Pace) -> Cost:
             + (f"; that is {duration(training)} of the time" if where else "")
         )
         steps += [] if schedule.is_set_by_hand else ["train further only while that gains"]
-        tokens += fits * first.epochs * len(data.instances) * data.example_tokens
+        tokens += fits * first.epochs * data.epoch_size * data.example_tokens
         flops, seconds = flops + fits * schedule.flops(first), seconds + training
     return Cost(round(tokens), flops, seconds, steps)
 

@@ -214,6 +214,9 @@ def plan_fit(
     fold_of = None if valid else _folds(task, train, options)
     counts = not is_fast or task.input_encoder.long == "error"
     data = encoded_dataset(task, train, valid, metric, holds=bool(teacher), counts=counts)
+    if is_fast:
+        blank = [row for row, one in enumerate(train.examples) if task.is_blank(one)]
+        data = replace(data, blank_rows=blank)
     if fold_of is not None:
         require(
             len(set(fold_of[data.rows].tolist())) > 1,

@@ -1,8 +1,10 @@
 """A task's examples, encoded for training. Those of a large file are encoded as they are used."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from maskwright.tasks.windows import Window
 
 MOST_HELD = 50_000  # examples whose encodings stay in memory
 _AT_ONCE = 2000
+_TURNS = 3  # epochs in which each blank example is read once
 
 
 def windows_of(instances: Iterable[Sequence[TrainingInstance]]) -> Iterator[Window]:
@@ -84,6 +87,23 @@ class EncodedDataset:
     valid: Sequence[Example]
     valid_encoded: Sequence[Encoded]
     metric: str
+    blank_rows: Sequence[int] = ()  # examples that take turns, since they teach little
+
+    @cached_property
+    def _kinds(self) -> tuple[Ints, Ints]:
+        is_blank = np.isin(self.rows, self.blank_rows)
+        return np.flatnonzero(~is_blank), np.flatnonzero(is_blank)
+
+    @property
+    def epoch_size(self) -> int:
+        full, blank = self._kinds
+        return len(full) + math.ceil(len(blank) / _TURNS)
+
+    def of_epoch(self, epoch: int) -> Ints:
+        """Returns the places in `instances` of the examples that the epoch reads."""
+        full, blank = self._kinds
+        turn = np.arange(self.epoch_size - len(full)) * _TURNS + epoch
+        return np.concatenate([full, blank.take(turn, mode="wrap")])
 
     def flops(self, config: EncoderConfig, window: Window, frozen: int = 0) -> float:
         """Returns the FLOPs of training on a window, given the states of the `frozen` layers."""

@@ -113,7 +113,7 @@ class Supervised:
 
     @property
     def epochs(self) -> float:
-        return self._taken / len(self.data.instances)
+        return self._taken / self.data.epoch_size
 
     @property
     def held_out_tokens(self) -> int:
@@ -132,10 +132,11 @@ class Supervised:
     def next_batch(
         self, batch_size: int, progress: float, last_epoch: float, part: slice = WHOLE
     ) -> Batch[BatchItem]:
-        size = len(self.data.instances)
+        size = self.data.epoch_size
         epoch, start = divmod(self._taken, size)
         if self._order is None or self._order[0] != epoch:
-            self._order = epoch, generator(self.seed, Purpose.ORDER, epoch).permutation(size)
+            order = generator(self.seed, Purpose.ORDER, epoch).permutation(size)
+            self._order = epoch, self.data.of_epoch(epoch)[order]
         left = min(batch_size, last_epoch * size - self._taken)
         chosen = self._order[1][start : start + max(1, math.ceil(left))].tolist()
         self._taken += len(chosen)

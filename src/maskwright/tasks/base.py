@@ -210,6 +210,10 @@ class Task(ABC, Generic[_Example, _Encoded]):
         """Whether an auxiliary masked-LM loss can be added."""
         return self.head is not MASKED_LM and not self.joins_batch
 
+    def is_blank(self, example: _Example) -> bool:
+        """Whether the example has nothing to find, so that a model soon gets it right."""
+        return False
+
     def label_examples(self) -> list[_Example]:
         """Returns examples that are made of the labels' names alone."""
         return []

@@ -69,6 +69,9 @@ class Tagging(Task[TaggedText, TaggedWindows]):
     def metric(self) -> str:
         return "f1" if self.finds_entities else "accuracy"
 
+    def is_blank(self, example: TaggedText) -> bool:
+        return self.finds_entities and set(example.label) <= {"O"}
+
     def encode(self, examples: Sequence[TaggedText]) -> list[TaggedWindows]:
         tokens = self.input_encoder.tokenizer.encode_with_offsets(
             [example.text for example in examples]

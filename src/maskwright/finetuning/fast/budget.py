@@ -51,7 +51,7 @@ class Budget:
         seconds = self.schedule.seconds(one, pace)
         if fits * seconds <= _SAFE_SHARE * left:
             return one
-        steps = one.epochs * len(plan.encoded.instances) / one.batch_size * left / fits / seconds
+        steps = one.epochs * plan.encoded.epoch_size / one.batch_size * left / fits / seconds
         return replace(one, minutes=0.95 * left / fits / 60) if steps >= _FEWEST_STEPS else None
 
     def _readable(self, share: float, fewest: int) -> int:

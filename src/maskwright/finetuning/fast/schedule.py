@@ -68,7 +68,7 @@ class Schedule:
     def round(self, number: int) -> Round:
         """Returns that round, counted from 0. Each later one is longer, and on every layer."""
         plan, options, depth = self.plan, self.plan.options, self.plan.config.layers
-        rows = len(plan.encoded.instances)
+        rows = plan.encoded.epoch_size
         usual = _LARGE_BATCH if rows >= _LARGE_FILE or plan.task.joins_batch else _BATCH
         batch_size = options.batch_size or usual
         layers = depth if number or depth <= _SHALLOW else math.ceil(depth / 2)
@@ -96,11 +96,12 @@ class Schedule:
         """The FLOPs of a round on all the training examples, with its frozen layers run once."""
         data, frozen = self.plan.encoded, self.frozen(one)
         upper = data.example_flops(self.plan.config, frozen)
-        lower = (self.pass_flops - upper / 3) * (min(one.epochs, 1) if data.is_held else one.epochs)
-        return len(data.instances) * (one.epochs * upper + lower)
+        read = one.epochs * data.epoch_size
+        once = min(read, len(data.instances)) if data.is_held else read
+        return read * upper + once * (self.pass_flops - upper / 3)
 
     def seconds(self, one: Round, pace: Pace) -> float:
-        config, rows = self.plan.config, len(self.plan.encoded.instances)
+        config, rows = self.plan.config, self.plan.encoded.epoch_size
         updates = one.epochs * rows / one.batch_size * config.layer_parameters
         return pace.seconds(self.flops(one), updates * one.layers / config.layers)
 

@@ -67,6 +67,11 @@ class _Search:
                 "the top layer is left out, since it serves the model's earlier objective; "
                 f"--keep-layers {plan.model.config.layers} keeps it"
             )
+        if blank := len(plan.encoded.blank_rows):
+            self.history.say(
+                f"an epoch reads a third of the {counted(blank, 'example')} with no entity, "
+                "since they are soon learned"
+            )
         self.budget = Budget(schedule, clock, passes.distributed.size)
         self.splits = splits_of(plan.encoded, plan.fold_of)
         data = plan.encoded

@@ -24,7 +24,7 @@ from maskwright.tasks.base import Encoded, TrainingInstance
 from maskwright.tasks.windows import Window, by_window
 
 _FOLDS = 5
-_NAMES_HELP_BELOW = 50  # rows a label
+_NAMES_HELP_BELOW = 20  # rows a label
 
 
 @dataclass(frozen=True)
