@@ -24,12 +24,15 @@ MEMORY_BYTES, DISK_BYTES = 1 << 28, 1 << 34
 class FrozenStates:
     """The input of layer `depth` for each window. Any not kept is computed when read."""
 
-    def __init__(self, encoder: Encoder, depth: int, scratch: Path | None) -> None:
+    def __init__(
+        self, encoder: Encoder, depth: int, scratch: Path | None, spares_memory: bool
+    ) -> None:
         self.encoder, self.depth, self._scratch = encoder, depth, scratch
+        self._room = 0 if spares_memory else MEMORY_BYTES
         self._row_bytes = 4 * encoder.config.width
         # Windows are known by identity, so each is held here to keep its id from being reused.
         self._kept: dict[int, tuple[Window, Floats | int]] = {}  # an array, or a place in the file
-        self._in_memory = self._on_disk = 0
+        self._on_disk = 0
         self._file: IO[bytes] | None = None
 
     def __contains__(self, window: Window) -> bool:
@@ -47,8 +50,8 @@ class FrozenStates:
         """Keeps the states of the windows, which lie end to end, while there is room."""
         starts = np.cumsum([0, *map(len, windows)]).tolist()
         places: Sequence[Floats | int]
-        if self._in_memory + states.nbytes <= MEMORY_BYTES:
-            self._in_memory += states.nbytes
+        if states.nbytes <= self._room:
+            self._room -= states.nbytes
             places = np.split(states, starts[1:-1])
         elif not self.is_full:
             places = [self._on_disk + start * self._row_bytes for start in starts[:-1]]

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 from maskwright.data.formats.text import MAX_CHARACTERS, TextFile
@@ -16,6 +17,7 @@ _SEPARATOR_NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _ONE_COLUMN = "\0"  # a separator that never occurs in text
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
 _MAX_TITLE_ROWS = 10
+_LONGEST_SHARED = 64  # characters
 
 _Parsed = tuple[int, list[str] | csv.Error]
 
@@ -73,7 +75,7 @@ def delimited_rows(
     if dialect.titles:
         note("passed over the title above the header")
     rows = _parse(file.lines(), dialect.separator, dialect.quoted, dialect.padded)
-    expected = None
+    expected, shared = None, lru_cache(4096)(str)  # a label that recurs is then held once
     for line, cells in islice(rows, dialect.titles + bool(header), None):
         if dialect.keeps_blanks and isinstance(cells, list):
             yield from (Row(f"line {n}", {columns[0]: ""}) for n in range(expected or line, line))
@@ -89,6 +91,7 @@ def delimited_rows(
         elif cells == header:  # as in tables joined with `cat`
             note("passed over a repeat of the header")
         else:
+            cells = [cell if len(cell) > _LONGEST_SHARED else shared(cell) for cell in cells]
             yield Row(f"line {line}", dict(zip(columns, cells, strict=False)))
 
 

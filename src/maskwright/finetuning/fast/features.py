@@ -28,13 +28,16 @@ class FrozenPasses:
     model: Model
     distributed: Distributed
     scratch: Path | None
+    spares_memory: bool  # where a large file's rows already take much of it
     tokens: float = 0.0  # that have passed through, each weighed by its share of the layers
     _stores: dict[int, FrozenStates] = field(default_factory=dict)
     _features: dict[int, Floats] = field(default_factory=dict)
 
     def below(self, depth: int) -> FrozenStates | None:
         if depth and depth not in self._stores:
-            self._stores[depth] = FrozenStates(self.model.encoder, depth, self.scratch)
+            self._stores[depth] = FrozenStates(
+                self.model.encoder, depth, self.scratch, self.spares_memory
+            )
         return self._stores.get(depth)
 
     def store(self, windows: Iterable[Window], depth: int) -> None:

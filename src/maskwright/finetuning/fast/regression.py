@@ -1,6 +1,7 @@
 """Fitting an output layer to fixed features under a ridge penalty, by the task's own loss."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,11 +14,13 @@ from torch.nn import functional
 
 from maskwright.arrays import Floats, Ints, bounds_of
 from maskwright.grouping import by_budget
+from maskwright.notices import log
 from maskwright.tasks.base import AnyTask, TrainingInstance
 
 _LOGITS_AT_ONCE = 1 << 23
 _FIRST_STRENGTH, _STRENGTHS, _STEP = 100.0, (0.005, 2e5), math.sqrt(10)
 _LEAST_GAIN = 0.005  # of the held-out loss, for which a weaker penalty is worth trying
+_SILENT_SECONDS = 5.0
 _ROUGH, _FINE = {"maxiter": 25, "ftol": 1e-3}, {"maxiter": 60, "ftol": 1e-5}
 
 
@@ -59,11 +62,15 @@ class Regression:
         held_weight = sum(held.weight for _, held in parts)
 
         def at(strength: float, earlier: Tuned | None) -> Tuned:
+            began = time.perf_counter()
             starts = earlier.weights if earlier else [None] * len(parts)
             fits = zip(parts, starts, strict=True)
             weights = [self._fitted(train, strength, start, _ROUGH) for (train, _), start in fits]
             losses = (self._loss(held, one) for (_, held), one in zip(parts, weights, strict=True))
-            return Tuned(strength, sum(losses) / held_weight, weights)
+            loss = sum(losses) / held_weight
+            if time.perf_counter() - began > _SILENT_SECONDS:
+                log.info(f"a head with the penalty {strength:.3g} has the held-out loss {loss:.4f}")
+            return Tuned(strength, loss, weights)
 
         best = first = at(_FIRST_STRENGTH, None)
         for step in (1 / _STEP, _STEP):

@@ -46,7 +46,8 @@ def train_fast(
 ) -> Trained:
     artifact = initial_model(plan, plan.stages[-1])
     log.info(f"{plan.config}, on {described(plan.stages[-1].train, distributed.size)}")
-    with closing(FrozenPasses(artifact.model, distributed, run.path if run else None)) as passes:
+    scratch, is_large = run.path if run else None, not plan.encoded.is_held
+    with closing(FrozenPasses(artifact.model, distributed, scratch, is_large)) as passes:
         return _Search(plan, artifact, passes, run, clock).delivered()
 
 
