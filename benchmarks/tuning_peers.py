@@ -24,7 +24,7 @@ def trainer(work, out):
 
     class Clock(transformers.TrainerCallback):
         def on_evaluate(self, args, state, control, metrics, **_):
-            reached.append((metrics.get("eval_score", -metrics["eval_loss"]), time.time()))
+            reached.append((metrics["eval_score"], time.time()))
 
     rate, batch_size, epochs = work.trainer
     arguments = transformers.TrainingArguments(
@@ -41,7 +41,7 @@ def trainer(work, out):
         save_strategy="best",
         save_only_model=True,
         load_best_model_at_end=True,
-        metric_for_best_model="score" if measure else "loss",
+        metric_for_best_model="score",
         report_to=[],
         disable_tqdm=True,
     )
@@ -52,7 +52,7 @@ def trainer(work, out):
         train,
         valid,
         processing_class=tokenizer,
-        compute_metrics=measure and (lambda one: {"score": measure(*one)}),
+        compute_metrics=lambda one: {"score": measure(*one)},
         callbacks=[Clock(), transformers.EarlyStoppingCallback(2)],
     )
     running.train()
@@ -165,8 +165,11 @@ def _answering(work, tokenizer, transformers):
         starts, ends = zip(*spans, strict=True)
         return _rows(encoded, start_positions=starts, end_positions=ends)
 
+    def measure(outputs, truths):  # the loss is lowest well before the answers are best
+        return np.mean(np.all(np.argmax(outputs, 2) == truths, 0))
+
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(work.model)
-    return model, *map(rows, parts), transformers.DataCollatorWithPadding(tokenizer), None
+    return model, *map(rows, parts), transformers.DataCollatorWithPadding(tokenizer), measure
 
 
 def _accuracy(work, predict):

@@ -41,6 +41,21 @@ def test_a_new_figure_replaces_its_own_row_of_the_manual(script):
     assert head[0] in every.PAGE.read_text()
 
 
+def test_time_to_accuracy_averages_draws_and_takes_the_geometric_mean(script):
+    def run(work, side, seconds, score=0.5):
+        figures = {"score": score, "interval": None, "seconds": seconds, "whole_seconds": 99}
+        return {"work": work, "side": side} | figures
+
+    runs = [run("few-0", "fast", 10, 0.8), run("few-1", "fast", 20, 0.9)]
+    for work, seconds in {"mrpc": 20, "squad": 80, "banking77": 90}.items():
+        runs += [run(work, "fast", 10), run(work, "trainer", seconds)]
+    benchmark = script("time_to_accuracy")
+    lines = list(benchmark.table(benchmark.by_work(runs)))
+    assert lines[1] == "| few | fast | 0.850 | 15 | 1.0× |"
+    assert lines[3] == "| mrpc | trainer | 0.500 | 20, of 99 | 2.0× |"
+    assert lines[-1].endswith("mean of mrpc, squad: 4.0×")
+
+
 def test_grouped_batches_are_as_long_as_the_rest_and_hardly_padded(script):
     step = script("finetuning_step")
     lengths = np.random.default_rng(0).integers(10, 100, 4000)

@@ -303,7 +303,7 @@ def test_a_small_tagging_set_does_not_stop_early(tmp_path):
     for name, part in (("train", sentences[:600]), ("valid", sentences[600:])):
         (tmp_path / f"{name}.conll").write_text("\n\n".join(part) + "\n")
     result = maskwright.finetune(TINY, tmp_path / "train.conll", valid=tmp_path / "valid.conll")
-    assert result.f1 > 0.25, result.decisions
+    assert result.f1 > 0.4, result.decisions
 
 
 def test_a_deep_model_loses_its_top_layer_once_unless_told_to_keep_it(tokenizer, tmp_path):

@@ -294,10 +294,8 @@ def _train_settings(
         micro_batch_tokens=default_micro_batch_tokens(config, longest, 0, device),
     )
     chosen = replace(defaults, **options.given(FitOptions))
-    changes: dict[str, Any] = {
-        "patience": chosen.patience or None,
-        "minutes": None,
-    }  # minutes are for the whole run
+    # --minutes is for the whole run, and not for each stage.
+    changes: dict[str, Any] = {"patience": chosen.patience or None, "minutes": None}
     if options.recipe == FAST:
         clip = 1.0 if options.clip is None else options.clip
         changes |= {"patience": None, "eval_every": NEVER, "clip": clip}

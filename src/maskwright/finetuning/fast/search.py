@@ -123,9 +123,8 @@ class _Search:
         return best
 
     def _affordable(self, latest: _Candidate) -> dict[str, Any] | None:
-        owed = (
-            self.history.seconds / (self.plan.folds - 1) if self.plan.folds else 0
-        )  # to train on every example
+        # With folds, the earlier rounds have yet to be trained on every example.
+        owed = self.history.seconds / (self.plan.folds - 1) if self.plan.folds else 0
         planned = self.schedule.round(len(latest.rounds))
         one = self.budget.fitted(planned, len(latest.scored.outputs), owed)
         return asdict(one) if one else None
