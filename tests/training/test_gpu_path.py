@@ -210,7 +210,8 @@ def test_an_update_never_waits_for_the_device(untrained, device, task, tmp_path,
     own = {"masking": "typhoon", "mask_when": "beside"} if task == "typhoon" else {"task": task}
     data = write_rows(tmp_path / "data.jsonl", toy_rows(own.get("task", "classification")))
     plan = plan_fit(*fit_arguments(untrained, data, **own, device="cpu", clip=1))
-    (stage,), tokenizer, counts = plan.stages, plan.model.tokenizer, plan.encoded.token_counts()
+    (stage,), tokenizer = plan.stages, plan.model.tokenizer
+    counts = plan.encoded.census.token_counts
     strategy = stage.masking and stage.masking.strategy(stage.masking.settings, tokenizer, counts)
     masking, model = (
         strategy and TextMasking(strategy, 0),
