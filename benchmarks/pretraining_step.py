@@ -33,9 +33,6 @@ class Work:
     warm_steps: int
     timed_steps: int
     heats: tuple  # the forms of the peer that fit in memory together
-    device: str = "cpu"
-    mixed: bool = False  # bf16 for all, and ours compiled
-    their_micro_batch: int = 32
 
     @property
     def steps(self):
@@ -81,9 +78,7 @@ def ours(work, folder, turn):
         max_length=work.length,
         steps=work.steps,
         eval_every=work.steps,
-        device=work.device,
-        precision="bf16" if work.mixed else "fp32",
-        compile=work.mixed,
+        device="cpu",
     )
     assert result.tokens == work.steps * work.batch_size * work.length
 
@@ -92,7 +87,7 @@ def theirs(work, folder, form, turn):
     transformers = quiet_transformers()
     config = FAMILIES["roberta"].write_config(work.config(), "ForMaskedLM")
     model = transformers.RobertaForMaskedLM(transformers.RobertaConfig(**config))
-    model = model.to(work.device).train()
+    model = model.train()
     forward = form.forward(model)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), 1e-6, fused=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "tokenizer")
@@ -103,21 +98,15 @@ def theirs(work, folder, form, turn):
             batch = collate(inputs[step :: 2 * work.steps])
             assert batch["input_ids"].shape == (work.batch_size, work.length)
             batch.pop("attention_mask", None)  # with none, it can use FlashAttention
-            split = [ids.to(work.device).split(work.their_micro_batch) for ids in batch.values()]
-            parts = [dict(zip(batch, part, strict=True)) for part in zip(*split, strict=True)]
             with turn() as taken:
                 taken.amount = work.batch_size * work.length
-                for part in parts:
-                    with torch.autocast(work.device, torch.bfloat16, enabled=work.mixed):
-                        loss = forward(**part).loss
-                    (loss / len(parts)).backward()
+                forward(**batch).loss.backward()
                 optimizer.step()
                 optimizer.zero_grad()
 
 
 def compare(work):
-    dtype, found = torch.bfloat16 if work.mixed else torch.float32, []
-    products = partial(matmul_peak, work.steps, device=work.device, dtype=dtype)
+    products, found = partial(matmul_peak, work.steps), []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "tokenizer").mkdir()

@@ -76,13 +76,12 @@ def time_our_steps(turn):
     Trainer._step = step_in_turn
 
 
-def matmul_peak(turns, turn, device="cpu", dtype=torch.float32):
+def matmul_peak(turns, turn):
     """The rival that shows what the machine can do, with the library that is quickest on it."""
-    rows, inner, columns = (2048, 768, 3072) if device == "cpu" else (16_384, 8192, 8192)
-    left = torch.randn(rows, inner, device=device, dtype=dtype)
-    layer = torch.nn.Sequential(torch.nn.Linear(inner, columns, False, device, dtype))
-    if device == "cpu":
-        arrange_for_inference(layer)
+    rows, inner, columns = (2048, 768, 3072)
+    left = torch.randn(rows, inner)
+    layer = torch.nn.Sequential(torch.nn.Linear(inner, columns, False))
+    arrange_for_inference(layer)
     with keeping_freed_memory(), torch.inference_mode():
         for _ in range(turns):
             with turn() as taken:

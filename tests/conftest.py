@@ -1,9 +1,12 @@
+import os
 import re
 from functools import cache
+from pathlib import Path
 
 import hypothesis
 import pytest
 import torch
+import windows_rules
 from huggingface_hub import hf_hub_download
 from support import SMALL, Finished, prose, write_jsonl
 from toys import QUICK, save_untrained, toy_rows, write_rows
@@ -51,6 +54,8 @@ def pytest_runtest_setup(item):
     """A `hub` test needs the model that its marker, or its parameter `name`, gives."""
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("a long trial: add --slow")
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("needs Linux or macOS")
     marker = item.get_closest_marker("gpu")
     if marker and torch.cuda.device_count() < (count := marker.args[0] if marker.args else 1):
         pytest.skip(f"needs {counted(count, 'CUDA GPU')}")
@@ -63,6 +68,14 @@ def pytest_runtest_setup(item):
             if any(getattr(one, "status_code", None) in (401, 403, 404) for one in answers):
                 pytest.skip(f"the hub does not serve {name}")
             pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _as_on_windows():
+    with pytest.MonkeyPatch.context() as patch:
+        if Path("/proc/self/maps").exists():
+            windows_rules.impose(patch)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -17,8 +17,7 @@ from support import command_line
 def serving(model, *flags, **environment):
     """Gives a client. The server must stop cleanly on Ctrl-C, having logged no failure."""
     command = command_line("serve", model, "--port=0", *flags)
-    with tempfile.NamedTemporaryFile() as file:
-        log = Path(file.name)
+    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("wb") as file:
         server = subprocess.Popen(command, stderr=file, env=os.environ | environment)
         try:
             deadline = time.monotonic() + 120
@@ -27,8 +26,10 @@ def serving(model, *flags, **environment):
                 time.sleep(0.05)
             with httpx.Client(base_url=address[1], timeout=60, trust_env=False) as client:
                 yield client
-            server.send_signal(signal.SIGINT)
-            assert server.wait(30) == 0 and log.read_text().endswith(address[0]), log.read_text()
+            if os.name == "posix":
+                server.send_signal(signal.SIGINT)
+                assert server.wait(30) == 0, log.read_text()
+            assert log.read_text().endswith(address[0])
         finally:
             server.kill()
             server.wait()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -23,11 +22,11 @@ from maskwright.model.heads import Model
 from maskwright.options.finetuning import FinetuneOptions
 from maskwright.options.parsing import parse
 from maskwright.options.pretraining import PretrainOptions
+from maskwright.pretraining.pace import measured_pace
 from maskwright.pretraining.plan import make_plan, merge_options
 from maskwright.spec.families import FAMILIES
 from maskwright.spec.info import ModelInfo
 from maskwright.storage import write_files
-from maskwright.training.speed import measured_pace
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("MASKWRIGHT_DATA", ROOT.parent / "shared" / "data"))
@@ -172,6 +171,8 @@ def command_line(*arguments):
 
 
 def run_process(*arguments, largest_file=None):
+    resource = largest_file and pytest.importorskip("resource")
+
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
 

@@ -1,6 +1,10 @@
 """The benchmarks' arithmetic, and their hold on the library's inner names. Nothing is timed."""
 
 import importlib
+import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -73,3 +77,34 @@ def test_both_sides_of_a_pretraining_step_do_the_same_work(script):
     )
     (duel,) = row.duels
     assert [turn.amount for turn in (*duel.ours.turns, *duel.theirs.turns)] == [32] * 4
+
+
+def test_the_gpu_table_shows_leads_shares_and_failures(script):
+    ours = {"tokens_per_second": 300, "flops_per_second": 4e12, "warm_up_seconds": 9}
+    machine = {"device": "a card", "torch": "2", "precision": "bf16", "matmul_flops": 8e12}
+    results = {
+        "machine": machine | {"stated_flops": 1e13},
+        "checks": {"checks": [script("gpu_checks").check("a loss", 1.1, 1.0, 0.01)]},
+        "base/maskwright": ours,
+        "base/transformers": {"tokens_per_second": 200, "warm_up_seconds": 70},
+        "tiny/maskwright": {"error": "no time was left"},
+    }
+    assert list(script("gpu").table(results))[4:] == [
+        "| base | maskwright | 300 | 40.0% | 9 |  |",
+        "| base | transformers | 200 |  | 70 | 1.50× (target 1.5×) |",
+        "",
+        "FAILED a loss: 1.0e-01, of 1e-02 allowed",
+        "FAILED tiny/maskwright: no time was left",
+    ]
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_at_toy_size(script, tmp_path):
+    command = [sys.executable, ROOT / "benchmarks/gpu.py", "--toy", "--device=cpu", "--minutes=20"]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=offline)
+    assert done.returncode == 0, done.stdout
+    results = json.loads((tmp_path / "gpu.json").read_text())
+    assert tuple(results) == script("gpu").JOBS and len(results["checks"]["checks"]) == 20
+    assert all(run["tokens_per_second"] > 0 for job, run in results.items() if "/" in job)
+    assert all(run["profile"] for job, run in results.items() if job.endswith("/maskwright"))

@@ -19,3 +19,9 @@ def bounds_of(lengths: Ints | list[int]) -> Ints:
     bounds = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
     return bounds
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """Returns so many consecutive numbers from each start, end to end."""
+    bounds = bounds_of(lengths)
+    return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], lengths)

@@ -176,7 +176,7 @@ class TextEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _TextEstim
         """Loads the model."""
         options = parse(EmbedderOptions, self._keywords())
         require(options.pooling != "none", "--pooling none gives no one vector for a text")
-        self.model_ = load(self.model, device=options.device)
+        self.model_ = load(self.model, device=options.device, precision=options.precision)
         self._n_features_out = len(self.model_.embed("a", **options.given(VectorOptions)))
         return self
 

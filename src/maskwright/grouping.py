@@ -20,10 +20,11 @@ def by_budget(
     group: list[_Item] = []
     used = 0
     for item in items:
-        if group and used + size(item) > budget:
+        own = size(item)
+        if group and used + own > budget:
             yield group
             group, used = [], 0
         group.append(item)
-        used += size(item)
+        used += own
     if group:
         yield group

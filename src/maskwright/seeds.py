@@ -1,10 +1,12 @@
 """Randomness as a function of position: no stream ever has to be replayed."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from numpy.random import PCG64, Generator
 from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import NDArray
 
@@ -26,17 +28,24 @@ class Purpose(IntEnum):
 class _Hashed(ISeedSequence):
     """A cheap seed sequence: NumPy's own would cost as much as masking the input that it seeds."""
 
-    def __init__(self, key: bytes) -> None:
-        self.key = key
+    key = b""
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
-        size = n_words * np.dtype(dtype).itemsize
+        size = n_words * (8 if dtype is np.uint64 else 4)
         return np.frombuffer(hashlib.blake2b(self.key, digest_size=size).digest(), dtype)
 
 
 def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
-    key = " ".join(map(str, (seed, purpose.value, *position))).encode()
-    return np.random.Generator(np.random.PCG64(_Hashed(key)))  # type: ignore[arg-type]
+    return next(generators(seed, purpose, [position]))
+
+
+def generators(
+    seed: int, purpose: Purpose, positions: Iterable[tuple[int, ...]]
+) -> Iterator[np.random.Generator]:
+    source, prefix = _Hashed(), b"%d %d" % (seed, purpose)
+    for position in positions:
+        source.key = prefix + b" %d" * len(position) % position
+        yield Generator(PCG64(source))  # type: ignore[arg-type]
 
 
 def derived_seed(seed: int, purpose: Purpose, *position: int) -> int:

@@ -6,7 +6,7 @@ import io
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 PARTIAL = ".partial"
 DISCARDED = ".discarded"
 LOCK = ".lock"
+_IN_USE = "If another program has it open, close it there and run the command again"
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,10 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield partial
         flush(partial)
-        partial.replace(path)
+        try:
+            partial.replace(path)
+        except PermissionError as error:
+            raise RunError(f"{path}: cannot be replaced: {error.strerror}. {_IN_USE}") from None
     finally:
         partial.unlink(missing_ok=True)
 
@@ -132,6 +136,11 @@ def require_vacant(out: Path, ignoring: tuple[str, ...] = ()) -> None:
 def require_writable(file: Path, option: str) -> None:
     require(not file.is_dir(), f"{option} {file} is a folder; name a file")
     _require_reachable(file.parent, f"{option} {file} cannot be written")
+    if os.name == "nt" and file.is_file():  # where a spreadsheet locks the file that it shows
+        try:
+            file.open("ab").close()
+        except PermissionError:
+            raise InputError(f"{option} {file} cannot be written. {_IN_USE}") from None
 
 
 def _require_reachable(folder: Path, failure: str) -> None:
@@ -209,8 +218,11 @@ def _move_all(entries: list[Path], target: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keeps other processes out while this one writes. The system frees it if this one dies."""
+def locked(folder: Path, leaves_file: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Keeps other processes out while this one writes. The system frees it if this one dies.
+
+    `leaves_file` is asked at the end whether the lock's file should stay.
+    """
     from filelock import FileLock, Timeout
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -230,6 +242,9 @@ def locked(folder: Path) -> Iterator[None]:
         ) from None
     finally:
         lock.release()
+        if not leaves_file():  # only now, since Windows cannot delete an open file
+            with suppress(OSError):  # another process has taken it
+                (folder / LOCK).unlink()
 
 
 def flush(path: Path) -> None:

@@ -1,6 +1,5 @@
 import math
 import os
-import pty
 import re
 import subprocess
 from contextlib import suppress
@@ -12,6 +11,7 @@ from support import SMALL, as_flags, command_line, metrics_of, run_process, writ
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from maskwright.cli import studying, training, using
+from maskwright.cli.commands import app
 from maskwright.corpus.formats import FORMATS
 from maskwright.masking import STRATEGIES
 
@@ -35,8 +35,9 @@ def test_from_raw_text_to_a_filled_mask_as_real_processes(corpus, tmp_path):
     ] * 2
 
 
+@pytest.mark.posix
 def test_a_terminal_gets_a_progress_bar(prepared, tmp_path):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command = command_line(
         "pretrain", prepared, "--out", tmp_path, *as_flags(**SMALL, minutes=0.03)
     )
@@ -125,3 +126,21 @@ def test_the_overview_lists_every_command(cli):
     listed = re.findall(r"^  (\w+)  ", cli("--help").out, re.MULTILINE)
     groups = [typer.main.get_command(module.app) for module in (studying, training, using)]
     assert sorted(listed) == sorted(name for group in groups for name in group.commands)
+
+
+def test_torchrun_passes_on_some_spelling_of_every_flag():
+    """It refuses a flag that begins two of its own, even after the program's name."""
+    from torch.distributed.run import get_args_parser
+
+    theirs, group = list(get_args_parser()._option_string_actions), typer.main.get_command(app)
+    for command in ("pretrain", "finetune"):
+        for option in group.get_command(None, command).params:
+            matches = (sum(one.startswith(flag) for one in theirs) for flag in option.opts)
+            assert min(matches) < 2, option.opts
+
+
+def test_init_is_another_spelling_of_start(cli, prepared, tmp_path):
+    done = cli(
+        "pretrain", prepared, "--out", tmp_path, "--init=usual", "--steps=1", "--dry-run", "--json"
+    )
+    assert done.json["settings"]["start"] == "usual"

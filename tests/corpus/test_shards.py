@@ -138,3 +138,15 @@ def test_one_document_holds_out_its_end(tokenizer, tmp_path):
     training, held = split([book], tokenizer, tmp_path)
     assert "".join(training + held) == book
     assert 0.02 < len("".join(held)) / len(book) < 0.1
+
+
+@given(st.data())
+def test_ranges_that_share_a_read_are_those_read_alone(prepared, data):
+    corpus = PreparedCorpus(prepared)
+    rows = data.draw(st.lists(st.integers(0, len(corpus) - 1), max_size=30, unique=True))
+    extents = corpus.extents(np.array(rows, np.int64))
+    starts = extents.sentence_starts
+    sentences = corpus.read_dense("sentences", extents.shards, starts, starts + extents.sentences)
+    assert sentences.tolist() == [n for row in rows for n in corpus[row].sentences.tolist()]
+    firsts = corpus.read("tokens", extents.shards, extents.token_starts, extents.token_starts + 1)
+    assert firsts.tolist() == [corpus[row].tokens[0] for row in rows]

@@ -1,4 +1,5 @@
 import math
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -115,3 +116,15 @@ def test_spans_start_at_words_meet_the_budget_and_share_a_fate(tokenizer):
 def test_the_mask_share_alone_can_be_raised_to_one():
     settings = mask_settings(MaskOptions(**{"mask_share": 1.0}), 0.15)
     assert (settings.mask_share, settings.random_share) == (1, 0)
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+@given(st.lists(st.lists(st.integers(0, 699), max_size=40), max_size=6), st.floats(0.01, 0.6))
+def test_a_batch_is_masked_as_its_inputs_are_alone(tokenizer, name, inputs, rate):
+    settings = mask_settings(MaskOptions(masking=name))
+    strategy = STRATEGIES[name](settings, tokenizer, np.ones(tokenizer.size, np.int64))
+    inputs = [np.array([tokenizer.special.cls, *ids], np.int32) for ids in inputs]
+    together = strategy.mask_all(inputs, rate, map(np.random.default_rng, range(len(inputs))))
+    for seed, (ids, masked) in enumerate(zip(inputs, together, strict=True)):
+        alone = strategy.mask(ids, rate, np.random.default_rng(seed))
+        np.testing.assert_equal(astuple(masked), astuple(alone))

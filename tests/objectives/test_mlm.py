@@ -106,7 +106,7 @@ def test_batches_of_short_inputs_are_matched_by_tokens(task, name):
     one = task(name)
     update = one.next_batch(16, 0, math.inf)
     assert len(update.examples) > 16
-    assert update.tokens <= 16 * 48 < update.tokens + len(one.mixture.peek().input)
+    assert update.tokens <= 16 * 48 < update.tokens + len(one.mixture.take(1).read()[0][0])
 
 
 def masks_by_epoch(task, epochs):

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pytest
 from hypothesis import given
@@ -8,10 +9,13 @@ from support import SMALL, assert_same_run, cut_back, pretraining_plan
 
 import maskwright
 from maskwright.corpus.documents import ReadSettings
+from maskwright.corpus.formats import InputSettings
 from maskwright.corpus.sources import Sources, open_corpora
 from maskwright.errors import InputError
+from maskwright.masking.strategy import MaskSettings
 from maskwright.pretraining import defaults as choices
 from maskwright.pretraining import defaults as recipes
+from maskwright.pretraining import pace
 from maskwright.spec.config import SIZES
 
 LAPTOP, GPU = 1e11, 1e14
@@ -141,3 +145,14 @@ def test_a_study_measures_once_for_all_its_runs(prepared, tmp_path):
     ]
     first, second = sorted(runs, key=lambda settings: settings["seed"])
     assert second["batch_size"] >= 4 * first["batch_size"]
+
+
+def test_the_measured_pace_and_the_estimate_count_feeding(prepared, monkeypatch):
+    assert 0 < pace.feeding_seconds(InputSettings(128), MaskSettings()) < 1e-4
+    for module in ("pace", "estimate"):
+        monkeypatch.setattr(f"maskwright.pretraining.{module}.feeding_seconds", lambda *given: 0.1)
+    plan = pretraining_plan(prepared, {"minutes": 10, "size": "tiny"}, None, pace.measured_pace)
+    (speed,) = re.findall(r"at the ([\d.]+) a second", " ".join(plan.reasons))
+    assert float(speed) == pytest.approx(10, 0.2)
+    estimate = maskwright.pretrain(prepared, steps=2, size="tiny", dry_run=True)
+    assert estimate.tokens_per_second == pytest.approx(10, 0.1)

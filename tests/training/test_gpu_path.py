@@ -3,15 +3,13 @@
 import json
 import math
 from contextlib import contextmanager
-from functools import cache, partial
-from itertools import pairwise
+from functools import partial
 
-import numpy as np
 import pytest
 import torch
+from devices import CUDA, RUN, assert_near, each_kind_of_layer, loss_and_gradient, on_each_device
 from safetensors.torch import load_file
-from support import SMALL, cut_back, fit_arguments, metrics_of, random_model
-from torch.nn.functional import scaled_dot_product_attention
+from support import cut_back, fit_arguments, metrics_of, random_model
 from toys import MAKERS, toy_rows, write_rows
 
 import maskwright
@@ -19,56 +17,13 @@ from maskwright import InputError, RunError
 from maskwright.finetuning.plan import plan_fit
 from maskwright.finetuning.start import initial_model
 from maskwright.model import attention
-from maskwright.model.batch import PackedBatch
-from maskwright.model.encoder import on_device_of
-from maskwright.model.heads import MaskedLmHead
-from maskwright.model.kernels import compute as tuning
 from maskwright.model.kernels.compute import ComputeConfig
-from maskwright.model.kernels.packed_attention import PackedAttention
+from maskwright.model.kernels.packed_attention import private_operator
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.objectives.supervised import Supervised, TextMasking
 from maskwright.training import devices, step
 from maskwright.training.settings import TrainSettings
 from maskwright.training.step import StepState, TrainStep
-
-CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
-on_each_device = pytest.mark.parametrize("device", ["cpu", CUDA])
-each_kind_of_layer = pytest.mark.parametrize("family", ["roberta", "modernbert"])
-RUN = SMALL | {"steps": 12, "dropout": 0, "eval_every": 6, "compile": False, "precision": "fp32"}
-
-
-def loss_and_gradient(model, chosen, lengths=(20, 7, 31, 12), read=9):
-    """The rows that are read are out of order, and none is in the second sequence."""
-    rng = np.random.default_rng(0)
-    batch = PackedBatch.of([rng.integers(5, 700, length) for length in lengths])
-    rows = rng.permutation(
-        np.r_[: batch.cu_seqlens[1], batch.cu_seqlens[2] : batch.cu_seqlens[-1]]
-    )[:read]
-    model.train().set_compute(chosen)
-    model.zero_grad()
-    torch.manual_seed(0)
-    states = model.encoder(batch, rows)
-    targets = on_device_of(states, batch.ids[rows])
-    loss = model.head(MaskedLmHead).summed_loss(states, model.words, targets)
-    loss.backward()
-    gradients = [weight.grad.to_dense().flatten() for weight in model.parameters()]
-    return loss.detach().cpu(), torch.cat(gradients).cpu()
-
-
-def compile_with(monkeypatch, backend):
-    """`aot_eager` stops short of generating code, which takes a CPU a minute."""
-    monkeypatch.setattr(tuning, "_compiled", cache(tuning._compiled.__wrapped__))
-    monkeypatch.setattr(
-        torch,
-        "compile",
-        lambda f, options, real=torch.compile: real(f, backend=backend, fullgraph=True),
-    )
-    torch.compiler.reset()
-
-
-def assert_near(results, expected, tolerance):
-    for result, reference in zip(results, expected, strict=True):
-        assert (result - reference).norm() <= tolerance * reference.norm()
 
 
 @on_each_device
@@ -87,54 +42,6 @@ def test_each_precision_gives_the_cpus_loss_and_gradient(
     assert dtype == torch.float32 or not torch.equal(results[1], expected[1])
 
 
-@each_kind_of_layer
-def test_the_packed_plan_gives_the_padded_ones_results(family, tokenizer, monkeypatch):
-    def kernel(
-        query,
-        key,
-        value,
-        query_bounds,
-        key_bounds,
-        longest_query,
-        longest_key,
-        *flags,
-        window_size_left=999,
-        window_size_right=999,
-    ):
-        assert query_bounds.dtype == key_bounds.dtype == torch.int32
-        assert (longest_query, longest_key) == (query_bounds.diff().max(), key_bounds.diff().max())
-        parts = []
-        for asked, known in zip(pairwise(query_bounds), pairwise(key_bounds), strict=True):
-            one = query[slice(*asked)], key[slice(*known)], value[slice(*known)]
-            seen = (
-                torch.ones(len(one[0]), len(one[1])).triu(-window_size_left).tril(window_size_right)
-                > 0
-            )
-            parts.append(scaled_dot_product_attention(*(x.transpose(0, 1) for x in one), seen))
-        calls.append(flags)
-        return [torch.cat(parts, 1).transpose(0, 1)]
-
-    models = [random_model(tokenizer, family, layers=4) for _ in range(2)]
-    expected, calls = loss_and_gradient(models[0], ComputeConfig()), []
-    monkeypatch.setattr(attention, "has_packed_kernel", lambda *given: True)
-    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", kernel)
-    assert_near(loss_and_gradient(models[1], ComputeConfig()), expected, 1e-5)
-    assert calls == [(0.0, False, False)] * 4
-
-
-@pytest.mark.gpu
-def test_packed_attentions_backward_pass_drops_what_its_forward_one_did():
-    attend = PackedAttention(np.array([0, 40, 47, 128]), 2, torch.device("cuda"))
-    query, key, value, weights = torch.randn(4, 128, 128, device="cuda", dtype=torch.float16)
-    value = value.clone().requires_grad_()
-    result = attend(query, key, value, 0.3)
-    result.backward(weights)
-    # The result is linear in the values, so these agree only under one mask.
-    forward, backward = (result.float() * weights).sum(), (value.grad.float() * value).sum()
-    assert forward.item() == pytest.approx(backward.item(), abs=0.2)
-    assert (result - attend(query, key, value, 0)).abs().mean() > 0.02
-
-
 @on_each_device
 def test_checkpointed_activations_give_the_same_gradient_and_keep_less(tokenizer, device):
     model = random_model(tokenizer, layers=4, dropout=0.2, attention_dropout=0.2).to(device)
@@ -148,48 +55,6 @@ def test_checkpointed_activations_give_the_same_gradient_and_keep_less(tokenizer
         kept.append(sum(sizes))
     assert_near(*results, 1e-6)
     assert kept[1] < kept[0] / 3
-
-
-@on_each_device
-@each_kind_of_layer
-def test_compiled_layers_give_the_same_results_and_are_not_compiled_again(
-    tokenizer, family, device, monkeypatch, capsys
-):
-    if device == "cpu":
-        compile_with(monkeypatch, "aot_eager")
-    model, chosen = (
-        random_model(tokenizer, family, layers=3).to(device),
-        ComputeConfig(compiles=True),
-    )
-    loss_and_gradient(model, chosen)
-    with torch.compiler.set_stance("fail_on_recompile"):
-        for shape in (((5, 9, 18), 2), ((64, 3, 64, 50, 8), 32), ((3, 2, 2), 1)):
-            expected = loss_and_gradient(model, ComputeConfig(), *shape)
-            assert_near(loss_and_gradient(model, chosen, *shape), expected, 1e-4)
-    assert "torch.compile" not in capsys.readouterr().err
-
-
-@on_each_device
-def test_all_the_options_work_together(prepared, device, tmp_path, monkeypatch, capsys):
-    options = RUN | {"device": device, "masking": "typhoon", "format": "segment-pair", "steps": 3}
-    maskwright.pretrain(prepared, tmp_path / "plain", **options)
-    if device == "cpu":
-        compile_with(monkeypatch, "aot_eager")
-    options |= {"compile": True, "precision": "bf16", "checkpoint_activations": True}
-    maskwright.pretrain(prepared, tmp_path / "tuned", **options)
-    assert "going on without" not in capsys.readouterr().err
-    plain, tuned = (metrics_of(tmp_path / name)[0] for name in ("plain", "tuned"))
-    assert tuned | {"seconds": 0} == pytest.approx(plain | {"seconds": 0}, 2e-2)
-
-
-def test_training_goes_on_where_nothing_can_be_compiled(tokenizer, monkeypatch, capsys):
-    def backend(graph, inputs):
-        raise OSError("no compiler")
-
-    compile_with(monkeypatch, backend)
-    results = loss_and_gradient(random_model(tokenizer), ComputeConfig(compiles=True))
-    assert_near(results, loss_and_gradient(random_model(tokenizer), ComputeConfig()), 1e-5)
-    assert capsys.readouterr().err.count("going on without torch.compile") == 1
 
 
 @contextmanager
@@ -217,7 +82,8 @@ def test_an_update_never_waits_for_the_device(untrained, device, task, tmp_path,
         strategy and TextMasking(strategy, 0),
         initial_model(plan, stage).model.to(device),
     )
-    monkeypatch.setattr(attention, "has_packed_kernel", lambda *given: True)
+    if device == "meta":
+        monkeypatch.setattr(attention, "packed_operator", lambda *given: private_operator)
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     monkeypatch.setattr(step, "compute_config_for", lambda *given: ComputeConfig(dtype))
     supervised = Supervised(plan.encoded, 0, masking)
@@ -225,6 +91,7 @@ def test_an_update_never_waits_for_the_device(untrained, device, task, tmp_path,
         TrainStep(model, supervised, stage.train),
         supervised.next_batch(8, 0, math.inf),
     )
+    train_step.accumulate(update, 0)  # the first tries the packed kernel
     with never_waiting(device):
         figures = train_step.apply(train_step.accumulate(update, 0), 1e-3)
     assert figures.shape == (len(update.counts) + 1,)
@@ -282,21 +149,21 @@ def test_the_micro_batch_shrinks_to_fit_and_a_resumed_run_keeps_it(
 
 
 @pytest.mark.parametrize(
-    ("device", "generation", "precision", "compiles"),
+    ("device", "generation", "precision", "inference"),
     [
-        ("cpu", None, "fp32", False),
-        ("mps", None, "fp32", False),
-        ("cuda", 6, "fp32", True),
-        ("cuda", 7, "fp16", True),
-        ("cuda", 9, "bf16", True),
+        ("cpu", None, "fp32", "fp32"),
+        ("mps", None, "fp32", "fp32"),
+        ("cuda", 6, "fp32", "fp32"),
+        ("cuda", 7, "fp16", "fp16"),
+        ("cuda", 9, "bf16", "fp16"),
     ],
 )
-def test_what_each_device_gets_by_itself(device, generation, precision, compiles, monkeypatch):
+def test_what_each_device_gets_by_itself(device, generation, precision, inference, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (generation, 0))
-    chosen = devices.compute_config_for(
-        TrainSettings(batch_size=8, lr=1e-3, steps=1, device=device)
-    )
-    assert (chosen.dtype, chosen.compiles) == (devices.DTYPES[precision], compiles)
+    settings = TrainSettings(batch_size=8, lr=1e-3, steps=1, device=device)
+    assert devices.compute_config_for(settings).dtype == devices.DTYPES[precision]
+    assert devices.evaluation_dtype(settings) == devices.DTYPES[precision]
+    assert devices.inference_dtype(torch.device(device), "auto") == devices.DTYPES[inference]
     if device != "cpu" and precision != "bf16":
         with pytest.raises(InputError, match="bf16"):
             devices.compute_config_for(
@@ -309,9 +176,9 @@ def test_the_default_path_learns_and_its_model_scores_the_same_on_a_cpu(
     prepared, corpus, tmp_path, capsys
 ):
     options = {"size": "tiny", "max_length": 64, "batch_size": 32, "steps": 300, "dropout": 0.1}
-    result = maskwright.pretrain(prepared, tmp_path, **options)
+    result = maskwright.pretrain(prepared, tmp_path, **options, compile=True)
     notices = capsys.readouterr().err
-    assert "16, compiled" in notices and "going on without" not in notices
+    assert "compiling took" in notices and "going on without" not in notices
     assert result.valid_loss < 0.9 * result.baseline_loss
     scores = [maskwright.evaluate(tmp_path, corpus, device=one).loss for one in ("cuda", "cpu")]
-    assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+    assert scores[0] == pytest.approx(scores[1], abs=5e-3)

@@ -32,6 +32,7 @@ Overwrite = Annotated[
 
 
 _Command: TypeAlias = Callable[..., None]
+_SECOND_SPELLINGS = {"--start": ["--init"]}  # torchrun takes the first for its own --start-method
 _PLACEHOLDERS = {int: "N", float: "X", str: "NAME"}
 
 
@@ -78,6 +79,7 @@ def _parameter(option: Option) -> inspect.Parameter:
     name, is_switch = flag(option.name), option.type is bool
     declaration = typer.Option(
         f"{name}/--no-{name[2:]}" if is_switch and option.default is None else name,
+        *_SECOND_SPELLINGS.get(name, ()),
         help=option.help,
         metavar="PATH" if option.is_path else _PLACEHOLDERS.get(option.type),
         rich_help_panel=option.heading,

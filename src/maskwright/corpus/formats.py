@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from maskwright.corpus import packing, pairs
 from maskwright.corpus.inputs import Format
@@ -9,9 +10,15 @@ from maskwright.corpus.passages import Passage
 from maskwright.errors import InputError, require, require_choice, require_share
 from maskwright.options.pretraining import InputOptions
 
+
+def _of_sentences(crosses: bool) -> Format:
+    pack = partial(packing.packed_sentences, crosses=crosses)
+    return Format(pack, short=not crosses, crosses=crosses)
+
+
 FORMATS = {
-    "full-sentences": Format(packing.full_sentences),
-    "doc-sentences": Format(packing.doc_sentences, short=True),
+    "full-sentences": _of_sentences(crosses=True),
+    "doc-sentences": _of_sentences(crosses=False),
     "segment-pair": Format(pairs.segment_pairs, pairs=True),
     "sentence-pair": Format(pairs.sentence_pairs, pairs=True, short=True),
 }

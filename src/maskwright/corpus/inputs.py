@@ -17,7 +17,7 @@ class Passages(Protocol):
     def __iter__(self) -> Iterator[Passage]: ...
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Input:
     ids: Ints  # including special tokens
     consumed: int  # corpus tokens this input uses; over an epoch they sum to the corpus size
@@ -80,6 +80,7 @@ class Format:
     pack: Callable[[list[Passage], Packing], Iterator[Input]]
     pairs: bool = False
     short: bool = False  # whether batches are filled by tokens, not by a count of inputs
+    crosses: bool | None = None  # for plain runs of sentences: whether one may join documents
 
 
 def sentence_bounds(passage: Passage, longest: int) -> Ints:

@@ -75,13 +75,10 @@ def _locked_output(out: Path) -> Iterator[None]:
     unfinished = (out / PARTIAL).is_dir()
     left = [path for path in out.glob("*") if unfinished and _CORPUS_FILES.fullmatch(path.name)]
     require_vacant(out, ignoring=(LOCK, *(path.name for path in left)))
-    with kept_only_if_used(out), locked(out):
-        try:
-            for path in left:
-                path.unlink()
-            yield
-        finally:
-            (out / LOCK).unlink(missing_ok=True)
+    with kept_only_if_used(out), locked(out, leaves_file=lambda: False):
+        for path in left:
+            path.unlink()
+        yield
 
 
 def _write(

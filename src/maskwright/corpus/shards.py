@@ -1,10 +1,12 @@
 """Prepared corpora: tokens stored once, unpadded, and read a passage at a time."""
 
 import gzip
-import weakref
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +14,39 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
-from maskwright.arrays import Ints, bounds_of
+from maskwright.arrays import Ints, bounds_of, ranges
 from maskwright.corpus.passages import INDEX, SENTENCE, Passage
 from maskwright.corpus.summary import Summary
 from maskwright.errors import InputError, first_line, require
+from maskwright.grouping import in_batches
 from maskwright.storage import read_versioned
 from maskwright.tokenizer.core import Tokenizer
 
 FORMAT_VERSION = 1
 MANIFEST, TOKENIZER, SUMMARY = "corpus.json", "tokenizer.json.gz", "summary.safetensors"
 PARTS = ("tokens", "sentences", "passages")
-_SCANNED_AT_ONCE = 1_000_000
+_SCANNED_AT_ONCE, _PASSAGES_AT_ONCE = 1_000_000, 64
+_GAP_BYTES = 1024  # which cost less to read than to seek past
+_MOST_OPEN = 128  # macOS allows a process 256 files
 
 
 def is_prepared(path: Path) -> bool:
     return (path / MANIFEST).is_file() and (path / TOKENIZER).is_file()
 
 
+@dataclass(frozen=True)
+class Extents:
+    """Where some passages lie: each one's shard, and its start in two of that shard's files."""
+
+    shards: Ints
+    token_starts: Ints
+    sentence_starts: Ints
+    sentences: Ints  # how many each has
+
+
 class PreparedCorpus:
+    """Its files are read by seeking. With mmap, every page read would count as process memory."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
@@ -39,16 +56,17 @@ class PreparedCorpus:
             self.fingerprint: str = manifest["tokenizer_fingerprint"]
             self._roles = manifest["special_tokens"]
             self._shards: list[dict[str, int]] = manifest["shards"]
-            self._types = (np.dtype(manifest["token_type"]), SENTENCE, INDEX)
+            types = np.dtype(manifest["token_type"]), SENTENCE, INDEX
         except KeyError as error:
             raise InputError(f"{folder / MANIFEST}: has no {error}; prepare it again") from None
         self.tokens = sum(shard["tokens"] for shard in self._shards)
         self.size = sum(shard["size"] for shard in self._shards)
         self._starts: list[int] = bounds_of([shard["passages"] for shard in self._shards]).tolist()
-        # Bounded, since each open shard holds three file descriptors.
-        self._shard = lru_cache(maxsize=128)(self._open_shard)
+        self._types: dict[str, np.dtype[Any]] = dict(zip(PARTS, types, strict=True))
+        self._files: dict[tuple[int, str], FileIO] = {}
+        self._readers = 0
         for number, shard in enumerate(self._shards):
-            for part, dtype in zip(PARTS, self._types, strict=True):
+            for part, dtype in self._types.items():
                 path = shard_path(folder, number, part)
                 require(
                     path.is_file() and path.stat().st_size == shard[part] * dtype.itemsize,
@@ -65,18 +83,64 @@ class PreparedCorpus:
         if not 0 <= index < len(self):
             raise IndexError(index)
         number = bisect_right(self._starts, index) - 1
-        tokens, sentences, rows = self._shard(number)
         row = index - self._starts[number]
-        *before, (document, token_end, sentence_end, size) = rows.read(
-            max(row - 1, 0), row + 1
-        ).tolist()
-        _, token_start, sentence_start, _ = before[0] if before else (0, 0, 0, 0)
-        ids = tokens.read(token_start, token_end)
-        lengths = sentences.read(sentence_start, sentence_end)
+        with self.opened():
+            rows = self._range("passages", number, max(row - 1, 0), row + 1)
+            *before, (document, token_end, sentence_end, size) = rows.tolist()
+            _, token_start, sentence_start, _ = before[0] if before else (0, 0, 0, 0)
+            ids = self._range("tokens", number, token_start, token_end)
+            lengths = self._range("sentences", number, sentence_start, sentence_end)
         return Passage(ids, lengths, document, size)
 
     def __iter__(self) -> Iterator[Passage]:
-        return (self[index] for index in range(len(self)))
+        for indices in in_batches(range(len(self)), _PASSAGES_AT_ONCE):
+            with self.opened():
+                passages = [self[index] for index in indices]
+            yield from passages
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Keeps files open between reads, and no longer: Windows cannot move an open file."""
+        self._readers += 1
+        try:
+            yield
+        finally:
+            self._readers -= 1
+            if not self._readers:
+                self._close()
+
+    def extents(self, indices: Ints) -> Extents:
+        shards = np.searchsorted(self._starts, indices, "right") - 1
+        rows = indices - np.take(self._starts, shards)
+        follows = rows > 0  # such a passage starts where the row before its own ends
+        found = self.read_dense("passages", shards, rows - follows, rows + 1)
+        own = np.cumsum(1 + follows) - 1
+        tokens, sentences = (found[end].astype(np.int64) for end in ("token_end", "sentence_end"))
+        first = sentences[own - 1] * follows
+        return Extents(shards, tokens[own - 1] * follows, first, sentences[own] - first)
+
+    def read_dense(self, part: str, shards: Ints, starts: Ints, ends: Ints) -> NDArray[Any]:
+        """Like `read`, for many short ranges. Those that lie close together share one read."""
+        order = np.lexsort((ends, starts, shards))
+        files, firsts, lasts = shards[order], starts[order], ends[order]
+        gaps = (firsts[1:] - lasts[:-1]) * self._types[part].itemsize
+        opens = np.append(True, (gaps > _GAP_BYTES) | (files[1:] != files[:-1]))[: len(order)]
+        runs, begin, end = opens.cumsum() - 1, firsts[opens], lasts[np.roll(opens, -1)]
+        found, places = self.read(part, files[opens], begin, end), np.empty_like(starts)
+        places[order] = bounds_of(end - begin)[runs] + firsts - begin[runs]
+        return found.take(ranges(places, ends - starts))
+
+    def read(self, part: str, shards: Ints, starts: Ints, ends: Ints) -> NDArray[Any]:
+        """Returns a range of that part from each of `shards`, end to end."""
+        size, pieces, last = self._types[part].itemsize, [], -1
+        places = shards.tolist(), (starts * size).tolist(), ((ends - starts) * size).tolist()
+        with self.opened():
+            for shard, start, count in zip(*places, strict=True):
+                if shard != last:
+                    file, last = self._file(part, shard), shard
+                file.seek(start)
+                pieces.append(file.read(count))
+        return np.frombuffer(b"".join(pieces), self._types[part])
 
     @cached_property
     def summary(self) -> Summary:
@@ -110,32 +174,31 @@ class PreparedCorpus:
             "give the raw text, or prepare it again",
         )
 
-    def _open_shard(self, number: int) -> list["_Part"]:
-        return [
-            _Part(shard_path(self.folder, number, part), dtype)
-            for part, dtype in zip(PARTS, self._types, strict=True)
-        ]
+    def _file(self, part: str, shard: int) -> FileIO:
+        if (shard, part) not in self._files:
+            if len(self._files) == _MOST_OPEN:
+                self._close()
+            self._files[shard, part] = FileIO(shard_path(self.folder, shard, part))
+        return self._files[shard, part]
+
+    def _close(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
+
+    def _range(self, part: str, shard: int, start: int, end: int) -> NDArray[Any]:
+        file, dtype = self._file(part, shard), self._types[part]
+        file.seek(start * dtype.itemsize)
+        return np.frombuffer(file.read((end - start) * dtype.itemsize), dtype)
 
     def _scan(self, part: str) -> Iterator[tuple[int, NDArray[Any]]]:
         """Yields one part of every shard in chunks, each with the index of its first entry."""
         passed = 0
         for number, shard in enumerate(self._shards):
-            file = self._shard(number)[PARTS.index(part)]
             for start in range(0, shard[part], _SCANNED_AT_ONCE):
-                yield passed + start, file.read(start, start + _SCANNED_AT_ONCE)
+                with self.opened():
+                    chunk = self._range(part, number, start, start + _SCANNED_AT_ONCE)
+                yield passed + start, chunk
             passed += shard[part]
-
-
-class _Part:
-    """A shard file read by seeking. With mmap, every page read would count as process memory."""
-
-    def __init__(self, path: Path, dtype: np.dtype[Any]) -> None:
-        self._file, self._dtype = path.open("rb", buffering=0), dtype
-        weakref.finalize(self, self._file.close)
-
-    def read(self, start: int, end: int) -> NDArray[Any]:
-        self._file.seek(start * self._dtype.itemsize)
-        return np.frombuffer(self._file.read((end - start) * self._dtype.itemsize), self._dtype)
 
 
 def shard_path(folder: Path, number: int, part: str) -> Path:

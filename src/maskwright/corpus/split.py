@@ -7,7 +7,7 @@ import numpy as np
 
 from maskwright.arrays import Ints
 from maskwright.corpus.passages import Passage
-from maskwright.corpus.shards import PreparedCorpus
+from maskwright.corpus.shards import Extents, PreparedCorpus
 from maskwright.errors import require
 from maskwright.notices import log
 
@@ -31,7 +31,14 @@ class TrainingText:
         return self.shortened.get(index) or self.corpus[index]
 
     def __iter__(self) -> Iterator[Passage]:
-        return (self[index] for index in range(len(self)))
+        return (self.shortened.get(index) or one for index, one in enumerate(self.corpus))
+
+    def extents(self, indices: Ints) -> Extents:
+        """A shortened passage is the front of the stored one, so it only has fewer sentences."""
+        extents = self.corpus.extents(indices)
+        for at in np.flatnonzero(np.isin(indices, list(self.shortened))).tolist():
+            extents.sentences[at] = len(self.shortened[indices.item(at)].sentences)
+        return extents
 
     @property
     def tokens(self) -> int:

@@ -62,6 +62,7 @@ class _Worker:
             stdout=subprocess.PIPE,
             env=os.environ | env | {"OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,  # only the parent handles Ctrl-C
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows does it so
         )
         assert self._process.stdin and self._process.stdout
         self._requests, self._results = self._process.stdin, self._process.stdout
@@ -72,13 +73,13 @@ class _Worker:
 
     def __exit__(self, *error: object) -> None:
         self._process.kill()
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             self._process.__exit__(None, None, None)
         self._process.wait()
 
     def send(self, request: Any, is_work: bool = False) -> None:
         self.has_work = is_work
-        with suppress(BrokenPipeError):  # `receive` reports it
+        with suppress(OSError):  # `receive` reports it
             pickle.dump(request, self._requests)
             self._requests.flush()
 
@@ -95,7 +96,7 @@ class _Worker:
 
 def _serve() -> None:
     requests, results = sys.stdin.buffer, sys.stdout.buffer
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+    with suppress(EOFError, OSError, pickle.UnpicklingError):
         words = RememberedWords(Tokenizer(*pickle.load(requests)))
         while True:
             pickle.dump(chunk_of(pickle.load(requests), words), results)

@@ -31,7 +31,7 @@ from maskwright.locations import ModelLike
 from maskwright.notices import log
 from maskwright.options import keywords
 from maskwright.options.base import Data, takes
-from maskwright.options.inference import DecisionOptions, LengthOptions
+from maskwright.options.inference import DecisionOptions, DeviceOptions, LengthOptions
 from maskwright.options.parsing import parse
 from maskwright.options.reading import TableOptions
 from maskwright.results import holding
@@ -97,8 +97,9 @@ def export(
     if int8 and sample is None:
         log.warning("without --sample it is checked on Python's prose, which may be unlike yours")
 
-    expected, original_speed = _timed(open_backend(info, heads, "cpu"), check)
-    native = TorchBackend(info, heads, "cpu")
+    on_cpu = DeviceOptions(device="cpu")
+    expected, original_speed = _timed(open_backend(info, heads, on_cpu), check)
+    native = TorchBackend(info, heads, on_cpu)
     with destination.staged() as staging:
         _describe(info, staging, heads, int8)
         _require_exact(info, native, _written(staging, native, info, {}), check)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from maskwright.exporting.builder import FLOAT, INTEGER, Builder
-from maskwright.model import attention
+from maskwright.model.kernels import rotary
 from maskwright.spec.config import LONGEST_KEPT, AttentionSpec, EncoderConfig
 
 # Keys are padded to a multiple of this, so their sums use the same SIMD lanes and round alike in
@@ -113,7 +113,7 @@ class Layout:
         g, half = self.g, self._head_width // 2
         if theta not in self._cos_sin:
             # From tables, since a runtime's own cosine may round differently in another batch.
-            tables = attention.cos_sin(self._config.max_positions, theta, self._head_width)
+            tables = rotary.cos_sin(self._config.max_positions, theta, self._head_width)
             at = g.Sub(self.packed(self.positions), 1)
             cos, sin = (g.Gather(table[:, None], at) for table in tables)
             self._cos_sin[theta] = cos, g.Concat(g.Neg(sin), sin, axis=2)

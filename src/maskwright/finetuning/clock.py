@@ -32,6 +32,9 @@ class Clock:
     def left(self) -> float:
         return self._budget - self.seconds
 
+    def leave_out(self, seconds: float) -> None:
+        self._started += seconds
+
     def choice(self, name: str, choose: Callable[[], _Choice]) -> _Choice:
         """Returns what `choose` first gave in this run, on every process. It must be plain JSON."""
         return self._processes.on_main(lambda: self._recalled(name, choose))

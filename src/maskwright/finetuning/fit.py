@@ -88,7 +88,9 @@ def fit(
             if fitted:
                 return fitted
             summary = Finetuned(**distributed.on_main(run.stored_result))
-            predictor = Predictor(ModelInfo(run.model).in_memory(), plan.stages[-1].train.device)
+            predictor = Predictor(
+                ModelInfo(run.model).in_memory(), plan.stages[-1].train.for_inference
+            )
             return FitResult(predictor, summary, task, plan.valid)
 
 
@@ -117,5 +119,5 @@ def _fit(
             )
         )
     location = ModelLocation(str(summary.model or "the fine-tuned model"), files)
-    predictor = Predictor(location, plan.stages[-1].train.device)
+    predictor = Predictor(location, plan.stages[-1].train.for_inference)
     return FitResult(predictor, summary, task, plan.valid, outputs)

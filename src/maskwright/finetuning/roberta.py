@@ -13,7 +13,7 @@ from maskwright.objectives.distillation import TaskTeacher
 from maskwright.objectives.supervised import BatchItem, Supervised, TextMasking
 from maskwright.spec.info import ModelInfo
 from maskwright.storage import staged
-from maskwright.training.devices import described
+from maskwright.training.devices import described, evaluation_dtype
 from maskwright.training.distributed import Distributed
 from maskwright.training.loop import Trainer
 from maskwright.training.run_folder import RunFolder
@@ -126,6 +126,7 @@ def _teacher(plan: FinetunePlan, stage: Stage, distributed: Distributed) -> Task
     assert info.task
     log.info(f"{teacher}: {info.config}; it reads the training data first")
     model = load_model(info, info.task.heads).to(stage.train.device)
+    model.set_eval_dtype(evaluation_dtype(stage.train))
     return TaskTeacher(
         model, info.task, plan.task.spec, windows, teacher.weight, distributed.map_all
     )

@@ -175,6 +175,6 @@ def _over_seeds(
     )
     middle = sorted(scores, key=scores.__getitem__)[(len(scores) - 1) // 2]
     predictor = predictors[middle] or Predictor(
-        ModelInfo(runs[middle]).in_memory(), fitted.predictor.device
+        ModelInfo(runs[middle]).in_memory(), fitted.predictor.options
     )
     return holding(replace(runs[middle], seeds=spread), predictor)

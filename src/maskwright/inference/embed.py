@@ -15,6 +15,7 @@ from maskwright.data.examples import Example
 from maskwright.errors import InputError, require, require_choice, require_positive
 from maskwright.grouping import in_batches
 from maskwright.inference.backends.base import Backend, OutputKind, run_all
+from maskwright.inference.backends.reductions import Pooled
 from maskwright.inference.inputs import announce_long, checked_texts, each_text, input_encoder_for
 from maskwright.inference.predictor import Predictor, predictor_for
 from maskwright.locations import ModelLike
@@ -72,17 +73,16 @@ class Embedder:
         for part in in_batches(examples, _TEXTS_IN_HAND if self.pooling.modes else 32):
             for one in (self._pooled if self.pooling.modes else self._by_token)(backend, part):
                 vector = unit_length(one.vector) if self.pooling.normalize else one.vector
-                yield replace(one, vector=vector.astype(np.float32))
+                yield Embedded(vector.astype(np.float32), one.tokens, one.long)
 
     def _pooled(self, backend: Backend, examples: Sequence[Example]) -> Iterator[Embedded]:
         texts = self.input_encoder.whole([one.text for one in examples], examples, self.pooling)
         windows = [window for text in texts for window in text.windows]
-        output_kind = OutputKind("states", self.layers)
-        vectors = iter(
-            run_all(backend, output_kind, windows, lambda _, rows: self.pooling.pooled(rows))
-        )
+        output_kind = OutputKind("states", self.layers, Pooled(tuple(self.pooling.modes)))
+        vectors = iter(run_all(backend, output_kind, windows))
         for text in texts:
-            vector = np.average(list(islice(vectors, len(text.windows))), 0, text.weights)
+            own = list(islice(vectors, len(text.windows)))
+            vector = np.average(own, 0, text.weights) if own[1:] else own[0]
             yield Embedded(vector, sum(map(len, text.windows)), text.long)
 
     def _by_token(self, backend: Backend, examples: Sequence[Example]) -> Iterator[Embedded]:
@@ -165,7 +165,7 @@ def embed(
     With `out`, a .npy file, the vectors are streamed to it.
     """
     settings = parse(EmbedOptions, options)
-    embedder = Embedder.of(predictor_for(model, settings.device), settings)
+    embedder = Embedder.of(predictor_for(model, settings), settings)
     file = VectorFile(as_path(out), "--out") if out else None
     examples = checked_texts(data, settings, embedder.input_encoder)
     with keeping_freed_memory():
@@ -178,7 +178,7 @@ def search(
 ) -> Results[Hit]:
     """Finds the texts nearest to the query by cosine, from the nearest on."""
     settings = parse(SearchOptions, options)
-    embedder = Embedder.of(predictor := predictor_for(model, settings.device), settings)
+    embedder = Embedder.of(predictor := predictor_for(model, settings), settings)
     require_positive(top_k=settings.top_k)
     require(embedder.pooling.modes, "--pooling none gives no one vector to compare")
     require(isinstance(query, str), f"the query must be one text, not {type(query).__name__}")

@@ -15,10 +15,9 @@ from maskwright.data.labels import matched
 from maskwright.errors import refuse_set, require
 from maskwright.grouping import in_batches
 from maskwright.inference.backends.base import (
-    VOCABULARY,
+    HIDDEN_TOKENS,
     Backend,
     example_outputs,
-    hidden_log_probs,
     run_all,
 )
 from maskwright.inference.evaluation import Evaluation, evaluation_of, with_best_threshold
@@ -28,8 +27,8 @@ from maskwright.locations import ModelLike
 from maskwright.notices import log
 from maskwright.objectives.masked_inputs import MaskedInput, Sums, summed
 from maskwright.options import keywords
-from maskwright.options.base import Data, takes
-from maskwright.options.inference import EvaluateOptions
+from maskwright.options.base import Data, declared, takes
+from maskwright.options.inference import DeviceOptions, EvaluateOptions
 from maskwright.options.parsing import parse
 from maskwright.options.reading import ReadOptions
 from maskwright.tasks.reading import data_settings, read_dataset, split_or_whole
@@ -50,7 +49,7 @@ def evaluate_with(model: ModelLike, data: Data, options: EvaluateOptions) -> Eva
     paths = paths_in(data)
     for path in paths:
         require(path.exists(), f"{path}: no such file or folder")
-    predictor = predictor_for(model, options.device)
+    predictor = predictor_for(model, options)
     if not predictor.info.task and not options.task:
         return _masked(predictor, data, options)
     require(len(paths) < 2, "a fine-tuned model is scored on one file or folder at a time")
@@ -75,7 +74,10 @@ def _labelled(predictor: Predictor, data: Data, options: EvaluateOptions) -> Eva
 
 
 def _masked(predictor: Predictor, data: Data, options: EvaluateOptions) -> Evaluation:
-    info, usable = predictor.info, {*options.given(ReadOptions), "max_length", "device"}
+    info, usable = (
+        predictor.info,
+        {*options.given(ReadOptions), *declared(DeviceOptions), "max_length"},
+    )
     refuse_set(
         f"does not apply: {info.location} has no head trained on labels",
         **{name: value for name, value in options.given().items() if name not in usable},
@@ -104,12 +106,9 @@ def _masked(predictor: Predictor, data: Data, options: EvaluateOptions) -> Evalu
 
 
 def _masked_sums(backend: Backend, inputs: Iterable[MaskedInput]) -> Iterator[Sums]:
-    def of_window(window: Window, logits: Floats) -> Sums:
-        correct, nats = (
-            (logits.argmax(1) == window.hidden).sum(),
-            -hidden_log_probs(window, logits).sum(),
-        )
-        return Sums(examples=1, targets=len(logits), correct=int(correct), nats=float(nats))
+    def of_window(window: Window, rows: Floats) -> Sums:
+        log_prob, correct = rows.sum(0, dtype=float).tolist()
+        return Sums(examples=1, targets=len(rows), correct=int(correct), nats=-log_prob)
 
     for part in in_batches(inputs, 256):
         windows = [
@@ -117,4 +116,4 @@ def _masked_sums(backend: Backend, inputs: Iterable[MaskedInput]) -> Iterator[Su
             for one in part
             for at in [one.masked.positions]
         ]
-        yield from run_all(backend, VOCABULARY, windows, of_window)
+        yield from run_all(backend, HIDDEN_TOKENS, windows, of_window)

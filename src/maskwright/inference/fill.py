@@ -12,7 +12,8 @@ from maskwright.data.examples import Example
 from maskwright.data.formats.text import UNDECODABLE
 from maskwright.errors import InputError, require, require_positive
 from maskwright.grouping import in_batches
-from maskwright.inference.backends.base import VOCABULARY, Backend, log_softmax, run_all
+from maskwright.inference.backends.base import VOCABULARY, Backend, run_all
+from maskwright.inference.backends.reductions import Likeliest
 from maskwright.inference.inputs import announce_long, each_text, input_encoder_for
 from maskwright.inference.predictor import Predictor, predictor_for
 from maskwright.locations import ModelLike
@@ -144,7 +145,7 @@ def fill(
     r"""Finds the likeliest tokens for each `<mask>`, in order. `\<mask>` is not a mask."""
     settings = parse(FillOptions, options)
     require(isinstance(text, str), "`fill` takes one text; a loaded model's `fill` takes many")
-    predictor = predictor_for(model, settings.device, for_one_text=True)
+    predictor = predictor_for(model, settings, for_one_text=True)
     info = predictor.info
     split_at_masks(text, info.tokenizer)  # before the weights are fetched
     (candidates,) = fill_texts(predictor, each_text(text, settings, strip=False), settings)
@@ -209,20 +210,19 @@ def _ranked(
                 window = text.window(gap, pieces)
                 askers.setdefault(window.input.ids.tobytes(), []).append((number, gap, window))
 
-    def note(window: Window, logits: Floats) -> None:
-        log_probs = log_softmax(logits)[:, : tokenizer.size]
+    asked = {n for text in texts for own in text.targets for one in own for n in one.ids}
+    likeliest = Likeliest(tuple(sorted(asked)), depth, tokenizer.size)
+
+    def note(window: Window, outputs: Floats) -> None:
         for number, gap, own in askers[window.input.ids.tobytes()]:
-            rows, targets = (
-                log_probs[np.searchsorted(window.output_positions, own.output_positions)],
-                texts[number].targets[gap],
-            )
+            rows = outputs[np.searchsorted(window.output_positions, own.output_positions)]
             found[number][gap] += [
-                replace(one, log_score=float(rows[range(len(rows)), one.ids].sum()))
-                for one in targets
+                replace(one, log_score=float(likeliest.of_ids(rows, one.ids).sum()))
+                for one in texts[number].targets[gap]
                 if len(one.ids) == len(rows)
             ] or [
-                _Choice([index], tokenizer.decode([index]), float(rows[0, index]))
-                for index in np.argpartition(-rows[0], depth - 1)[:depth].tolist()
+                _Choice([index], tokenizer.decode([index]), log_score)
+                for index, log_score in likeliest.best(rows[0])
             ]
 
     windows = [
@@ -232,7 +232,7 @@ def _ranked(
         )
         for group in askers.values()
     ]
-    run_all(backend, VOCABULARY, windows, note)
+    run_all(backend, replace(VOCABULARY, reduction=likeliest), windows, note)
     for choices in (choices for by_gap in found for choices in by_gap.values()):
         choices.sort(key=lambda one: -one.log_score)
     return found

@@ -23,6 +23,7 @@ from maskwright.notices import log
 from maskwright.options import keywords
 from maskwright.options.base import Data, takes
 from maskwright.options.inference import (
+    DeviceOptions,
     EvaluateOptions,
     LoadedFillOptions,
     LoadedPredictOptions,
@@ -187,8 +188,8 @@ class ModelResult(HoldingResult[Predictor], ModelVerbs):
         return self._held
 
 
-def load(model: ModelLike, *, device: str = "auto") -> Loaded:
+def load(model: ModelLike, *, device: str = "auto", precision: str = "auto") -> Loaded:
     """Loads a model from a hub name, a model folder, a run, a checkpoint or an exported folder."""
-    predictor = predictor_for(model, device)
+    predictor = predictor_for(model, DeviceOptions(device=device, precision=precision))
     predictor.backend  # noqa: B018 - a damaged model is refused now
     return Loaded(predictor)

@@ -55,7 +55,7 @@ def iter_predictions(
     """
     settings = parse(PredictOptions, options)
     models = model if isinstance(model, Iterable) and not isinstance(model, str) else [model]
-    predictors = [predictor_for(one, settings.device) for one in models]
+    predictors = [predictor_for(one, settings) for one in models]
     require(predictors, "no model was given")
     ensemble = Ensemble(predictors, settings, settings.task)
     task, source = ensemble.task, split_or_whole(as_source(data), "test", "dev")

@@ -1,21 +1,28 @@
 """A model with the backend that runs it. Every verb that uses a model works through one."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from maskwright.errors import require
+from maskwright.errors import require, require_choice
 from maskwright.inference.backends import open_backend, usable_heads
 from maskwright.inference.backends.base import Backend
 from maskwright.locations import ModelHolder, ModelLike, ModelLocation
+from maskwright.options.inference import PRECISIONS, DeviceOptions
 from maskwright.spec.info import ModelInfo
+
+_AUTO = DeviceOptions()
 
 
 class Predictor(ModelHolder):
     """The weights are not read until `backend` is first used, so bad input is found before."""
 
-    def __init__(self, model: ModelLike, device: str = "auto", for_one_text: bool = False) -> None:
-        self.info, self.device, self._for_one_text = ModelInfo(model), device, for_one_text
+    def __init__(
+        self, model: ModelLike, options: DeviceOptions = _AUTO, for_one_text: bool = False
+    ) -> None:
+        require_choice("precision", options.precision, PRECISIONS)
+        self.info, self.options, self._for_one_text = ModelInfo(model), options, for_one_text
         self._written_at = self._last_written()
 
     def __model_location__(self) -> ModelLocation:
@@ -32,7 +39,10 @@ class Predictor(ModelHolder):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model's files, and so opens on any machine."""
-        return Predictor, (ModelInfo(self).in_memory(), "cpu" if self.device == "cpu" else "auto")
+        device = "cpu" if self.options.device == "cpu" else "auto"
+        precision = "fp32" if self.options.precision == "fp32" else "auto"
+        options = DeviceOptions(device=device, precision=precision)
+        return Predictor, (ModelInfo(self).in_memory(), options)
 
     def __deepcopy__(self, memo: object) -> "Predictor":
         return self  # it never changes
@@ -43,7 +53,7 @@ class Predictor(ModelHolder):
 
     @cached_property
     def backend(self) -> Backend:
-        return open_backend(self.info, self.heads, self.device, self._for_one_text)
+        return open_backend(self.info, self.heads, self.options, self._for_one_text)
 
     @property
     def verbs(self) -> tuple[str, ...]:
@@ -87,9 +97,12 @@ class PredictorHolder(ModelHolder):
     def __predictor__(self) -> Predictor: ...
 
 
-def predictor_for(model: ModelLike, device: str, for_one_text: bool = False) -> Predictor:
-    """Returns a loaded model's own predictor, unless another device is asked for."""
+def predictor_for(
+    model: ModelLike, options: DeviceOptions, for_one_text: bool = False
+) -> Predictor:
+    """Returns a loaded model's own predictor, unless another device or precision is asked for."""
     held = model.__predictor__() if isinstance(model, PredictorHolder) else model
-    if isinstance(held, Predictor) and device in ("auto", held.device):
-        return held
-    return Predictor(model, device, for_one_text)
+    if not isinstance(held, Predictor):
+        return Predictor(model, options.into(DeviceOptions), for_one_text)
+    wanted = replace(held.options, **options.given(DeviceOptions))
+    return held if wanted == held.options else Predictor(model, wanted, for_one_text)

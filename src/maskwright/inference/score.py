@@ -12,7 +12,7 @@ from maskwright.arrays import Ints
 from maskwright.data import frames
 from maskwright.data.examples import Example
 from maskwright.grouping import by_budget, in_batches
-from maskwright.inference.backends.base import VOCABULARY, Backend, hidden_log_probs, run_all
+from maskwright.inference.backends.base import HIDDEN_TOKENS, Backend, run_all
 from maskwright.inference.inputs import checked_texts, input_encoder_for
 from maskwright.inference.predictor import Predictor, predictor_for
 from maskwright.locations import ModelLike
@@ -40,7 +40,7 @@ class Scored(Result):
 def score(model: ModelLike, data: Data, **options: Unpack[keywords.Score]) -> Results[Scored]:
     """Gives each text of a file, a folder, a frame or a list its pseudo-log-likelihood."""
     settings = parse(ScoreOptions, options)
-    predictor = predictor_for(model, settings.device)
+    predictor = predictor_for(model, settings)
     encoder = input_encoder_for(predictor.info, settings, predictor.info.trained_length)
     examples = checked_texts(data, settings, encoder)
     with keeping_freed_memory():
@@ -75,9 +75,9 @@ def _scored(
         for at in own
     )
     log_probs = (
-        hidden_log_probs(window, logits).item()
+        float(rows[0, 0])
         for group in by_budget(windows, backend.batch_tokens)
-        for window, logits in zip(group, run_all(backend, VOCABULARY, group), strict=True)
+        for rows in run_all(backend, HIDDEN_TOKENS, group)
     )
     for own, long in zip(places, longs, strict=True):
         total = math.fsum(next(log_probs) for _ in own)

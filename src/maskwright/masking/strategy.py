@@ -1,6 +1,7 @@
 """The base of all masking strategies: settings, and corruption of the selected tokens."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -49,7 +50,7 @@ class Selection:
     groups: Ints | None = None  # positions in one group get the same treatment
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Masked:
     original_ids: Ints
     input_ids: Ints
@@ -83,6 +84,16 @@ class Strategy(ABC):
         draws, picks = rng.random((2, len(positions)))
         if selection.groups is not None:
             draws = draws[selection.groups]
+        return Masked(ids, self._corrupted(ids, positions, draws, picks), positions)
+
+    def mask_all(
+        self, inputs: Sequence[Ints], rate: float, rngs: Iterable[np.random.Generator]
+    ) -> list[Masked]:
+        """Masks each input with its own generator. An override must give what `mask` gives."""
+        return [self.mask(ids, rate, rng) for ids, rng in zip(inputs, rngs, strict=True)]
+
+    def _corrupted(self, ids: Ints, positions: Ints, draws: Floats, picks: Floats) -> Ints:
+        """`draws` decide each position's treatment, and `picks` its random token."""
         mask_share = self.settings.mask_share
         ordinary = self.tokenizer.ordinary_ids
         others = np.where(
@@ -92,10 +103,10 @@ class Strategy(ABC):
         )
         input_ids = ids.copy()
         input_ids[positions] = np.where(draws < mask_share, self.tokenizer.special.mask, others)
-        return Masked(ids, input_ids, positions)
+        return input_ids
 
     def eligible(self, ids: Ints) -> Ints:
-        return np.flatnonzero(~self.tokenizer.is_special[ids])
+        return np.flatnonzero(~self.tokenizer.is_special.take(ids))
 
     def observe(self, original_ids: Ints, positions: Ints, sensitivity: Floats) -> None:  # noqa: B027
         """Records each token's sensitivity: the loss gradient dotted with its embedding."""

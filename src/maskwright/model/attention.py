@@ -1,21 +1,40 @@
-"""Attention over a packed batch, with rotary positions. It picks the kernel for each device."""
+"""Attention over a packed batch. It picks the kernel for each device."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from maskwright.arrays import Ints
 from maskwright.model.batch import PackedBatch
-from maskwright.model.kernels.compute import to_device
-from maskwright.model.kernels.packed_attention import PackedAttention, has_packed_kernel
+from maskwright.model.kernels.compute import matmul_dtype, to_device
+from maskwright.model.kernels.packed_attention import PackedAttention, packed_operator
 from maskwright.model.kernels.padded_attention import LocalAttention, PaddedAttention
+from maskwright.model.kernels.rotary import cos_sin_by_row
+from maskwright.model.kernels.shapes import padded_indices
 from maskwright.spec.config import AttentionSpec, EncoderConfig
 
-# Takes queries, keys, values and a dropout rate. It is planned once, and serves many layers.
-Attention: TypeAlias = Callable[[Tensor, Tensor, Tensor, float], Tensor]
-# Gives one batch's attention for a layer's spec and its query rows (None for all).
+# Takes queries, keys, values and a dropout rate.
+Kernel: TypeAlias = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+
+
+@dataclass(frozen=True)
+class Attention:
+    """What a layer needs to attend within one batch. It is planned once, and serves many layers.
+
+    A layer that is read at only some rows picks them before the kernel or after it.
+    """
+
+    kernel: Kernel
+    rows_before: Tensor | None
+    rows_after: Tensor | None
+    cos_sin: tuple[Tensor, Tensor] | tuple[None, None]  # for rotary positions
+
+
+# Gives one batch's attention for a layer's spec and the rows that are read (None for all).
 AttentionPlan: TypeAlias = Callable[[AttentionSpec, Ints | None], Attention]
 
 
@@ -23,83 +42,29 @@ def plan_attention(
     config: EncoderConfig,
     batch: PackedBatch,
     device: torch.device,
-    dtype: torch.dtype,
+    drops: bool,
     spec: AttentionSpec,
-    query_rows: Ints | None = None,
+    rows: Ints | None = None,
 ) -> Attention:
-    """Picks and prepares a kernel. With `query_rows`, it computes only those rows, in order."""
+    """Picks and prepares a kernel, for the precision of the present autocast block."""
     cu_seqlens, heads, head_width = batch.cu_seqlens, config.heads, config.width // config.heads
-    window_radius = spec.window_radius
-    if window_radius and window_radius >= batch.positions.max():  # it covers every sequence
-        window_radius = None
-    attend: Attention
-    # FlashAttention's sliding window assumes that every row has a query.
-    if has_packed_kernel(device, dtype, head_width) and (
-        window_radius is None or query_rows is None
-    ):
-        attend = PackedAttention(cu_seqlens, heads, device, query_rows, window_radius)
-    elif window_radius:
-        attend = LocalAttention(cu_seqlens, heads, device, query_rows, window_radius)
-    else:
-        attend = PaddedAttention(cu_seqlens, heads, device, query_rows)
-    if spec.theta is None:
-        return attend
-    rotate_keys = rotate_queries = Rotation(batch.positions, spec.theta, head_width, device)
-    if query_rows is not None:
-        rotate_queries = Rotation(batch.positions[query_rows], spec.theta, head_width, device)
-    return lambda query, key, value, rate: attend(
-        rotate_queries(query), rotate_keys(key), value, rate
+    radius = spec.window_radius
+    if radius and radius >= batch.positions.max():  # it covers every sequence
+        radius = None
+    angles = (
+        (None, None)
+        if spec.theta is None
+        else cos_sin_by_row(batch.positions, spec.theta, head_width, device)
     )
-
-
-def frequencies(theta: float, head_width: int, device: torch.device | None = None) -> Tensor:
-    """Returns the rotary frequencies, rounded as in transformers: far positions magnify errors."""
-    exponents = torch.arange(0, head_width, 2, dtype=torch.float32, device=device) / head_width
-    result: Tensor = 1 / theta**exponents
-    return result
-
-
-def cos_sin(
-    length: int, theta: float, head_width: int, device: torch.device | None = None
-) -> tuple[Tensor, Tensor]:
-    """Returns the rotary cosines and sines, each [length, 1, pairs]."""
-    positions = torch.arange(length, device=device)
-    angles = positions[:, None, None] * frequencies(theta, head_width, device)
-    return angles.cos(), angles.sin()
-
-
-class Rotation:
-    def __init__(
-        self, positions: Ints, theta: float, head_width: int, device: torch.device
-    ) -> None:
-        cos, sin = cos_sin(int(positions.max()) + 1, theta, head_width, device)
-        rows = to_device(positions, device)
-        self._cos = cos.repeat(1, 1, 2).index_select(0, rows)
-        self._sin = sin.index_select(0, rows)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        rotated: Tensor = _Rotate.apply(x, self._cos, self._sin)  # type: ignore[no-untyped-call]
-        return rotated
-
-
-class _Rotate(torch.autograd.Function):
-    """Applies rotary positions. Its gradient is the inverse rotation, so it stores no input."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        ctx.cos_sin = cos, sin
-        return _rotated(x, cos, sin, 1)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        cos, sin = ctx.cos_sin
-        return _rotated(gradient, cos, sin, -1), None, None
-
-
-def _rotated(x: Tensor, cos: Tensor, sin: Tensor, direction: int) -> Tensor:
-    half, heads = sin.shape[-1], x.reshape(len(x), -1, cos.shape[-1])
-    rotated = heads * cos
-    # Not `addcmul`, which rounds differently from transformers; a deep model magnifies that.
-    rotated[..., :half].sub_(heads[..., half:] * sin, alpha=direction)
-    rotated[..., half:].add_(heads[..., :half] * sin, alpha=direction)
-    return rotated.view(x.shape).to(x.dtype)
+    read = None
+    if rows is not None:
+        read = to_device(padded_indices(rows.astype(np.int64, copy=False), device), device)
+    if operator := packed_operator(device, matmul_dtype(device), head_width, drops):
+        # Its window assumes a query in every row, and it computes them in tiles of 64 or more.
+        packed = PackedAttention(operator, cu_seqlens, heads, device, radius)
+        return Attention(packed, None, read, angles)
+    if radius:
+        return Attention(
+            LocalAttention(cu_seqlens, heads, device, rows, radius), read, None, angles
+        )
+    return Attention(PaddedAttention(cu_seqlens, heads, device, rows), read, None, angles)

@@ -19,7 +19,7 @@ class PackedBatch:
     def of(
         cls, sequences: Sequence[Ints], second_starts: Sequence[int | None] = ()
     ) -> "PackedBatch":
-        lengths = [len(sequence) for sequence in sequences]
+        lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
         cu_seqlens = bounds_of(lengths)
         positions = np.arange(cu_seqlens[-1]) - np.repeat(cu_seqlens[:-1], lengths)
         segments = None
@@ -34,5 +34,5 @@ class PackedBatch:
 
     def rows(self, positions: Sequence[Ints]) -> Ints:
         """Returns the batch's rows for these positions of each sequence."""
-        starts = np.repeat(self.first_rows, [len(within) for within in positions])
+        starts = np.repeat(self.first_rows, list(map(len, positions)))
         return starts + np.concatenate(positions, dtype=np.int64)

@@ -17,6 +17,8 @@ from maskwright.model.kernels.activations import ACTIVATIONS
 from maskwright.model.kernels.compute import ComputeConfig, to_device
 from maskwright.model.kernels.dropout import add_dropped, dropout
 from maskwright.model.kernels.matmul import linear
+from maskwright.model.kernels.rotary import rotated
+from maskwright.model.kernels.shapes import padded, padded_indices, unpadded
 from maskwright.spec.config import EncoderConfig
 
 
@@ -33,17 +35,18 @@ class Embedding(nn.Embedding):
         """Skipped, as in `Linear`."""
 
     def read(self, rows: Ints, sparse: bool = False) -> Tensor:
-        return functional.embedding(on_device_of(self.weight, rows), self.weight, sparse=sparse)
+        indices = on_device_of(self.weight, padded_indices(rows, self.weight.device))
+        return unpadded(functional.embedding(indices, self.weight, sparse=sparse), len(rows))
 
 
 class ComputeAware(nn.Module):
-    """A module that follows its `ComputeConfig` in training mode, and uses fp32 in eval mode."""
+    """A module with a `ComputeConfig` for each of its two modes."""
 
-    in_training = _PLAIN = ComputeConfig()
+    in_training = in_eval = ComputeConfig()
 
     @property
     def compute(self) -> ComputeConfig:
-        return self.in_training if self.training else self._PLAIN
+        return self.in_training if self.training else self.in_eval
 
 
 def norm_for(config: EncoderConfig) -> nn.LayerNorm:
@@ -52,6 +55,14 @@ def norm_for(config: EncoderConfig) -> nn.LayerNorm:
 
 def on_device_of(tensor: Tensor, indices: Ints) -> Tensor:
     return to_device(indices.astype(np.int64, copy=False), tensor.device)
+
+
+def selected(x: Tensor, rows: Ints | None) -> Tensor:
+    """Returns those rows, or all for None."""
+    if rows is None:
+        return x
+    indices = on_device_of(x, padded_indices(rows, x.device))
+    return unpadded(padded(x).index_select(0, indices), len(rows))
 
 
 class Layer(ComputeAware):
@@ -72,25 +83,37 @@ class Layer(ComputeAware):
         if not self.pre_norm:
             self.ffn_norm = norm_for(config)
 
-    def forward(self, x: Tensor, attention: Attention, rows: Tensor | None = None) -> Tensor:
-        """Returns the new states of `rows`, or of all rows. Every row serves as a key."""
+    def forward(self, x: Tensor, attention: Attention) -> Tensor:
+        """Returns the new states of the rows that are read. Every row serves as a key."""
         if self.compute.recomputes:
-            result: Tensor = checkpoint(self._compute, x, attention, rows, use_reentrant=False)
+            result: Tensor = checkpoint(self._compute, x, attention, use_reentrant=False)
             return result
-        return self._compute(x, attention, rows)
+        return self._compute(x, attention)
 
-    def _compute(self, x: Tensor, attention: Attention, rows: Tensor | None) -> Tensor:
-        queries = context = self.attention_norm(x) if self.pre_norm else x
+    def _compute(self, x: Tensor, attention: Attention) -> Tensor:
+        run, rate = self.compute.run, self.config.attention_dropout * self.training
+        # The kernel stays out of what is compiled, since its plan is new for every batch.
+        x, *parts = run(Layer._before_attention, self, x, attention.rows_before, *attention.cos_sin)
+        attended = attention.kernel(parts[0], parts[1], parts[2], rate)
+        if (rows := attention.rows_after) is not None:
+            x, attended = x.index_select(0, rows), attended.index_select(0, rows)
+        return run(Layer._after_attention, self, x, attended)
+
+    def _before_attention(
+        self, x: Tensor, rows: Tensor | None, cos: Tensor | None, sin: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Returns the residual and the queries at `rows`, and all the keys and values."""
+        queries = context = self.compute.lowered(self.attention_norm(x) if self.pre_norm else x)
         if rows is not None:
             queries = context.index_select(0, rows)
             x = queries if context is x else x.index_select(0, rows)
-        # Attention stays out of what is compiled, since its plan is new for every batch.
-        query, key, value = self.compute.run(Layer._project, self, queries, context)
-        attended = attention(query, key, value, self.config.attention_dropout * self.training)
-        return self.compute.run(Layer._after_attention, self, x, attended)
-
-    def _project(self, queries: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self.query(queries), self.key(context), self.value(context)
+        query, key, value = self.query(queries), self.key(context), self.value(context)
+        if cos is not None and sin is not None:
+            key = rotated(key, cos, sin)
+            if rows is not None:
+                cos, sin = cos.index_select(0, rows), sin.index_select(0, rows)
+            query = rotated(query, cos, sin)
+        return x, query, key, value
 
     def _after_attention(self, x: Tensor, attended: Tensor) -> Tensor:
         config = self.config
@@ -136,14 +159,16 @@ class InputEmbeddings(ComputeAware):
 
     def forward(self, batch: PackedBatch, token_embeddings: Tensor | None) -> Tensor:
         x = self.token_embeddings(batch.ids) if token_embeddings is None else token_embeddings
+        x = padded(x)
         if self.segments is not None:
             if batch.segments is None or self.config.segments == 1:
                 x = x + self.segments.weight[0]
             else:
-                x = x + self.segments.read(batch.segments)
+                x = x + self.segments.read(padded_indices(batch.segments, x.device))
         if self.positions is not None:
-            x = x + self.positions.read(batch.positions + self.config.first_position)
-        return dropout(self.norm(x), self.config.dropout * self.training)
+            rows = padded_indices(batch.positions, x.device) + self.config.first_position
+            x = x + self.positions.read(rows)
+        return unpadded(dropout(self.norm(x), self.config.dropout * self.training), len(batch.ids))
 
 
 class Encoder(ComputeAware):
@@ -189,27 +214,28 @@ class Encoder(ComputeAware):
         if not 0 <= start <= stop <= depth:
             raise ValueError(f"layers {start} to {stop} are not a range within 0 to {depth}")
         if start == stop or (rows is not None and not len(rows)):
-            return x if rows is None else x[on_device_of(x, rows)]
-        plan = plan or self.plan(batch)
+            return selected(x, rows)
+        plan, count = plan or self.plan(batch), len(x if rows is None else rows)
         with self.compute.autocast(x.device):
+            x = padded(x)
             for number in range(start, stop):
                 wanted = rows if number == stop - 1 else None
-                indices = None if wanted is None else on_device_of(x, wanted)
-                x = self.layers[number](x, plan(specs[number], wanted), indices)
-        return self.norm.forward(x) if stop == depth else x
+                x = self.layers[number](x, plan(specs[number], wanted))
+        return unpadded(self.norm.forward(x) if stop == depth else x, count)
 
     def mean_of(self, layers: Sequence[int], batch: PackedBatch, rows: Ints | None) -> Tensor:
         """Averages those layers' states, where 0 is the embeddings. No higher layer is run."""
         x, plan = self.embed(batch), self.plan(batch)
-        total = torch.zeros_like(x)
+        total = torch.zeros_like(padded(x))
         for start, stop in pairwise([0, *sorted(layers)]):
             x = self.run_layers(x, batch, start, stop, plan=plan)
-            total += x
-        return (total if rows is None else total[on_device_of(x, rows)]) / len(layers)
+            total += padded(x)
+        return selected(unpadded(total / len(layers), len(x)), rows)
 
     def plan(self, batch: PackedBatch) -> AttentionPlan:
         """Plans the batch's attention on demand, once for all the layers with the same spec."""
         device = self.embeddings.words.weight.device
-        planned = partial(plan_attention, self.config, batch, device, self.compute.dtype)
+        drops = self.training and self.config.attention_dropout > 0
+        planned = partial(plan_attention, self.config, batch, device, drops)
         shared = cache(planned)
         return lambda spec, rows: shared(spec) if rows is None else planned(spec, rows)

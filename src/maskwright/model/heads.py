@@ -12,6 +12,7 @@ from maskwright.model.kernels.activations import ACTIVATIONS
 from maskwright.model.kernels.compute import ComputeConfig
 from maskwright.model.kernels.dropout import dropout
 from maskwright.model.kernels.matmul import linear, weight_gradient
+from maskwright.model.kernels.shapes import IGNORED, by_rows, keeps_shapes, padded
 from maskwright.spec.config import EncoderConfig, HeadSpec
 
 
@@ -47,7 +48,7 @@ class TokenHead(TaskHead):
     """Scores each token."""
 
 
-_ALIGNMENT = 64
+ALIGNMENT = 64
 _Head = TypeVar("_Head", bound=nn.Module)
 
 
@@ -56,26 +57,27 @@ class MaskedLmHead(ComputeAware):
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.activation = ACTIVATIONS[config.head_activation]
+        self.config, self.activation = config, ACTIVATIONS[config.head_activation]
         self.dense = Linear(config.width, config.width, config.bias)
         self.norm = norm_for(config)
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
     def forward(self, states: Tensor, embeddings: Tensor) -> Tensor:
-        return linear(self.transform(states), embeddings, self.bias)
+        return by_rows(lambda x: linear(self.transform(x), embeddings, self.bias), states)
 
     def summed_loss(self, states: Tensor, embeddings: Tensor, targets: Tensor) -> Tensor:
         compute = self.compute
-        if compute.compiles or compute.dtype != torch.float32:
+        if compute.compiles or compute.dtype != torch.float32 or keeps_shapes(states.device):
             with compute.autocast(states.device):
-                return compute.run(MaskedLmHead._aligned_loss, self, states, embeddings, targets)
+                rows = padded(states), padded(targets, IGNORED)
+                return compute.run(MaskedLmHead._aligned_loss, self, *rows, embeddings=embeddings)
         hidden = self.transform(states)
         loss: Tensor = _VocabularyLoss.apply(hidden, embeddings, self.bias, targets)  # type: ignore[no-untyped-call]
         return loss
 
-    def _aligned_loss(self, states: Tensor, embeddings: Tensor, targets: Tensor) -> Tensor:
+    def _aligned_loss(self, states: Tensor, targets: Tensor, embeddings: Tensor) -> Tensor:
         """Pads the vocabulary with impossible tokens, since fast GPU matmuls need aligned sizes."""
-        extra = -len(embeddings) % _ALIGNMENT
+        extra = -len(embeddings) % ALIGNMENT
         logits = functional.linear(
             self.transform(states),
             functional.pad(embeddings, (0, 0, 0, extra)),
@@ -162,6 +164,13 @@ class Model(nn.Module):
         for module in self.modules():
             if isinstance(module, ComputeAware):
                 module.in_training = compute
+
+    def set_eval_dtype(self, dtype: torch.dtype) -> None:
+        """Sets the precision of the layers' products in eval mode. The heads stay in fp32."""
+        compute = ComputeConfig(dtype)
+        for module in self.encoder.modules():
+            if isinstance(module, ComputeAware):
+                module.in_eval = compute
 
     def head(self, kind: type[_Head]) -> _Head:
         return next(head for head in self.heads.values() if isinstance(head, kind))

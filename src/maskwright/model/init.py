@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from maskwright.arrays import Ints
-from maskwright.model import attention
 from maskwright.model.encoder import Layer
 from maskwright.model.heads import MaskedLmHead, Model
+from maskwright.model.kernels import rotary
 from maskwright.model.kernels.dropout import seeded
 
 STARTS = ("usual", "neighbour", "counted")
@@ -113,7 +113,7 @@ def _aim_rotary_heads(model: Model) -> None:
     projection = _gain(head_width, count) / math.sqrt(config.width) * shared
     for layer, spec in zip(model.encoder.layers, config.attention_specs, strict=True):
         assert isinstance(layer, Layer) and spec.theta
-        frequencies = attention.frequencies(spec.theta, head_width)[:count]
+        frequencies = rotary.frequencies(spec.theta, head_width)[:count]
         for head in range(config.heads):
             firsts = head * head_width + torch.arange(count)
             rows = torch.cat([firsts, firsts + head_width // 2])

@@ -13,7 +13,8 @@ from maskwright.errors import refuse_set, require, require_share
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import Model
 from maskwright.model.kernels.compute import to_device
-from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput
+from maskwright.model.kernels.shapes import padded
+from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput, masked_flops
 from maskwright.objectives.outputs import each_output
 from maskwright.options.training import StudentOptions
 from maskwright.spec.info import ModelInfo
@@ -81,18 +82,19 @@ class MaskedTeacher:
     def summed_loss(self, student: Model, states: Tensor, batch: MaskedBatch) -> Tensor:
         """Returns the cross-entropy with a mix of the teacher's distribution and the label."""
         with student.encoder.compute.autocast(states.device):
-            logits = student.token_logits(states)
+            logits = student.token_logits(padded(states))
             with torch.no_grad():
-                teacher_states = self.model.encoder(batch.packed, batch.rows)
+                teacher_states = padded(self.model.encoder(batch.packed, batch.rows))
                 teacher_logits = self.model.token_logits(teacher_states)[:, : self.vocabulary]
+            truths = padded(on_device_of(states, batch.targets))[:, None]
         mixed = torch.zeros_like(logits, dtype=torch.float32)
         mixed[:, : self.vocabulary] = teacher_logits.float().softmax(1) * self.weight
-        truths = on_device_of(states, batch.targets)[:, None]
         mixed.scatter_add_(1, truths, mixed.new_full(truths.shape, 1 - self.weight))
+        mixed[len(states) :] = 0
         return cross_entropy(logits.float(), mixed, reduction="sum")
 
     def flops(self, examples: Sequence[MaskedInput]) -> float:
-        return sum(example.flops(self.model.config) for example in examples) / 3
+        return masked_flops(self.model.config, examples) / 3
 
 
 class TaskTeacher:

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from maskwright.arrays import Ints
 from maskwright.corpus.inputs import Frame, Input
-from maskwright.corpus.order import in_order
+from maskwright.corpus.order import Place, in_order
 from maskwright.corpus.passages import Passage
 from maskwright.masking.dynamic import Dynamic
-from maskwright.masking.strategy import Masked, MaskSettings
+from maskwright.masking.strategy import Masked, MaskSettings, Strategy
 from maskwright.model.batch import PackedBatch
-from maskwright.seeds import Purpose, generator
+from maskwright.seeds import Purpose, generator, generators
 from maskwright.spec.config import EncoderConfig
 from maskwright.tokenizer.core import Tokenizer
 
@@ -22,17 +23,41 @@ if TYPE_CHECKING:  # an exported model is evaluated without torch
     from maskwright.objectives.sampled_softmax import VocabularySample
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class MaskedInput:
     input: Input
     masked: Masked
     sample: "VocabularySample | None" = None  # in place of the whole vocabulary
 
     def __len__(self) -> int:
-        return len(self.input)
+        return len(self.input.ids)
 
-    def flops(self, config: EncoderConfig) -> float:
-        return len(self) * config.training_flops(len(self), len(self.masked.positions) / len(self))
+
+def masked_inputs(
+    inputs: Sequence[Input],
+    places: Iterable[Place],
+    strategy: Strategy,
+    rate: float,
+    seed: int,
+    sample: "VocabularySample | None" = None,
+) -> list[MaskedInput]:
+    rngs = generators(seed, Purpose.MASKS, places)
+    masked = strategy.mask_all([one.ids for one in inputs], rate, rngs)
+    return list(map(MaskedInput, inputs, masked, repeat(sample)))
+
+
+def masked_flops(config: EncoderConfig, examples: Sequence[MaskedInput]) -> float:
+    """The FLOPs of training on the examples. Those of like length are counted together."""
+    lengths = np.array([len(one.input.ids) for one in examples], np.int64)
+    targets = [len(one.masked.positions) for one in examples]
+    sums = (np.bincount(lengths // 32, one).tolist() for one in (lengths, lengths**2, targets))
+    return float(
+        sum(
+            tokens * config.training_flops(squares / tokens, read / tokens)
+            for tokens, squares, read in zip(*sums, strict=True)
+            if tokens
+        )
+    )
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,18 @@ from torch.nn.functional import cross_entropy
 
 from maskwright.arrays import Ints, Pool
 from maskwright.corpus.formats import FORMATS, InputSettings
-from maskwright.corpus.order import Mixture, Placed
-from maskwright.masking.strategy import Masked, Strategy
+from maskwright.corpus.order import Mixture
+from maskwright.masking.strategy import Strategy
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model, NextSentenceHead
+from maskwright.model.kernels.shapes import by_rows
 from maskwright.objectives.distillation import MaskedTeacher
-from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput
+from maskwright.objectives.masked_inputs import (
+    MaskedBatch,
+    MaskedInput,
+    masked_flops,
+    masked_inputs,
+)
 from maskwright.objectives.mlm_eval import HeldOut
 from maskwright.objectives.sampled_softmax import VocabularySampler
 from maskwright.seeds import Purpose, generator
@@ -34,7 +40,8 @@ class Sensitivities:
     @torch.no_grad()
     def note(self, model: Model, original_ids: Ints, masked_rows: Ints, gradient: Tensor) -> None:
         """Records each row's embedding gradient, dotted with its original token's embedding."""
-        dots = model.encoder.embeddings.words.read(original_ids).mul_(gradient).sum(1)
+        vectors = model.encoder.embeddings.words.read(original_ids)
+        dots = by_rows(lambda own, by: own.mul_(by).sum(1), vectors, gradient)
         self._noted.append((original_ids, masked_rows, dots))
 
     def show(self, strategy: Strategy, pool: Pool) -> None:
@@ -75,10 +82,14 @@ class MaskedLm:
         self, batch_size: int, progress: float, last_epoch: float, part: slice = WHOLE
     ) -> Batch[MaskedInput]:
         rate = self.strategy.settings.rate_at(progress)
-        taken, sample = self._take(batch_size, last_epoch), None
+        # A short format fills a batch up to the tokens of so many full inputs.
+        short = FORMATS[self.inputs.format].short
+        room = batch_size * self.inputs.max_length if short else batch_size
+        taken, sample = self.mixture.take(room, last_epoch, in_tokens=short), None
         if self.sampler and taken:
-            sample = self.sampler.draw(generator(self.seed, Purpose.SAMPLED_WORDS, *taken[0].place))
-        examples = [MaskedInput(one.input, self._masked(one, rate), sample) for one in taken[part]]
+            rng = generator(self.seed, Purpose.SAMPLED_WORDS, *taken.first_place)
+            sample = self.sampler.draw(rng)
+        examples = masked_inputs(*taken.read(part), self.strategy, rate, self.seed, sample)
         targets = sum(len(example.masked.positions) for example in examples)
         pairs = {"nsp": len(examples)} if self.inputs.nsp else {}
         return Batch(examples, {"mlm": targets, **pairs})
@@ -87,18 +98,35 @@ class MaskedLm:
         teacher_flops = self.teacher.flops(examples) if self.teacher else 0
         if examples and (sample := examples[0].sample):
             config = replace(config, vocab_size=len(sample.ids) + 1)
-        return teacher_flops + sum(example.flops(config) for example in examples)
+        return teacher_flops + masked_flops(config, examples)
 
     def begin_update(self, counts: Mapping[str, float], scale: float) -> None:
         self._targets, self._sensitivities = counts["mlm"], Sensitivities(scale)
 
     def losses(self, model: Model, examples: Sequence[MaskedInput]) -> dict[str, Tensor]:
         batch = MaskedBatch.of(examples)
+        vectors = model.encoder.embeddings.token_embeddings(batch.packed.ids)
+        if not self.strategy.learns:
+            return self._sums(model, examples, batch, vectors)
+        # The strategy needs the gradient at each token embedding, even if the table is frozen.
+        sums = self._sums(model, examples, batch, vectors.requires_grad_())
+        observe = partial(self._sensitivities.note, model, batch.original_ids, batch.rows)
+        if "mlm" not in sums:
+            observe(torch.zeros_like(vectors))
+        elif len(sums) == 1:
+            vectors.register_hook(observe)  # type: ignore[no-untyped-call]
+        else:  # the main backward pass includes the NSP loss, so this needs a separate one
+            alone = sums["mlm"] * (self._sensitivities.scale / self._targets)
+            once = model.encoder.compute.compiles  # a compiled graph overwrites what it saved
+            observe(*torch.autograd.grad(alone, vectors, retain_graph=not once))
+            return self._sums(model, examples, batch, vectors) if once else sums
+        return sums
+
+    def _sums(
+        self, model: Model, examples: Sequence[MaskedInput], batch: MaskedBatch, vectors: Tensor
+    ) -> dict[str, Tensor]:
         packed, masked = batch.packed, len(batch.rows)
         rows = np.concatenate([batch.rows, packed.first_rows]) if self.inputs.nsp else batch.rows
-        vectors = model.encoder.embeddings.token_embeddings(packed.ids)
-        if self.strategy.learns:  # it needs their gradient even if the table is frozen
-            vectors.requires_grad_()
         states = model.encoder(packed, rows, vectors)
         sums = {}
         if masked and self.teacher:
@@ -114,8 +142,6 @@ class MaskedLm:
             labels = on_device_of(states, np.array([e.input.is_random for e in examples]))
             logits = model.head(NextSentenceHead)(states[masked:])
             sums["nsp"] = cross_entropy(logits, labels, reduction="sum")
-        if self.strategy.learns:
-            self._record_sensitivities(model, batch, vectors, sums)
         return sums
 
     def finish_update(self, pool: Pool) -> None:
@@ -133,32 +159,3 @@ class MaskedLm:
     def restore(self, state: ObjectiveState) -> None:
         self.mixture.restore(state.values["cursors"])
         self.strategy.restore(state.arrays)
-
-    def _take(self, batch_size: int, last_epoch: float) -> list[Placed]:
-        """Takes a batch. Short formats fill it up to the tokens of `batch_size` full inputs."""
-        by_tokens = FORMATS[self.inputs.format].short
-        room = batch_size * self.inputs.max_length
-        taken: list[Placed] = []
-        while self.mixture.epochs < last_epoch:
-            room -= len(self.mixture.peek().input.ids) if by_tokens else self.inputs.max_length
-            if room < 0:
-                break
-            taken.append(self.mixture.take())
-        return taken
-
-    def _masked(self, placed: Placed, rate: float) -> Masked:
-        rng = generator(self.seed, Purpose.MASKS, *placed.place)
-        return self.strategy.mask(placed.input.ids, rate, rng)
-
-    def _record_sensitivities(
-        self, model: Model, batch: MaskedBatch, vectors: Tensor, sums: dict[str, Tensor]
-    ) -> None:
-        """Records the gradient of the step's mean masked-LM loss at each token embedding."""
-        observe = partial(self._sensitivities.note, model, batch.original_ids, batch.rows)
-        if "mlm" not in sums:
-            observe(torch.zeros_like(vectors))
-        elif len(sums) == 1:
-            vectors.register_hook(observe)  # type: ignore[no-untyped-call]
-        else:  # the main backward pass includes the NSP loss, so this needs a separate one
-            alone = sums["mlm"] * (self._sensitivities.scale / self._targets)
-            observe(*torch.autograd.grad(alone, vectors, retain_graph=True))

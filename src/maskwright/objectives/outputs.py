@@ -12,8 +12,9 @@ from torch import Tensor
 from maskwright.arrays import Floats, Ints
 from maskwright.grouping import by_budget
 from maskwright.model.batch import PackedBatch
-from maskwright.model.encoder import on_device_of
+from maskwright.model.encoder import on_device_of, selected
 from maskwright.model.heads import Model
+from maskwright.model.kernels.shapes import by_rows, padded, padded_indices, unpadded
 from maskwright.model.mean_layer import mean_layer_output
 from maskwright.spec.config import MEAN_LAYER
 from maskwright.tasks.base import AnyTask, Encoded
@@ -54,8 +55,8 @@ def head_inputs(
     states = model.encoder.run_layers(x, batch, start)
     if config.sentence_pooling != MEAN_LAYER:
         return _means(states, batch)
-    firsts = states.index_select(0, on_device_of(states, batch.first_rows))
-    return mean_layer_output(_means(states, batch), firsts, config)
+    firsts = selected(states, batch.first_rows)
+    return by_rows(partial(mean_layer_output, config=config), _means(states, batch), firsts)
 
 
 def outputs_of(
@@ -79,24 +80,27 @@ def head_outputs(
     batch: PackedBatch,
     states: Tensor,
 ) -> Tensor:
+    count, states = len(states), padded(states)
     if heads[0] == "mlm":
         hidden = np.concatenate([window.hidden for window in windows if window.hidden is not None])
-        log_probs = model.token_logits(states).log_softmax(-1)
-        return log_probs.gather(1, on_device_of(states, hidden)[:, None])
+        columns = padded(on_device_of(states, hidden))[:, None]
+        return unpadded(model.token_logits(states).log_softmax(-1).gather(1, columns), count)
     outputs: Tensor = model.heads[heads[0]](states)
     if "answerable" in heads:  # a third column, meaningful only at first tokens
         first = on_device_of(states, batch.first_rows)
         answerable = model.heads["answerable"](states.index_select(0, first))
         column = outputs.new_zeros(len(outputs), 1).index_copy(0, first, answerable)
         outputs = torch.cat([outputs, column], 1)
-    return outputs
+    return unpadded(outputs, count)
 
 
 def _means(states: Tensor, batch: PackedBatch) -> Tensor:
     lengths = np.diff(batch.cu_seqlens)
-    owners = on_device_of(states, np.repeat(np.arange(len(lengths)), lengths))
-    sums = states.new_zeros(len(lengths), states.shape[1]).index_add(0, owners, states)
-    return sums / on_device_of(states, lengths)[:, None]
+    owners = padded_indices(np.repeat(np.arange(len(lengths)), lengths), states.device)
+    counts = padded(on_device_of(states, lengths), 1)
+    sums = states.new_zeros(len(counts), states.shape[1])
+    sums = sums.index_add(0, on_device_of(states, owners), padded(states))
+    return unpadded(sums / counts[:, None], len(lengths))
 
 
 def model_outputs(

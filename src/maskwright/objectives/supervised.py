@@ -17,9 +17,10 @@ from maskwright.masking.strategy import MaskSettings, Strategy
 from maskwright.model.batch import PackedBatch
 from maskwright.model.encoder import on_device_of
 from maskwright.model.heads import MaskedLmHead, Model
+from maskwright.model.kernels.shapes import keeps_shapes
 from maskwright.objectives.distillation import TaskTeacher
 from maskwright.objectives.labelled import EncodedDataset
-from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput
+from maskwright.objectives.masked_inputs import MaskedBatch, MaskedInput, masked_flops
 from maskwright.objectives.mlm import Sensitivities
 from maskwright.objectives.outputs import LowerLayers, model_outputs, outputs_of, packed
 from maskwright.seeds import Purpose, generator
@@ -163,7 +164,7 @@ class Supervised:
     def flops(self, config: EncoderConfig, examples: Sequence[BatchItem]) -> float:
         frozen = self.lower.depth if self.lower else 0
         clean = (window for item in examples if item.instance for window in item.instance.windows)
-        return sum(one.flops(config) for item in examples for one in item.masked) + sum(
+        return masked_flops(config, [one for item in examples for one in item.masked]) + sum(
             self.data.flops(config, window, frozen) for window in clean
         )
 
@@ -181,10 +182,13 @@ class Supervised:
                 vectors = model.encoder.embeddings.token_embeddings(batch.ids)
                 self.masking.watch_task_loss(model, batch, vectors)
             outputs = outputs_of(model, task.spec.heads, windows, batch, vectors, self.lower)
+            if keeps_shapes(outputs.device):  # a loss has a new shape for every batch
+                outputs = outputs.cpu()
             sums["task"] = task.loss(outputs, instances)
             if self.teacher:
                 sums["task"] = sums["task"] * (1 - self.teacher.weight)
                 sums["teacher"] = self.teacher.summed_loss(outputs, windows) * self.teacher.weight
+            sums = {term: total.to(model.words.device) for term, total in sums.items()}
         if self.masking:
             sums |= self.masking.losses(model, [one for item in examples for one in item.masked])
         return sums

@@ -14,11 +14,14 @@ from maskwright.options.reading import (
 )
 from maskwright.storage import PathLike
 
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+
 
 class DeviceOptions(Options):
     """Computing"""
 
     device: Annotated[str, "auto, cpu, mps, cuda or cuda:N."] = "auto"
+    precision: Annotated[str, "auto, fp32, bf16 or fp16. auto is 16-bit on a CUDA GPU."] = "auto"
 
 
 class LengthOptions(Options):

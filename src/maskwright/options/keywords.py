@@ -48,6 +48,7 @@ class Read(Encoding, Skip, total=False):
 
 class Device(TypedDict, total=False):
     device: str
+    precision: str
 
 
 class Length(TypedDict, total=False):
@@ -147,7 +148,6 @@ class Run(TypedDict, total=False):
 class Compute(Device, total=False):
     micro_batch_tokens: int | None
     checkpoint_activations: bool
-    precision: str
     compile: bool | None
 
 

@@ -49,8 +49,9 @@ class ComputeOptions(DeviceOptions):
     checkpoint_activations: Annotated[
         bool, "Compute each layer twice, to need far less memory."
     ] = False
-    precision: Annotated[str, "auto, fp32, bf16 or fp16. auto is fp32 on a CPU."] = "auto"
-    compile: Annotated[bool | None, "Use torch.compile. On by default on a CUDA GPU."] = None
+    compile: Annotated[bool | None, "Use torch.compile. Default: for long runs on a CUDA GPU."] = (
+        None
+    )
 
 
 class MaskOptions(Options):

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
+from maskwright.corpus.formats import InputSettings
 from maskwright.corpus.sources import Sources
 from maskwright.errors import flag
+from maskwright.masking import mask_settings
 from maskwright.notices import duration
 from maskwright.options.pretraining import DimensionOptions, PretrainOptions
+from maskwright.pretraining.pace import Pace
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.tokenizer.train import PUBLISHED_SIZES
 from maskwright.training.settings import TrainSettings, rounded
-from maskwright.training.speed import Pace
 
 
 @dataclass(frozen=True)
@@ -195,7 +197,11 @@ class Choices:
         """Estimates the training speed in tokens per second."""
         size = min(SIZES, key=lambda name: abs(math.log(SIZES[name]["width"] / shape.width)))
         scored = replace(shape, vocab_size=_SAMPLED_PER_WIDTH * shape.width)
-        return self.pace(size, self.train) / scored.training_flops(length, self.recipe.mask_rate)
+        inputs = self.options.into(InputSettings, max_length=length)
+        pace = self.pace(
+            size, self.train, inputs, mask_settings(self.options, self.recipe.mask_rate)
+        )
+        return pace / scored.training_flops(length, self.recipe.mask_rate)
 
     @cached_property
     def _text(self) -> float:

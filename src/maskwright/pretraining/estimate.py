@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from maskwright.errors import require
+from maskwright.pretraining.pace import feeding_seconds
 from maskwright.pretraining.plan import Plan
 from maskwright.results import Result
 from maskwright.training import muon
@@ -46,6 +47,7 @@ def estimate(plan: Plan) -> Estimate:
     step_seconds = (
         batch_tokens * flops_per_token / flop_rate + plan.config.parameters * seconds_per_parameter
     )
+    step_seconds += batch_tokens * feeding_seconds(plan.inputs, plan.masks)
     if train.optimizer == "muon":
         step_seconds += muon.flops(plan.config.width, plan.config.layer_parameters) / flop_rate
     unit, amount = train.budget

@@ -28,6 +28,7 @@ from maskwright.options.pretraining import (
     TokenizerOptions,
 )
 from maskwright.pretraining.defaults import CONTINUING, DEFAULT_MINUTES, RECIPES, Choices
+from maskwright.pretraining.pace import Pace, measured_pace
 from maskwright.pretraining.shapes import base_model, continued_shape, for_student, new_shape
 from maskwright.spec.config import SIZES, EncoderConfig
 from maskwright.spec.families import FAMILIES
@@ -37,7 +38,6 @@ from maskwright.tokenizer.train import PUBLISHED_SIZES, TokenizerSettings
 from maskwright.training.devices import choose_device, default_micro_batch_tokens, precision_for
 from maskwright.training.run_folder import FREE_TO_CHANGE, SavedSettings
 from maskwright.training.settings import BUDGET_UNITS, TrainSettings
-from maskwright.training.speed import Pace, measured_pace
 
 DIMENSIONS = list(declared(DimensionOptions))
 LOCAL_ATTENTION = tuple(declared(LocalAttentionOptions))

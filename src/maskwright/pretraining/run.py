@@ -33,6 +33,7 @@ from maskwright.options.base import Data, takes
 from maskwright.options.parsing import as_path, parse
 from maskwright.options.pretraining import PretrainOptions
 from maskwright.pretraining.estimate import Estimate, estimate, require_memory
+from maskwright.pretraining.pace import measured_pace
 from maskwright.pretraining.plan import Plan, make_plan, merge_options
 from maskwright.pretraining.result import Pretrained, model_card, outcome_of, warnings_about
 from maskwright.reports.run_report import write_report
@@ -53,7 +54,6 @@ from maskwright.training.run_folder import (
     clear_runs,
     runs_in,
 )
-from maskwright.training.speed import measured_pace
 
 _COUNTED_TOKENS = 4_000_000
 
@@ -112,7 +112,7 @@ def pretrain(
         if replaces := overwrite and distributed.on_main(run.path.exists):
             distributed.on_main(partial(_make_way, plan, run))
         result = run_plan(plan, run, distributed, prepared_ahead=replaces)
-        predictor = Predictor(ModelInfo(run.model).in_memory(), plan.train.device)
+        predictor = Predictor(ModelInfo(run.model).in_memory(), plan.train.for_inference)
         return holding(result if run.resumable else replace(result, model=None), predictor)
 
 

@@ -30,7 +30,7 @@ def serve(model: ModelLike, **options: Unpack[keywords.Serve]) -> None:
     )
     from maskwright.serving.app import make_app
 
-    predictor = predictor_for(model, settings.device)
+    predictor = predictor_for(model, settings)
     longest = input_encoder_for(predictor.info, settings).max_length
     require(
         settings.max_tokens >= longest,

@@ -9,6 +9,7 @@ import torch
 from maskwright.errors import InputError, first_line, require
 from maskwright.launch import current_launch
 from maskwright.model.kernels.compute import ComputeConfig
+from maskwright.options.inference import DeviceOptions
 from maskwright.spec.config import EncoderConfig
 from maskwright.training.settings import TrainSettings
 
@@ -41,8 +42,8 @@ def choose_device(name: str = "auto") -> torch.device:
     return torch.device(name)
 
 
-def precision_for(settings: TrainSettings) -> str:
-    """Resolves the precision. "auto" is 16-bit only on a GPU with tensor cores."""
+def precision_for(settings: DeviceOptions) -> str:
+    """Resolves the precision of training. "auto" is 16-bit only on a GPU with tensor cores."""
     device, requested = torch.device(settings.device), settings.precision
     if device.type != "cuda":
         require(
@@ -56,20 +57,31 @@ def precision_for(settings: TrainSettings) -> str:
     return usual if requested == "auto" else requested
 
 
-def compute_config_for(settings: TrainSettings, processes: int = 1) -> ComputeConfig:
+def inference_dtype(device: torch.device, requested: str) -> torch.dtype:
+    """With no gradient to underflow, "auto" takes fp16, which is 8 times as exact as bf16."""
+    precision = precision_for(DeviceOptions(device=str(device), precision=requested))
+    return DTYPES["fp16" if (requested, precision) == ("auto", "bf16") else precision]
+
+
+def evaluation_dtype(settings: TrainSettings) -> torch.dtype:
+    """Of a run's passes with no gradient. On a GPU, fp32 would cost more than the training."""
     on_gpu = torch.device(settings.device).type == "cuda"
+    return DTYPES[precision_for(settings) if on_gpu else "fp32"]
+
+
+def compute_config_for(settings: TrainSettings, processes: int = 1) -> ComputeConfig:
+    """Where --compile is not set, the training loop decides later."""
     return ComputeConfig(
         DTYPES[precision_for(settings)],
-        compiles=on_gpu if settings.compile is None else settings.compile,
+        compiles=bool(settings.compile),
         recomputes=settings.checkpoint_activations,
         dense_embedding_gradient=processes > 1,
     )
 
 
 def described(settings: TrainSettings, processes: int) -> str:
-    compiled = ", compiled" if compute_config_for(settings).compiles else ""
     several = f"{processes} x " if processes > 1 else ""
-    return f"{several}{settings.device} in {precision_for(settings)}{compiled}"
+    return f"{several}{settings.device} in {precision_for(settings)}"
 
 
 def default_micro_batch_tokens(

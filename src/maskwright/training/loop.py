@@ -3,18 +3,17 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, NoReturn
 
 from torch import Tensor
 
 from maskwright.errors import Interrupted, RunError
 from maskwright.model.io import ModelArtifact
-from maskwright.notices import log
-from maskwright.spec.config import EncoderConfig
+from maskwright.notices import duration, log
 from maskwright.training.checkpoints import Progress, Snapshot
 from maskwright.training.distributed import SINGLE_PROCESS, Distributed
-from maskwright.training.objective import Batch, Example, Metrics, Objective, ObjectiveState
+from maskwright.training.objective import Example, Metrics, Objective
+from maskwright.training.prefetch import BatchPrefetcher
 from maskwright.training.progress import announce_evaluation, progress_display
 from maskwright.training.run_folder import RunFolder
 from maskwright.training.run_logger import RunLogger
@@ -22,52 +21,13 @@ from maskwright.training.settings import TrainSettings
 from maskwright.training.signals import stop_requests
 from maskwright.training.step import Outcome, TrainStep
 
-
-@dataclass(frozen=True)
-class PrefetchedBatch(Generic[Example]):
-    """A batch drawn ahead. The examples are this rank's; the counts cover all ranks."""
-
-    batch: Batch[Example]
-    tokens: int
-    flops: float
-    epochs: float  # after this batch
-    before: ObjectiveState
-
-
-@dataclass
-class BatchPrefetcher(Generic[Example]):
-    objective: Objective[Example]
-    settings: TrainSettings
-    config: EncoderConfig
-    distributed: Distributed
-    _next: PrefetchedBatch[Example] | None = None
-
-    def peek(self, share: float) -> PrefetchedBatch[Example]:
-        """Returns the next batch without consuming it. `share` is the budget fraction spent."""
-        self._next = self._next or self._draw(share)
-        return self._next
-
-    def advance(self, share: float) -> None:
-        self._next = self._draw(share) if share < 1 and not self.objective.adapts else None
-
-    def state(self) -> ObjectiveState:
-        """Returns the objective's state from before any prefetched batch was drawn."""
-        return self._next.before if self._next else self.objective.state()
-
-    def _draw(self, share: float) -> PrefetchedBatch[Example]:
-        objective, settings, before = self.objective, self.settings, self.objective.state()
-        last_epoch = settings.epochs or math.inf
-        own = objective.next_batch(settings.batch_size, share, last_epoch, self.distributed.part)
-        figures = [own.tokens, objective.flops(self.config, own.examples), *own.counts.values()]
-        tokens, flops, *counts = self.distributed.total(figures).tolist()
-        batch = Batch(own.examples, dict(zip(own.counts, counts, strict=True)))
-        return PrefetchedBatch(batch, int(tokens), flops, objective.epochs, before)
-
-
 _MOST_EVALUATIONS = 20
 # Evaluating a token costs up to half of training on one, so this keeps it within 5% of a run.
 _TRAINED_FOR_EACH_EVALUATED = 10
 _MOST_SKIPPED_IN_A_ROW = 5
+COMPILED_DEVICES = ("cuda",)
+# Compiling takes up to a minute, and is taken to save a quarter of the steps' time.
+_REPAYING_SECONDS = 240
 
 
 class Trainer(Generic[Example]):
@@ -100,6 +60,7 @@ class Trainer(Generic[Example]):
         self._best_epochs: float | None = None
         self._saved_step, self._saved_minutes = self.progress.steps, self.progress.minutes
         self._clock = time.perf_counter()
+        self.compiling_seconds = 0.0  # which no budget counts
 
     @property
     def share(self) -> float:
@@ -129,6 +90,11 @@ class Trainer(Generic[Example]):
 
     def train(self) -> None:
         """Spends what is left of the budget, and leaves the best weights in the model."""
+        if not self.finished and self._should_compile():
+            log.info("compiling; the budget starts when that is done")
+            self.train_step.compute.compiles = True
+            self.compiling_seconds = self._rehearse()[0]
+            log.info(f"compiling took {duration(self.compiling_seconds)}")
         self._clock = time.perf_counter()
         with stop_requests() as stopping, progress_display() as show:
             while not self.finished:
@@ -144,6 +110,28 @@ class Trainer(Generic[Example]):
             if signal := self.distributed.highest([stopping()]).item():
                 self._stop(int(signal))
         self._load_best()
+
+    def _should_compile(self) -> bool:
+        if self.settings.compile is not None or not self.settings.device.startswith(
+            COMPILED_DEVICES
+        ):
+            return bool(self.settings.compile)
+        unit, amount = self.settings.budget
+        if unit == "minutes":
+            return 60 * amount * (1 - self.share) >= _REPAYING_SECONDS
+        first, left = self.prefetcher.peek(self.share), amount * (1 - self.share)
+        a_step = {"steps": 1, "tokens": first.tokens, "epochs": first.epochs - self.progress.epochs}
+        self._rehearse()  # the first pass loads the device's kernels
+        seconds, tokens = self._rehearse()
+        step_seconds = self.distributed.highest([seconds * first.batch.tokens / max(tokens, 1)])
+        return bool(step_seconds.item() * left >= _REPAYING_SECONDS * a_step[unit])
+
+    def _rehearse(self) -> tuple[float, int]:
+        """Runs one micro-batch. Returns the slowest process's seconds, and this one's tokens."""
+        batch, step = self.prefetcher.peek(self.share).batch, self.train_step
+        ceiling, self._clock = step.adapted.micro_batch_tokens, time.perf_counter()
+        tokens = step.rehearse(batch)
+        return self._sync_ranks(0, ceiling)[1], tokens
 
     def _resume(self) -> Progress:
         step = self.distributed.on_main(self.run.checkpoints.newest_whole) if self.run else None

@@ -159,16 +159,16 @@ class RunFolder:
     def _locked(self, fingerprint: RunFingerprint) -> Iterator[None]:
         """Locks and adopts the folder. An InputError removes a new run that has no results."""
         self.require_usable()
-        with kept_only_if_used(self.path), locked(self.path):
-            new = not (self.path / RUN_FILE).exists()
+        settings = self.path / RUN_FILE
+        with kept_only_if_used(self.path), locked(self.path, leaves_file=settings.exists):
+            new = not settings.exists()
             try:
                 self._adopt(fingerprint)
                 yield
             except InputError:
                 if new and not self.has_results:
                     self._clear()
-                    for name in (RUN_FILE, LOCK):
-                        (self.path / name).unlink(missing_ok=True)
+                    settings.unlink(missing_ok=True)
                 raise
 
     def _adopt(self, fingerprint: RunFingerprint) -> None:

@@ -12,12 +12,12 @@ from maskwright.errors import (
     require_share,
 )
 from maskwright.options.base import declared
+from maskwright.options.inference import PRECISIONS, DeviceOptions
 from maskwright.options.pretraining import BudgetOptions
 from maskwright.options.training import ComputeOptions, OptimizerOptions, RunOptions
 
 BUDGET_UNITS = tuple(declared(BudgetOptions))
 OPTIMIZERS = ("adamw", "muon")
-PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 
 
 class TrainSettings(BudgetOptions, OptimizerOptions, RunOptions, ComputeOptions):
@@ -64,6 +64,12 @@ class TrainSettings(BudgetOptions, OptimizerOptions, RunOptions, ComputeOptions)
     def budget(self) -> tuple[str, float]:
         """The budget's unit and amount."""
         return next(iter(self.given(BudgetOptions).items()))
+
+    @property
+    def for_inference(self) -> DeviceOptions:
+        """How the trained model runs: on the same device, and in fp32 if it trained so."""
+        precision = "fp32" if self.precision == "fp32" and self.device != "cpu" else "auto"
+        return DeviceOptions(device=self.device, precision=precision)
 
     def rate_at(self, progress: float) -> float:
         """Returns the learning rate: warm-up, constant, then linear to 0 over the last `decay`."""

@@ -2,10 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -16,24 +14,12 @@ from maskwright.model.heads import MaskedLmHead, Model
 from maskwright.model.init import init_usual
 from maskwright.model.kernels.dropout import seeded
 from maskwright.options.training import ComputeOptions
-from maskwright.spec.config import SIZES, EncoderConfig
-from maskwright.spec.families.modernbert import MODERNBERT
+from maskwright.spec.config import EncoderConfig
 from maskwright.training.devices import compute_config_for
 from maskwright.training.optimizer import Optimizer
 from maskwright.training.settings import TrainSettings
 
-# The useful FLOP/s of training a model of one of the named sizes.
-Pace: TypeAlias = Callable[[str, TrainSettings], float]
 _PROBE_LAYERS, _PROBE_FLOPS = 2, 3e11
-
-
-def measured_pace(size: str, train: TrainSettings) -> float:
-    width, length = SIZES[size]["width"], 128
-    config = MODERNBERT.configure(
-        vocab_size=8 * width, max_positions=length, ffn_width=3 * width // 2, **SIZES[size]
-    )
-    tokens = 32_768 if torch.device(train.device).type == "cuda" else 2048
-    return step_speed(config, train, length, 0.3, tokens)[0]
 
 
 def shallow(config: EncoderConfig) -> EncoderConfig:

@@ -4,8 +4,9 @@
 """
 
 import math
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic
 
 import torch
@@ -16,7 +17,7 @@ from maskwright.grouping import by_budget
 from maskwright.model.heads import Model
 from maskwright.model.kernels.dropout import seeded
 from maskwright.seeds import Purpose, derived_seed
-from maskwright.training.devices import compute_config_for
+from maskwright.training.devices import compute_config_for, evaluation_dtype
 from maskwright.training.distributed import SINGLE_PROCESS, Distributed, GradientSync
 from maskwright.training.objective import Batch, Example, Objective
 from maskwright.training.optimizer import Optimizer
@@ -51,8 +52,9 @@ class TrainStep(Generic[Example]):
     ) -> None:
         self.model, self.objective = model, objective
         self.settings, self.distributed = settings, distributed
-        compute = compute_config_for(settings, distributed.size)
+        self.compute = compute = compute_config_for(settings, distributed.size)
         model.set_compute(compute)
+        model.set_eval_dtype(evaluation_dtype(settings))
         self.scales_loss = compute.dtype == torch.float16
         self.adapted = StepState()
         self._sync = GradientSync(model) if distributed.size > 1 else None
@@ -72,21 +74,19 @@ class TrainStep(Generic[Example]):
         Returns None if it was stopped between two micro-batches.
         """
         self._syncing = False
-        while True:
-            limits = self.settings.micro_batch_tokens, self.adapted.micro_batch_tokens
-            budget = min(filter(None, limits), default=batch.tokens)
-            groups = list(by_budget(batch.examples, budget))
-            try:
-                means = self._forward_backward(batch, groups, step, stopping)
-                break
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or self._syncing:
-                    raise
-            self._shrink(groups)  # outside `except`, where the traceback would keep activations
+        means = self._within_memory(batch, step, stopping)
         if self._sync and not self._syncing:
             self._sync.sync_now()
         self._size_fits = True
         return means
+
+    def rehearse(self, batch: Batch[Example]) -> int:
+        """Runs one micro-batch before the first step, and keeps nothing. Returns its tokens."""
+        first = replace(batch, examples=next(iter(self._micro_batches(batch)), []))
+        self._within_memory(first, 0, lambda: False)
+        self.model.zero_grad()
+        self.model.words[0, 0].item()  # waits for a GPU
+        return first.tokens
 
     def apply(self, means: Tensor, rate: float) -> Tensor:
         """Steps the optimizer. Returns the mean losses and the gradient's norm, for `finish`."""
@@ -102,6 +102,22 @@ class TrainStep(Generic[Example]):
         if self.scales_loss:
             self._rescale(overflowed)
         return Outcome(losses, norm, overflowed)
+
+    def _micro_batches(self, batch: Batch[Example]) -> list[list[Example]]:
+        limits = self.settings.micro_batch_tokens, self.adapted.micro_batch_tokens
+        return list(by_budget(batch.examples, min(filter(None, limits), default=sys.maxsize)))
+
+    def _within_memory(
+        self, batch: Batch[Example], step: int, stopping: Callable[[], object]
+    ) -> Tensor | None:
+        while True:
+            groups = self._micro_batches(batch)
+            try:
+                return self._forward_backward(batch, groups, step, stopping)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or self._syncing:
+                    raise
+            self._shrink(groups)  # outside `except`, where the traceback would keep activations
 
     def _forward_backward(
         self,

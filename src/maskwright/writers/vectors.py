@@ -1,5 +1,8 @@
 """Embeddings in a .npy file, with a JSON sidecar that records their origin."""
 
+import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ from maskwright.errors import require
 from maskwright.storage import digest_of, read_versioned, replacing, require_writable, write_json
 
 FORMAT_VERSION = 1
+MAPPING_LOCKS = os.name == "nt"  # whether a mapped file cannot be replaced
 
 
 class VectorFile:
@@ -59,5 +63,11 @@ class VectorFile:
         return self._mapped(), {int(index): policy for index, policy in about["long"].items()}, None
 
     def _mapped(self) -> Floats:
-        vectors: Floats = np.load(self.path, mmap_mode="r")
-        return vectors
+        vectors: np.memmap[Any, Any] = np.load(self.path, mmap_mode="r")
+        if not MAPPING_LOCKS:
+            return vectors
+        with tempfile.TemporaryFile() as copy:  # which lasts as long as it is mapped
+            with self.path.open("rb") as file:
+                shutil.copyfileobj(file, copy)
+            copy.flush()
+            return np.memmap(copy, vectors.dtype, "r", vectors.offset, vectors.shape)

@@ -3,12 +3,13 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeAlias
 
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 
+from maskwright.finetuning.clock import Clock
 from maskwright.finetuning.fast.features import FrozenPasses
 from maskwright.finetuning.fast.schedule import Round, Schedule
-from maskwright.model.io import ModelArtifact, read_tensors
+from maskwright.model.io import ModelArtifact
 from maskwright.objectives.labelled import EncodedDataset, windows_of
 from maskwright.objectives.supervised import Supervised
 from maskwright.storage import json_bytes, read_versioned, remove, staged, write_files
@@ -30,8 +31,10 @@ class Spent:
 class Rounds:
     """Holds the one model that all the rounds and folds take turns in."""
 
-    def __init__(self, artifact: ModelArtifact, schedule: Schedule, passes: FrozenPasses) -> None:
-        self.artifact, self.schedule, self.passes = artifact, schedule, passes
+    def __init__(
+        self, artifact: ModelArtifact, schedule: Schedule, passes: FrozenPasses, clock: Clock
+    ) -> None:
+        self.artifact, self.schedule, self.passes, self.clock = artifact, schedule, passes, clock
         self._original: Weights = {}
 
     def load(self, weights: Weights) -> None:
@@ -53,7 +56,8 @@ class Rounds:
         if data.is_held and one.epochs > 1 and not one.minutes:
             self.passes.store(windows_of(self.schedule.plan.encoded.instances), depth)
         if folder and processes.on_main(folder.trained.exists):
-            self.load(weights := read_tensors(folder.trained / _WEIGHTS))
+            # Not mapped, since Windows could not delete the file while they are held.
+            self.load(weights := load((folder.trained / _WEIGHTS).read_bytes()))
             stored = read_versioned(folder.trained / _PROGRESS, FORMAT_VERSION)
             progress = Progress(**stored["progress"])
             return weights, Spent(progress, progress.steps, folder.log())
@@ -66,6 +70,7 @@ class Rounds:
         objective = Supervised(unscored, settings.seed, lower=self.passes.below(depth))
         trainer = Trainer(self.artifact, objective, settings, folder, processes, saves_last=False)
         trainer.train()
+        self.clock.leave_out(trainer.compiling_seconds)
         state = self.artifact.model.state_dict()
         weights = start | {name: state[name].to("cpu", copy=True) for name in names}
         self.artifact.model.zero_grad()

@@ -21,7 +21,7 @@ from maskwright.finetuning.start import Trained, initial_model, pooled
 from maskwright.model.io import ModelArtifact
 from maskwright.notices import counted, log
 from maskwright.objectives.outputs import model_outputs
-from maskwright.training.devices import described
+from maskwright.training.devices import described, evaluation_dtype
 from maskwright.training.distributed import Distributed
 from maskwright.training.run_folder import RunFolder
 
@@ -45,6 +45,7 @@ def train_fast(
     plan: FinetunePlan, run: RunFolder | None, distributed: Distributed, clock: Clock
 ) -> Trained:
     artifact = initial_model(plan, plan.stages[-1])
+    artifact.model.set_eval_dtype(evaluation_dtype(plan.stages[-1].train))
     log.info(f"{plan.config}, on {described(plan.stages[-1].train, distributed.size)}")
     scratch, is_large = run.path if run else None, not plan.encoded.is_held
     with closing(FrozenPasses(artifact.model, distributed, scratch, is_large)) as passes:
@@ -62,7 +63,7 @@ class _Search:
     ) -> None:
         self.plan, self.passes, self.run, self.clock = plan, passes, run, clock
         self.schedule = schedule = Schedule(plan)
-        self.rounds, self.history = Rounds(artifact, schedule, passes), History()
+        self.rounds, self.history = Rounds(artifact, schedule, passes, clock), History()
         if plan.drops_top_layer:
             self.history.say(
                 "the top layer is left out, since it serves the model's earlier objective; "

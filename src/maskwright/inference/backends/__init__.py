@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from maskwright.errors import require
 from maskwright.inference.backends.base import Backend
+from maskwright.options.inference import DeviceOptions
 from maskwright.spec.info import ModelInfo
 
 
@@ -19,16 +20,21 @@ def usable_heads(info: ModelInfo) -> list[str]:
 
 
 def open_backend(
-    info: ModelInfo, heads: Sequence[str], device: str = "auto", for_one_text: bool = False
+    info: ModelInfo, heads: Sequence[str], options: DeviceOptions, for_one_text: bool = False
 ) -> Backend:
     if info.exported:
         from maskwright.inference.backends.onnxruntime import OnnxBackend
 
+        device, precision = options.device, options.precision
         require(device in ("auto", "cpu"), f"--device {device}: an exported model runs on the CPU")
+        require(
+            precision in ("auto", "fp32"),
+            f"--precision {precision}: an exported model runs as it was exported",
+        )
         return OnnxBackend(info)
     from maskwright.inference.backends.pytorch import TorchBackend
 
-    backend = TorchBackend(info, heads, device, mapped=for_one_text)
+    backend = TorchBackend(info, heads, options, mapped=for_one_text)
     if not for_one_text:
         backend.arrange()
     return backend

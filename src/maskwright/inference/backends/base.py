@@ -9,6 +9,7 @@ import numpy as np
 from maskwright.arrays import Floats
 from maskwright.errors import require
 from maskwright.grouping import by_budget
+from maskwright.inference.backends.reductions import HiddenTokens, Reduction
 from maskwright.tasks.base import AnyTask, Encoded
 from maskwright.tasks.windows import Window
 
@@ -19,11 +20,13 @@ class OutputKind:
 
     name: str
     layers: tuple[int, ...] = ()  # for `states`: those to average, where it is not the last alone
+    reduction: Reduction | None = None
 
 
 _TOKENS_IN_HAND = 30_000  # sorted together, and so held until the last of them is done
 TASK, STATES = OutputKind("task"), OutputKind("states")
 VOCABULARY = OutputKind("vocabulary")  # logits
+HIDDEN_TOKENS = OutputKind("vocabulary", reduction=HiddenTokens())
 
 
 class Backend(Protocol):
@@ -50,27 +53,18 @@ def run_all(
     return kept
 
 
-def log_softmax(logits: Floats) -> Floats:
-    below = logits - logits.max(-1, keepdims=True)
-    result: Floats = below - np.log(np.exp(below).sum(-1, keepdims=True))
-    return result
-
-
-def hidden_log_probs(window: Window, logits: Floats) -> Floats:
-    """Returns a column with the log-probability of each token that the window hides."""
-    assert window.hidden is not None
-    return np.take_along_axis(log_softmax(logits), window.hidden[:, None], 1).astype(np.float64)
-
-
 def output_kind_of(task: AnyTask) -> OutputKind:
     return {"mlm": VOCABULARY, "vector": STATES}.get(task.head.name, TASK)
 
 
 def example_outputs(backend: Backend, task: AnyTask, encoded: Sequence[Encoded]) -> list[Any]:
-    output_kind = output_kind_of(task)
-    keep = (
-        hidden_log_probs if output_kind == VOCABULARY else lambda _, rows: rows.astype(np.float64)
-    )
+    output_kind, columns = output_kind_of(task), slice(None)
+    if output_kind == VOCABULARY:
+        output_kind, columns = HIDDEN_TOKENS, slice(1)
+
+    def keep(window: Window, rows: Floats) -> Floats:
+        return rows[:, columns].astype(np.float64)
+
     outputs = []
     for part in by_budget(encoded, _TOKENS_IN_HAND, lambda one: sum(map(len, one.windows))):
         rows = iter(run_all(backend, output_kind, [w for one in part for w in one.windows], keep))

@@ -35,9 +35,12 @@ class OnnxBackend:
             not output_kind.layers, f"--layer: {self._name} is exported, and gives only its last"
         )
         results: dict[int, Floats] = {}
+        raw, reduction = OutputKind(output_kind.name), output_kind.reduction
         for rows in _of_like_length(windows):
-            outputs = self._run(output_kind, [windows[row] for row in rows])
+            outputs = self._run(raw, [windows[row] for row in rows])
             results.update(zip(rows, outputs, strict=True))
+        if reduction:
+            return [reduction.on_host(results[row], one) for row, one in enumerate(windows)]
         return [results[row] for row in range(len(windows))]
 
     def _run(self, output_kind: OutputKind, windows: Sequence[Window]) -> list[Floats]:

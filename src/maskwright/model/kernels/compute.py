@@ -1,9 +1,11 @@
-"""How a model computes while it trains. None of it changes what is computed, beyond rounding."""
+"""How a model computes. None of it changes what is computed, beyond rounding."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import count
+from types import FunctionType
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +16,7 @@ from maskwright.errors import first_line, is_out_of_memory
 from maskwright.notices import log
 
 _Result = TypeVar("_Result")
+_copies = count()
 
 
 @dataclass
@@ -29,34 +32,56 @@ class ComputeConfig:
             return nullcontext()
         return torch.autocast(device.type, self.dtype)
 
-    def run(self, function: Callable[..., _Result], owner: nn.Module, *tensors: Tensor) -> _Result:
+    def lowered(self, x: Tensor) -> Tensor:
+        """Casts an input of several matmuls once, where autocast would do so for each."""
+        return x if self.dtype == torch.float32 else x.to(self.dtype)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.compiles and not self._failed
+
+    def run(
+        self,
+        function: Callable[..., _Result],
+        owner: nn.Module,
+        *by_row: Tensor | None,
+        **fixed: Tensor,
+    ) -> _Result:
         """Calls `function`, compiled if asked. One graph fits all layers and row counts above 1."""
-        if self.compiles and not self._failed and min(map(len, tensors)) > 1:
+        if self.is_compiled and all(len(one) > 1 for one in by_row if one is not None):
             from torch import _dynamo
 
-            for tensor in tensors:
-                if not isinstance(tensor, nn.Parameter):
+            for tensor in by_row:
+                if tensor is not None:
                     _dynamo.maybe_mark_dynamic(tensor, 0)
+            use = owner.config, self.dtype, torch.is_grad_enabled()
             try:
-                result: _Result = _compiled(function)(owner, *tensors)
+                result: _Result = _compiled(function, use)(owner, *by_row, **fixed)
                 return result
             except _dynamo.exc.TorchDynamoException as error:
                 if is_out_of_memory(error):
                     raise
                 log.warning(f"going on without torch.compile, which failed: {first_line(error)}")
                 self._failed = True
-        return function(owner, *tensors)
+        return function(owner, *by_row, **fixed)
 
 
 @cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def _compiled(function: Callable[..., Any], use: object) -> Callable[..., Any]:
+    """Each use gets its own copy of the code, since dynamo compiles one code only 8 times."""
     from torch import _inductor
-    from torch._functorch import config
 
-    config.donated_buffer = False  # donation breaks Typhoon's second backward pass with NSP
+    code = function.__code__.replace(co_name=f"{function.__name__}_{next(_copies)}")
     # This fusion is chosen by the number of rows, so a batch of another size would compile anew.
     unwanted = {"triton.mix_order_reduction"} & set(_inductor.list_options())
-    return torch.compile(function, options=dict.fromkeys(unwanted, False))
+    copy = FunctionType(code, function.__globals__)
+    return torch.compile(copy, options=dict.fromkeys(unwanted, False))
+
+
+def matmul_dtype(device: torch.device) -> torch.dtype:
+    """The type of products in the present autocast block, whichever model opened it."""
+    casts = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if casts else torch.float32
 
 
 def uses_cpu_kernels(x: Tensor) -> bool:

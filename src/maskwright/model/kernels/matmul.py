@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from maskwright.model.kernels.compute import uses_cpu_kernels
+from maskwright.model.kernels.shapes import bucket
 
 _MIN_ROWS, _MIN_WIDTH = 32, 256  # below which the call costs what it saves
 _USUAL_ROWS = 1024
@@ -93,7 +94,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
 
 def _padded(x: Tensor) -> Tensor:
     """Pads with rows of zeros, to one of 16 sizes between a power of two and the next."""
-    extra = -len(x) % (1 << max(len(x).bit_length() - 5, 0))
+    extra = bucket(len(x), 16) - len(x)
     return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra else x
 
 

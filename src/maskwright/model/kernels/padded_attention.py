@@ -3,9 +3,10 @@
 On a CPU the groups are small enough for their scores to stay in the processor's cache.
 For windowed attention, a long sequence is cut into blocks. Each takes a copy of the keys in its
 window, and is attended to as a short sequence, so that time and memory are linear in the length.
+Where a back end keeps something for each shape, the groups have only a few.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -17,38 +18,30 @@ from torch import Tensor
 from maskwright.arrays import Flags, Ints, bounds_of
 from maskwright.model.kernels.compute import to_device
 from maskwright.model.kernels.sdpa import attend
+from maskwright.model.kernels.shapes import bucket, keeps_shapes, padded_indices, rows_for
 
 _CPU_GROUP_SCORES = 1 << 20
 _SHORTEST_IN_GROUP = 0.75  # as a share of the longest
+_SHORTEST_BUCKET = 32
 
 
 @dataclass(frozen=True)
 class _Gather:
-    """Row `i` of the result is row `sources[i]`, or zero where `i` is in `blanks`."""
+    """Row `i` of the result is row `sources[i]`, or zero where that was negative."""
 
     sources: Tensor
-    blanks: Tensor
+    blanks: Tensor  # a mask where shapes must be few, and otherwise indices, which are quicker
 
     @classmethod
     def of(cls, sources: Ints, device: torch.device) -> "_Gather":
-        parts = np.maximum(sources, 0), np.flatnonzero(sources < 0)
-        return cls(*(to_device(part, device) for part in parts))
+        blanks = sources[:, None] < 0 if keeps_shapes(device) else np.flatnonzero(sources < 0)
+        return cls(to_device(np.maximum(sources, 0), device), to_device(blanks, device))
 
     def __call__(self, rows: Tensor) -> Tensor:
-        return rows.index_select(0, self.sources).index_fill_(0, self.blanks, 0)
-
-
-class _Rearrange(torch.autograd.Function):
-    """Gathers rows. None is read twice, so the gradient is a gather too, not a slow scatter."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, gather: _Gather, inverse: _Gather) -> Tensor:
-        ctx.inverse = inverse
-        return gather(rows)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.inverse(gradient), None, None
+        result = rows.index_select(0, self.sources)
+        if self.blanks.dtype == torch.bool:
+            return result.masked_fill_(self.blanks, 0)
+        return result.index_fill_(0, self.blanks, 0)
 
 
 class _Padding:
@@ -58,27 +51,57 @@ class _Padding:
         """Each of `groups` is [sequences, length] and holds row numbers, with -1 for padding."""
         self.heads = heads
         self.shapes = [(len(group), heads, group.shape[1]) for group in groups]
+        self.parts = list(pairwise(bounds_of([heads * group.size for group in groups]).tolist()))
         head = np.arange(heads)[:, None]
         slots = np.concatenate([(group[:, None] * heads + head).ravel() for group in groups])
-        origins = np.full(rows * heads, -1)
+        origins = np.full(rows_for(rows, device) * heads, -1)
         filled = np.flatnonzero(slots >= 0)
         origins[slots[filled]] = filled
+        if keeps_shapes(device):
+            slots = np.append(slots, np.full(bucket(len(slots), 2) - len(slots), -1))
         self.to_padded, self.to_packed = _Gather.of(slots, device), _Gather.of(origins, device)
 
-    def pad(self, packed: Tensor) -> list[Tensor]:
-        size = packed.shape[1] // self.heads
-        slots = _Rearrange.apply(packed.view(-1, size), self.to_padded, self.to_packed)  # type: ignore[no-untyped-call]
-        if len(self.shapes) == 1:
-            return [slots.view(*self.shapes[0], size)]
-        parts = slots.split([count * heads * length for count, heads, length in self.shapes])
-        return [part.view(*shape, size) for part, shape in zip(parts, self.shapes, strict=True)]
+    def pad(self, packed: Tensor) -> tuple[Tensor, ...]:
+        slots = self.to_padded(packed.reshape(-1, packed.shape[1] // self.heads))
+        return tuple(self._views(slots))
 
-    def pack(self, groups: list[Tensor]) -> Tensor:
-        size = groups[0].shape[-1]
-        parts = [group.reshape(-1, size) for group in groups]
-        slots = torch.cat(parts) if len(parts) > 1 else parts[0]
-        packed: Tensor = _Rearrange.apply(slots, self.to_packed, self.to_padded)  # type: ignore[no-untyped-call]
-        return packed.view(-1, self.heads * size)
+    def pack(self, groups: Sequence[Tensor]) -> Tensor:
+        size, count = groups[0].shape[-1], len(self.to_padded.sources)
+        if self.parts == [(0, count)]:
+            slots = groups[0].reshape(-1, size)
+        else:
+            slots = groups[0].new_empty(count, size)
+            for view, group in zip(self._views(slots), groups, strict=True):
+                view.copy_(group)
+        return self.to_packed(slots).view(-1, self.heads * size)
+
+    def _views(self, slots: Tensor) -> Iterator[Tensor]:
+        for (start, end), shape in zip(self.parts, self.shapes, strict=True):
+            yield slots[start:end].view(*shape, -1)
+
+
+class _Pad(torch.autograd.Function):
+    """No row is read twice, so the gradient is a gather too, and not a slow scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, padding: _Padding, packed: Tensor) -> tuple[Tensor, ...]:
+        ctx.padding = padding
+        return padding.pad(packed)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, ctx.padding.pack(gradients)
+
+
+class _Pack(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, padding: _Padding, *groups: Tensor) -> Tensor:
+        ctx.padding = padding
+        return padding.pack(groups)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.padding.pad(gradient)
 
 
 class PaddedAttention:
@@ -96,25 +119,43 @@ class PaddedAttention:
         query_counts = np.bincount(owners, minlength=len(lengths))
 
         limit = _CPU_GROUP_SCORES // heads if device.type == "cpu" else np.inf
-        groups = list(_similar_lengths(lengths, query_counts, limit))
-        keys = [_slots(cu_seqlens[group], lengths[group]) for group in groups]
+        few_shapes = keeps_shapes(device)
+        grouping = _equal_buckets if few_shapes else _similar_lengths
+        groups = list(grouping(lengths, query_counts, limit))
+        keys = [_slots(cu_seqlens[group], lengths[group], few_shapes) for group in groups]
         self._keys = _Padding(keys, total, heads, device)
         self._queries, queries = self._keys, keys
         if query_rows is not None:
             by_owner, query_bounds = np.argsort(owners, kind="stable"), bounds_of(query_counts)
-            queries = [_slots(query_bounds[group], query_counts[group]) for group in groups]
+            queries = [_slots(query_bounds[one], query_counts[one], few_shapes) for one in groups]
             queries = [np.where(slots < 0, -1, by_owner[slots]) for slots in queries]
             self._queries = _Padding(queries, len(rows), heads, device)
         self._biases = [
             _bias(_outside_window(np.where(q < 0, -1, rows[q]), k, window_radius), device)
             if window_radius
-            else _bias(k[:, None] < 0, device)
+            else _bias(((k < 0) & (k[:, :1] >= 0))[:, None], device)  # a blank sequence sees all
             for q, k in zip(queries, keys, strict=True)
         ]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
-        padded = self._queries.pad(query), self._keys.pad(key), self._keys.pad(value), self._biases
-        return self._queries.pack([attend(*group, dropout) for group in zip(*padded, strict=True)])
+        parts = (self._queries, query), (self._keys, key), (self._keys, value)
+        groups = zip(*(_Pad.apply(*part) for part in parts), self._biases, strict=True)  # type: ignore[no-untyped-call]
+        attended = (attend(q, k, v, bias, dropout) for q, k, v, bias in groups)
+        result: Tensor = _Pack.apply(self._queries, *attended)  # type: ignore[no-untyped-call]
+        return result
+
+
+def _bucketed_length(length: int) -> int:
+    return length if length == 1 else bucket(max(length, _SHORTEST_BUCKET), 2)
+
+
+def _equal_buckets(lengths: Ints, queries: Ints, max_scores: float) -> Iterator[Ints]:
+    """Yields groups of the sequences that have any query, and whose lengths round alike."""
+    rounded = np.array(list(map(_bucketed_length, lengths.tolist()))) * (queries > 0)
+    for length in np.unique(rounded[rounded > 0]).tolist():
+        members = np.flatnonzero(rounded == length)
+        most = bucket(int(np.clip(max_scores / length**2, 1, len(members))), 2)
+        yield from np.split(members, range(most, len(members), most))
 
 
 def _similar_lengths(lengths: Ints, queries: Ints, max_scores: float) -> Iterator[Ints]:
@@ -132,9 +173,11 @@ def _similar_lengths(lengths: Ints, queries: Ints, max_scores: float) -> Iterato
     yield order[start:]
 
 
-def _slots(starts: Ints, counts: Ints) -> Ints:
-    steps = np.arange(counts.max())
-    return np.where(steps < counts[:, None], starts[:, None] + steps, -1)
+def _slots(starts: Ints, counts: Ints, few_shapes: bool) -> Ints:
+    steps = np.arange(_bucketed_length(int(counts.max())) if few_shapes else counts.max())
+    slots = np.where(steps < counts[:, None], starts[:, None] + steps, -1)
+    blank = bucket(len(slots), 2) - len(slots) if few_shapes else 0
+    return np.concatenate([slots, np.full((blank, len(steps)), -1)]) if blank else slots
 
 
 def _outside_window(queries: Ints, keys: Ints, window_radius: int) -> Flags:
@@ -178,7 +221,8 @@ class LocalAttention:
             rows = np.arange(cu_seqlens[-1]) if query_rows is None else query_rows
             cu_seqlens = bounds_of(sizes)
             shifts = cu_seqlens[:-1] - firsts  # from a row to its copy in each block
-            self._copied = to_device(np.arange(cu_seqlens[-1]) - np.repeat(shifts, sizes), device)
+            copied = np.arange(cu_seqlens[-1]) - np.repeat(shifts, sizes)
+            self._copied = to_device(padded_indices(copied, device), device)
             query_rows = rows + shifts[np.searchsorted(starts, rows, side="right") - 1]
         self._attend = PaddedAttention(cu_seqlens, heads, device, query_rows, window_radius)
 

@@ -34,7 +34,7 @@ class Worker:
             self.close()
             self._process = self._started()
         job = [str(folder), key, command, {**options, "device": self.device}]
-        with suppress(BrokenPipeError):  # `answer` reports the exit
+        with suppress(OSError):  # `answer` reports the exit
             print(json.dumps(job), file=self._process.stdin, flush=True)
 
     def answer(self) -> str | None:
@@ -54,7 +54,7 @@ class Worker:
 
     def close(self) -> None:
         if self._process:
-            with suppress(BrokenPipeError), self._process:
+            with suppress(OSError), self._process:
                 self._process.kill()
 
     def _started(self) -> subprocess.Popen[str]:
@@ -69,6 +69,7 @@ class Worker:
             text=True,
             env=os.environ | threads,
             start_new_session=True,  # only the study gets Ctrl-C, and forwards it once
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows does it so
         )
 
 

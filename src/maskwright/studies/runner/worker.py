@@ -6,9 +6,8 @@ It reads one job per line from stdin, and answers each with one line.
 import json
 import logging
 import os
-import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +31,7 @@ from maskwright.notices import hushed, log
 from maskwright.options.inference import EvaluateOptions
 from maskwright.options.parsing import as_paths, parse, with_paths
 from maskwright.options.studies import PretrainTable, TaskTable
+from maskwright.pretraining.pace import measured_pace
 from maskwright.pretraining.plan import make_plan
 from maskwright.pretraining.run import run_plan
 from maskwright.scoring.names import METRIC_TITLES
@@ -44,8 +44,6 @@ from maskwright.tasks.base import TaskSpec
 from maskwright.tasks.reading import data_settings, read_dataset, split_or_whole
 from maskwright.training.distributed import SINGLE_PROCESS
 from maskwright.training.run_folder import RunFolder
-from maskwright.training.settings import TrainSettings
-from maskwright.training.speed import measured_pace
 
 
 def pretrain_table(options: Mapping[str, Any]) -> PretrainTable:
@@ -62,12 +60,12 @@ def examples_for_test(table: TaskTable, spec: TaskSpec) -> Sequence[Example]:
     return matched(dataset.examples, spec.labels, str(table.data))
 
 
-def _shared_pace(path: Path, size: str, train: TrainSettings) -> float:
+def _shared_pace(path: Path, size: str, *settings: Any) -> float:
     """Measures speed once per study, so timing noise cannot change defaults between runs."""
     with FileLock(path.with_suffix(LOCK)):
         known = read_json(path) if path.exists() else {}
         if size not in known:
-            write_json(path, known := known | {size: measured_pace(size, train)})
+            write_json(path, known := known | {size: measured_pace(size, *settings)})
     return float(known[size])
 
 
@@ -175,8 +173,8 @@ def _execute(study: StudyFolder, key: str, command: str, options: Mapping[str, A
     return None
 
 
-def _listen(jobs: SimpleQueue[str]) -> None:
-    for line in sys.stdin:
+def _listen(requests: Iterable[str], jobs: SimpleQueue[str]) -> None:
+    for line in requests:
         jobs.put(line)
     os._exit(0)  # the study has exited; leave no run locked
 
@@ -184,12 +182,14 @@ def _listen(jobs: SimpleQueue[str]) -> None:
 @spelling_flags()  # the study respells option names for its own caller
 def main() -> None:
     jobs: SimpleQueue[str] = SimpleQueue()
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    Thread(target=_listen, args=[jobs], daemon=True).start()
+    requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
+    # On Windows, loading a library waits for any read of the standard input to end.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    Thread(target=_listen, args=[requests, jobs], daemon=True).start()
     while True:
         folder, key, command, options = json.loads(jobs.get())
         study = StudyFolder(Path(folder))
-        with study.log(key).open("a") as file:
+        with study.log(key).open("ab") as file:
             for descriptor in (1, 2):
                 os.dup2(file.fileno(), descriptor)
         try:
