@@ -3,7 +3,7 @@
     python benchmarks/gpu.py [--out FILE.json] [--only JOB...] [--device NAME] [--toy]
 
 Each job has its own process, so a failure costs only its row. Whatever is unfinished after
-`--minutes` is stopped and marked. `--toy` runs the same code at a size that suits a CPU.
+`--minutes` is stopped and marked. `--toy` runs the same code on a CPU, too small to time.
 """
 
 import argparse

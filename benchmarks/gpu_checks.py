@@ -65,8 +65,8 @@ def of_resuming(bench):
 
     start = weights(cut / "checkpoints/step-0000004")
     changes = (weights(run / "model") - start for run in (cut, whole))
-    # A GPU sums in no fixed order, and 16-bit rounding magnifies that.
-    yield check("a resumed run's updates", *changes, LIMITS[bench.dtype])
+    # A GPU sums in no fixed order, and the optimizer magnifies that.
+    yield check("a resumed run's updates", *changes, 0 if bench.device.type == "cpu" else 5e-2)
 
 
 def of_inference(bench):

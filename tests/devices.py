@@ -80,6 +80,7 @@ def with_packed_kernel(monkeypatch, public=stand_in, private=stand_in, suits=lam
     calls = []
 
     def varlen_attn(*arguments, window_size):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
         calls.append("public")
         left, right = window_size
         return public(*arguments, 0.0, window_size_left=left, window_size_right=right)[0]

@@ -30,6 +30,7 @@ from support import (
 import maskwright
 from maskwright import Interrupted, RunError
 from maskwright.corpus.order import Stream
+from maskwright.masking.dynamic import Dynamic
 from maskwright.model import io as folder
 from maskwright.objectives.mlm import MaskedLm
 from maskwright.training import loop
@@ -163,10 +164,10 @@ def test_resuming_masks_no_earlier_batch_and_packs_one_block(small, tmp_path, mo
     def counting(name, method):
         return lambda *given: calls.update([name]) or method(*given)
 
-    monkeypatch.setattr(MaskedLm, "_masked", counting("masks", MaskedLm._masked))
+    monkeypatch.setattr(Dynamic, "mask_all", counting("masks", Dynamic.mask_all))
     monkeypatch.setattr(Stream, "_block", counting("blocks", Stream._block))
     assert maskwright.pretrain(small, tmp_path / "run", **options).epochs > 1
-    assert calls == {"masks": 8, "blocks": 1}
+    assert calls == {"masks": 1, "blocks": 1}
 
 
 def test_a_finished_run_is_left_as_it_is_with_its_text_moved_and_no_checkpoint(

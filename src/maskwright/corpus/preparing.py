@@ -4,7 +4,7 @@ import gzip
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -85,11 +85,13 @@ def _write(
     raw: RawCorpus, tokenizer: Tokenizer, folder: Path, keep_duplicates: bool, workers: int
 ) -> None:
     token_type = np.dtype("<u2" if tokenizer.size <= 65_536 else "<u4")
-    documents = raw if keep_duplicates else _distinct(raw, folder / "seen.sqlite")
-    chunks = _with_tokens(chunks_of(documents, tokenizer, workers), raw)
     shards: list[dict[str, int]] = []
-    for first in chunks:
-        shards.append(_write_shard(chain([first], chunks), folder, len(shards), token_type))
+    # Closed on a failure too, since Windows could not delete the folder with its database open.
+    with closing(_distinct(raw, folder / "seen.sqlite")) as distinct:
+        documents = raw if keep_duplicates else distinct
+        chunks = _with_tokens(chunks_of(documents, tokenizer, workers), raw)
+        for first in chunks:
+            shards.append(_write_shard(chain([first], chunks), folder, len(shards), token_type))
     require(shards, f"{raw}: the tokenizer finds no tokens in this text")
     packed = gzip.compress(tokenizer.backend.to_str().encode(), compresslevel=6, mtime=0)
     (folder / TOKENIZER).write_bytes(packed)
@@ -107,7 +109,7 @@ def _write(
         corpus.summary.save(folder / SUMMARY)
 
 
-def _distinct(raw: RawCorpus, scratch: Path) -> Iterator[str]:
+def _distinct(raw: RawCorpus, scratch: Path) -> Generator[str, None, None]:
     """Yields unique documents. Seen hashes are kept on disk to bound memory."""
     try:
         with closing(sqlite3.connect(scratch)) as seen:

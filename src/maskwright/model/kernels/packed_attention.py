@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from maskwright.arrays import Ints
 from maskwright.errors import first_line, is_out_of_memory
@@ -48,7 +49,11 @@ def public_operator(
 
     assert not dropout, "`varlen_attn` has none"
     (query, key, value), window = parts, (radius or -1, radius or -1)
-    result = varlen_attn(query, key, value, bounds, bounds, longest, longest, window_size=window)
+    # Newer releases would prefer cuDNN, which builds a graph for each batch's shape.
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        result = varlen_attn(
+            query, key, value, bounds, bounds, longest, longest, window_size=window
+        )
     assert isinstance(result, Tensor)
     return result
 
