@@ -60,7 +60,7 @@ def provide(untrained, trained, tuned, tmp_path, monkeypatch):
         ),
         r"runs/a(/model)?": lambda _: shutil.copytree(trained, "runs/a"),
         r"runs/(intents|seed-\d)": lambda path: shutil.copytree(intents, path),
-        r"recipes/.*": lambda _: Path("recipes").symlink_to(ROOT / "recipes"),
+        r"recipes/.*": lambda _: shutil.copytree(ROOT / "recipes", "recipes", dirs_exist_ok=True),
         r"CORPUS|wiki/|my-corpus/|\w+\.txt": text,
         r"(abstracts|notes)\.csv": lambda p: write_rows(p, [{"text": t} for t in prose()[150:300]]),
         r"pairs\.csv": lambda path: write_rows(path, toy_rows("similarity", 60)),
@@ -115,6 +115,7 @@ def test_every_link_leads_somewhere():
             assert not anchor or anchor in anchors(target), (page.name, anchor)
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 @pytest.mark.hub("sentence-transformers/all-MiniLM-L6-v2")
 def test_the_readmes_first_example_prints_what_it_shows(cli, tmp_path, monkeypatch):

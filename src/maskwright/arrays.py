@@ -1,6 +1,7 @@
 """Names for the kinds of NumPy array that pass between the parts."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,3 +26,8 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     """Returns so many consecutive numbers from each start, end to end."""
     bounds = bounds_of(lengths)
     return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], lengths)
+
+
+def parts(values: Ints, bounds: Ints) -> list[Ints]:
+    """Like `np.split`, which is much slower for many parts."""
+    return [values[start:end] for start, end in pairwise(bounds.tolist())]

@@ -40,6 +40,7 @@ def test_any_number_of_workers_writes_the_same_files(
     assert files_of(tmp_path / "1") == files_of(tmp_path / "3")
 
 
+@pytest.mark.posix
 def test_a_worker_that_dies_is_an_error(
     corpus, tokenizer_folder, tmp_path, in_small_parts, monkeypatch
 ):
@@ -92,6 +93,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the workers in /proc")
 def test_a_killed_prepare_is_not_taken_for_a_finished_one(cli, large, tokenizer_folder, tmp_path):
     out, command = tmp_path / "out", ["prepare", large, "--tokenizer", tokenizer_folder]
     with subprocess.Popen(command_line(*command, "--out", out, "--workers", 2)) as process:
@@ -114,6 +116,7 @@ def test_a_second_prepare_is_kept_out(cli, corpus, tokenizer_folder, tmp_path):
     done.assert_refused("in use")
 
 
+@pytest.mark.posix
 def test_a_prepare_with_no_room_is_one_error(corpus, tokenizer_folder, tmp_path):
     command = "prepare", corpus, "--tokenizer", tokenizer_folder, "--out", tmp_path / "out"
     for limit in (1000, 50_000):

@@ -349,6 +349,7 @@ def test_candidates_make_one_frame(untrained):
     assert frame[["input", "mask"]].to_numpy().tolist() == [[0, 0], [0, 1], [1, 0]]
 
 
+@pytest.mark.posix
 def test_overwrite_deletes_nothing_for_a_run_that_cannot_start(untrained, corpus, tmp_path):
     broken = shutil.copytree(untrained, tmp_path / "broken")
     (broken / "model.safetensors").write_bytes((broken / "model.safetensors").read_bytes()[:-9])

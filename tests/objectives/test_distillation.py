@@ -104,6 +104,7 @@ def test_a_masked_student_moves_to_its_teacher_and_resumes(teacher, prepared, tm
         maskwright.pretrain(prepared, tmp_path / "alone", **options, **taught)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("task", sorted(set(TASKS) - {"similarity"}))
 def test_a_student_that_is_its_teacher_has_nothing_to_learn_from_it(task, tuned, tmp_path):
     model = tuned(task).model

@@ -61,6 +61,7 @@ def test_a_run_is_known_by_its_data_and_not_by_names(written, tmp_path):
     assert [a == b for a, b in zip(chains_of(moved).runs, before, strict=True)] == [True, False]
 
 
+@pytest.mark.posix
 def test_text_behind_a_link_counts_and_a_folder_that_is_read_cannot_be_the_out(
     written, tmp_path, cli
 ):

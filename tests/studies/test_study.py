@@ -142,6 +142,7 @@ def test_arms_that_were_scored_on_other_rows_get_no_verdict(untrained, tmp_path)
     assert "different examples" in found.warnings[0]
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 def test_a_study_that_is_stopped_and_killed_gives_the_same_tables(finished, tmp_path):
     file, out = lay_out(tmp_path)

@@ -20,6 +20,9 @@ import maskwright
 RUN = SMALL | {"steps": 20, "dropout": 0, "eval_every": 10, "batch_size": 7, "device": "cpu"}
 RUN |= {"micro_batch_tokens": 70}
 COMMAND = ["-m", "maskwright"]
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux", reason="reads /proc, and names its loopback"
+)
 
 
 @contextmanager
@@ -235,3 +238,19 @@ def test_all_take_the_defaults_that_the_leader_measured(prepared, tmp_path):
     flags = as_flags(out=tmp_path, minutes=0.01, device="cpu", json=True)
     done = torchrun(*COMMAND, "pretrain", prepared, *flags)
     assert done.json["steps"] > 0 and done.err.count("chose --batch-size") == 1
+
+
+@pytest.mark.slow
+def test_processes_that_differ_in_compiling_stay_in_step(prepared, tmp_path):
+    (program := tmp_path / "program.py").write_text(
+        "import os, torch, maskwright\n"
+        "from maskwright.training import loop\n"
+        "torch.compile = lambda function, options: function\n"
+        "loop.COMPILED_DEVICES = ('cpu',)\n"
+        f"maskwright.pretrain({str(prepared)!r}, {str(tmp_path / 'two')!r}, **{RUN!r},"
+        " compile=[None, True][int(os.environ['RANK'])])\n"
+    )
+    done = torchrun(program)
+    assert done.status == 0 and "compiling took" in done.err, done.err
+    one = maskwright.pretrain(prepared, tmp_path / "one", **RUN)
+    assert metrics_of(tmp_path / "two")[-1]["valid_loss"] == pytest.approx(one.valid_loss, abs=1e-4)

@@ -10,6 +10,8 @@ import pytest
 from support import SMALL, as_flags, assert_same_run, command_line, metrics_of, run_process, slow
 from toys import toy_rows, write_rows
 
+pytestmark = pytest.mark.posix
+
 KILLS = int(os.environ.get("MASKWRIGHT_KILLS", 3))
 STEPS = 40 + 10 * KILLS
 RUN = {"steps": STEPS, "dropout": 0.1, "save_every": 3, "eval_every": 7, "micro_batch_tokens": 100}

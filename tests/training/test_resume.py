@@ -1,7 +1,6 @@
 import errno
 import itertools
 import math
-import os
 import re
 import shutil
 import signal
@@ -48,7 +47,7 @@ def disturb(monkeypatch, steps, action):
 
 
 def terminate(losses):
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal.raise_signal(signal.SIGTERM)
     return losses
 
 
@@ -74,6 +73,7 @@ def test_17_and_23_steps_equal_40(small, tokenizer_folder, tmp_path, monkeypatch
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 def test_ctrl_c_saves_and_the_run_goes_on_to_the_same_weights(cli, small, tmp_path):
     flags = as_flags(**RUN | {"steps": 120}, save_every=3, vocab_size=400)
@@ -120,6 +120,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(prepared, tmp_path, monkeyp
     assert [line["step"] for line in metrics_of(tmp_path)] == list(range(1, 41))
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 def test_a_real_failure_to_write_is_one_error_and_loses_nothing(prepared, tmp_path):
     """The limit on a file's size stands in for the disk's."""

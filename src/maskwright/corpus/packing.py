@@ -1,12 +1,11 @@
 """Inputs of consecutive whole sentences. Every token lands in exactly one of them."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 
-from maskwright.arrays import Ints, bounds_of, ranges
+from maskwright.arrays import Ints, bounds_of, parts, ranges
 from maskwright.corpus.inputs import Frame, Input, Packing
 from maskwright.corpus.passages import Passage
 
@@ -53,18 +52,17 @@ class Layout:
         is_text = np.ones(len(ids), np.bool_)
         is_text[bounds[:-1]] = is_text[np.cumsum(ends - starts + 1) + owners] = False
         ids[is_text] = read(self._passages[ranks], starts - origins, ends - origins)
-        each = zip(pairwise(bounds.tolist()), self.consumed[numbers].tolist(), strict=True)
-        return [Input(ids[start:end], consumed) for (start, end), consumed in each]
+        return list(map(Input, parts(ids, bounds), self.consumed[numbers].tolist()))
 
 
 def _cut_to_fit(sizes: Ints, owners: Ints, room: int) -> tuple[Ints, Ints]:
     """Splits each sentence that is longer than `room`, and drops the empty ones."""
     if not len(sizes) or (sizes.min() > 0 and sizes.max() <= room):
         return sizes, owners
-    parts = -(-sizes // room)
-    cut = np.full(parts.sum(), room)
-    cut[parts.cumsum()[parts > 0] - 1] = (sizes[parts > 0] - 1) % room + 1
-    return cut, np.repeat(owners, parts)
+    counts = -(-sizes // room)
+    cut = np.full(counts.sum(), room)
+    cut[counts.cumsum()[counts > 0] - 1] = (sizes[counts > 0] - 1) % room + 1
+    return cut, np.repeat(owners, counts)
 
 
 def packed_sentences(passages: list[Passage], packing: Packing, crosses: bool) -> Iterator[Input]:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from maskwright.arrays import Ints, bounds_of
+from maskwright.arrays import Ints, bounds_of, parts, ranges
 from maskwright.masking.strategy import Masked, Selection, Strategy, draw_share
 
 
@@ -21,16 +21,24 @@ class Dynamic(Strategy):
         if not inputs:
             return []
         ids, bounds = np.concatenate(inputs), bounds_of(list(map(len, inputs)))
-        eligible, chosen, draws = self.eligible(ids), [], []
-        edges = pairwise(np.searchsorted(eligible, bounds).tolist())
-        for (start, end), rng in zip(edges, rngs, strict=True):
-            rng.shuffle(own := eligible[start:end])
-            count = int(rate * (end - start) + rng.random())
-            chosen.append(own[:count])
-            draws.append(rng.random((2, count)))
-        rows = np.sort(np.concatenate(chosen))
-        input_ids = self._corrupted(ids, rows, *np.concatenate(draws, 1))
-        cuts = np.searchsorted(rows, bounds)
-        positions = rows - np.repeat(bounds[:-1], np.diff(cuts))
-        each = zip(inputs, pairwise(bounds.tolist()), pairwise(cuts.tolist()), strict=True)
-        return [Masked(one, input_ids[a:b], positions[c:d]) for one, (a, b), (c, d) in each]
+        eligible = self.eligible(ids)
+        edges = np.searchsorted(eligible, bounds)
+        expected = rate * np.diff(edges)
+        # An input draws one number to round its count, and then two for each chosen token.
+        slots = bounds_of(3 + 2 * expected.astype(np.int64))
+        drawn = np.empty(slots[-1])
+        for rng, (a, b), (c, d) in zip(rngs, _pairs(edges), _pairs(slots), strict=True):
+            rng.shuffle(eligible[a:b])
+            rng.random(out=drawn[c:d])
+        counts = np.minimum((expected + drawn[slots[:-1]]).astype(np.int64), np.diff(edges))
+        rows = np.sort(eligible[ranges(edges[:-1], counts)])
+        at = ranges(slots[:-1] + 1, counts)
+        input_ids = self._corrupted(ids, rows, drawn[at], drawn[at + np.repeat(counts, counts)])
+        positions = rows - np.repeat(bounds[:-1], counts)
+        return list(
+            map(Masked, inputs, parts(input_ids, bounds), parts(positions, bounds_of(counts)))
+        )
+
+
+def _pairs(bounds: Ints) -> Iterable[tuple[int, int]]:
+    return pairwise(bounds.tolist())

@@ -26,7 +26,9 @@ class PackedBatch:
         if any(second_starts):
             starts = [start or n for start, n in zip(second_starts, lengths, strict=True)]
             segments = (positions >= np.repeat(starts, lengths)).astype(np.int64)
-        return cls(np.concatenate(sequences, dtype=np.int64), cu_seqlens, positions, segments)
+        return cls(
+            np.concatenate(sequences).astype(np.int64, copy=False), cu_seqlens, positions, segments
+        )
 
     @property
     def first_rows(self) -> Ints:

@@ -90,11 +90,8 @@ class Trainer(Generic[Example]):
 
     def train(self) -> None:
         """Spends what is left of the budget, and leaves the best weights in the model."""
-        if not self.finished and self._should_compile():
-            log.info("compiling; the budget starts when that is done")
-            self.train_step.compute.compiles = True
-            self.compiling_seconds = self._rehearse()[0]
-            log.info(f"compiling took {duration(self.compiling_seconds)}")
+        if not self.finished:
+            self._compile()
         self._clock = time.perf_counter()
         with stop_requests() as stopping, progress_display() as show:
             while not self.finished:
@@ -111,11 +108,19 @@ class Trainer(Generic[Example]):
                 self._stop(int(signal))
         self._load_best()
 
-    def _should_compile(self) -> bool:
-        if self.settings.compile is not None or not self.settings.device.startswith(
-            COMPILED_DEVICES
-        ):
-            return bool(self.settings.compile)
+    def _compile(self) -> None:
+        """Compiles before the clock starts. All processes rehearse, though their flags may differ."""
+        compute, device = self.train_step.compute, self.settings.device
+        is_open = self.settings.compile is None and device.startswith(COMPILED_DEVICES)
+        if self.distributed.highest([is_open]).item() and self._is_long() and is_open:
+            compute.compiles = True
+        if self.distributed.highest([compute.compiles]).item():
+            log.info("compiling; the budget starts when that is done")
+            self.compiling_seconds = self._rehearse()[0]
+            log.info(f"compiling took {duration(self.compiling_seconds)}")
+
+    def _is_long(self) -> bool:
+        """Whether what is left of the run would repay compiling."""
         unit, amount = self.settings.budget
         if unit == "minutes":
             return 60 * amount * (1 - self.share) >= _REPAYING_SECONDS
