@@ -1,4 +1,4 @@
-"""Files on Windows. On Linux every test runs under `windows_rules`, which stand in for it."""
+"""Files on Windows. On Linux the library runs under `windows_rules`, which stand in for it."""
 
 import os
 from pathlib import Path

@@ -22,7 +22,9 @@ def matrices():
 def test_steps_equal_pytorchs_muon(monkeypatch):
     monkeypatch.setattr(muon, "_STACKED_VALUES", 600)
     monkeypatch.setattr(muon, "_POLYNOMIALS", [(3.4445, -4.775, 2.0315)] * 5)
+    # Releases differ in how their Muon asks for bf16.
     monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    monkeypatch.setattr(torch, "bfloat16", torch.float32)
     ours, theirs = matrices(), matrices()
     optimizer = muon.Muon(ours)
     reference = torch.optim.Muon(theirs, 0.05, 0.1, 0.9, adjust_lr_fn="match_rms_adamw")

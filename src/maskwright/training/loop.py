@@ -109,7 +109,7 @@ class Trainer(Generic[Example]):
         self._load_best()
 
     def _compile(self) -> None:
-        """Compiles before the clock starts. All processes rehearse, though their flags may differ."""
+        """Compiles before the clock starts. Processes whose flags differ still keep step."""
         compute, device = self.train_step.compute, self.settings.device
         is_open = self.settings.compile is None and device.startswith(COMPILED_DEVICES)
         if self.distributed.highest([is_open]).item() and self._is_long() and is_open:
