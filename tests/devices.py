@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from support import SMALL
-from torch.nn.functional import scaled_dot_product_attention
 
 from maskwright.model import attention
 from maskwright.model.batch import PackedBatch
@@ -70,8 +69,9 @@ def stand_in(
     for start, end in pairwise(bounds.tolist()):
         seen = torch.ones(end - start, end - start, dtype=torch.bool)
         seen = seen if left < 0 else seen.triu(-left).tril(right)
-        own = (x[start:end].transpose(0, 1) for x in (query, key, value))
-        parts.append(scaled_dot_product_attention(*own, seen, dropout))
+        q, k, v = (x[start:end].transpose(0, 1) for x in (query, key, value))
+        weights = (q @ k.mT / q.shape[-1] ** 0.5).masked_fill(~seen, -torch.inf).softmax(-1)
+        parts.append(torch.nn.functional.dropout(weights, dropout) @ v)
     return [torch.cat(parts, 1).transpose(0, 1)]
 
 

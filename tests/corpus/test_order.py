@@ -107,3 +107,12 @@ def test_a_process_reads_only_the_tokens_of_its_own_inputs(stream, monkeypatch):
     assert ids_of(zip(inputs, places, strict=True)) == ids_of(whole[3::32])
     assert places == [place for _, place in whole[3::32]]
     assert sum(sizes) == sum(one.consumed for one in inputs)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_blocks_whose_text_is_all_held_out_are_passed_over(stream, name):
+    one = stream(name)
+    text, kept = one.text, sorted(range(9), key=lambda row: -len(one.text[row].sentences))[:2]
+    text.shortened = {row: text[row].part(0, 0) for row in range(len(text)) if row not in kept}
+    one.tokens = text.tokens
+    assert sum(each.consumed for each, _ in epoch(one)) == text.tokens
