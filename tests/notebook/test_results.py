@@ -272,7 +272,8 @@ def test_help_and_type_checkers_show_the_options(tmp_path):
     command = [sys.executable, "-m", "mypy", "--output=json", tmp_path / "use.py"]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     found = [one for one in map(json.loads, lines) if one["severity"] == "error"]
-    assert [(one["line"], one["code"]) for one in found] == [(n, "call-overload") for n in (5, 6)]
+    errors = {(one["line"], one["code"]) for one in found}
+    assert errors == {(5, "call-overload"), (6, "call-overload")}
 
 
 def test_an_export_and_a_tokenizer_need_no_folder(tuned, untrained, corpus, tmp_path):
