@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -28,6 +29,6 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], lengths)
 
 
-def parts(values: Ints, bounds: Ints) -> list[Ints]:
+def parts(values: NDArray[_Scalar], bounds: Ints) -> list[NDArray[_Scalar]]:
     """Like `np.split`, which is much slower for many parts."""
     return [values[start:end] for start, end in pairwise(bounds.tolist())]

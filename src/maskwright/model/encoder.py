@@ -93,8 +93,10 @@ class Layer(ComputeAware):
     def _compute(self, x: Tensor, attention: Attention) -> Tensor:
         run, rate = self.compute.run, self.config.attention_dropout * self.training
         # The kernel stays out of what is compiled, since its plan is new for every batch.
-        x, *parts = run(Layer._before_attention, self, x, attention.rows_before, *attention.cos_sin)
-        attended = attention.kernel(parts[0], parts[1], parts[2], rate)
+        x, query, key, value = run(
+            Layer._before_attention, self, x, attention.rows_before, *attention.cos_sin
+        )
+        attended = attention.kernel(query, key, value, rate)
         if (rows := attention.rows_after) is not None:
             x, attended = x.index_select(0, rows), attended.index_select(0, rows)
         return run(Layer._after_attention, self, x, attended)

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from maskwright.arrays import Floats, Ints
+from maskwright import arrays
+from maskwright.arrays import Floats, Ints, bounds_of
 from maskwright.corpus.inputs import Frame, Input
 from maskwright.data.examples import Example, TextExample
 from maskwright.errors import require, require_choice, require_positive
@@ -160,6 +161,4 @@ def most_context(spans: Sequence[range], tokens: int) -> Ints:
 
 def by_window(rows: Floats, windows: Sequence[Window]) -> list[Floats]:
     """Splits output rows, one per output position, into an array per window."""
-    return np.split(
-        rows, np.cumsum([len(window.output_positions) for window in windows[:-1]], dtype=int)
-    )
+    return arrays.parts(rows, bounds_of([len(window.output_positions) for window in windows]))

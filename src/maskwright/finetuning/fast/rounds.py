@@ -3,13 +3,13 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeAlias
 
-from safetensors.torch import load, save
+from safetensors.torch import save
 from torch import Tensor
 
 from maskwright.finetuning.clock import Clock
 from maskwright.finetuning.fast.features import FrozenPasses
 from maskwright.finetuning.fast.schedule import Round, Schedule
-from maskwright.model.io import ModelArtifact
+from maskwright.model.io import ModelArtifact, read_tensors
 from maskwright.objectives.labelled import EncodedDataset, windows_of
 from maskwright.objectives.supervised import Supervised
 from maskwright.storage import json_bytes, read_versioned, remove, staged, write_files
@@ -56,8 +56,9 @@ class Rounds:
         if data.is_held and one.epochs > 1 and not one.minutes:
             self.passes.store(windows_of(self.schedule.plan.encoded.instances), depth)
         if folder and processes.on_main(folder.trained.exists):
-            # Not mapped, since Windows could not delete the file while they are held.
-            self.load(weights := load((folder.trained / _WEIGHTS).read_bytes()))
+            # Copied, since Windows could not delete the file while it is mapped.
+            mapped = read_tensors(folder.trained / _WEIGHTS)
+            self.load(weights := {name: one.clone() for name, one in mapped.items()})
             stored = read_versioned(folder.trained / _PROGRESS, FORMAT_VERSION)
             progress = Progress(**stored["progress"])
             return weights, Spent(progress, progress.steps, folder.log())

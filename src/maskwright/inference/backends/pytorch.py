@@ -20,8 +20,6 @@ from maskwright.spec.info import ModelInfo
 from maskwright.tasks.windows import Window, by_window
 from maskwright.training.devices import choose_device, inference_dtype
 
-_BATCH_TOKENS = {"cpu": 1024}
-
 
 class TorchBackend:
     def __init__(
@@ -32,7 +30,7 @@ class TorchBackend:
         self._may_widen = options.precision == "auto"
         self.model = load_model(info, heads, mapped=mapped).to(where)
         self.model.set_eval_dtype(self._dtype)
-        self.batch_tokens = _BATCH_TOKENS.get(where.type, 16_384)
+        self.batch_tokens = 1024 if where.type == "cpu" else 16_384
         finite = all(weight.detach().sum().isfinite() for weight in self.model.parameters())
         require(finite, f"{info.location}: some of its weights are not finite")
 

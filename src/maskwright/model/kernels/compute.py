@@ -36,10 +36,6 @@ class ComputeConfig:
         """Casts an input of several matmuls once, where autocast would do so for each."""
         return x if self.dtype == torch.float32 else x.to(self.dtype)
 
-    @property
-    def is_compiled(self) -> bool:
-        return self.compiles and not self._failed
-
     def run(
         self,
         function: Callable[..., _Result],
@@ -48,12 +44,12 @@ class ComputeConfig:
         **fixed: Tensor,
     ) -> _Result:
         """Calls `function`, compiled if asked. One graph fits all layers and row counts above 1."""
-        if self.is_compiled and all(len(one) > 1 for one in by_row if one is not None):
+        tensors = [one for one in by_row if one is not None]
+        if self.compiles and not self._failed and min(map(len, tensors)) > 1:
             from torch import _dynamo
 
-            for tensor in by_row:
-                if tensor is not None:
-                    _dynamo.maybe_mark_dynamic(tensor, 0)
+            for tensor in tensors:
+                _dynamo.maybe_mark_dynamic(tensor, 0)
             use = owner.config, self.dtype, torch.is_grad_enabled()
             try:
                 result: _Result = _compiled(function, use)(owner, *by_row, **fixed)

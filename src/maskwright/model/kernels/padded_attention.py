@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.arrays import Flags, Ints, bounds_of
+from maskwright.arrays import Flags, Ints, bounds_of, ranges
 from maskwright.model.kernels.compute import to_device
 from maskwright.model.kernels.sdpa import attend
 from maskwright.model.kernels.shapes import bucket, keeps_shapes, padded_indices, rows_for
@@ -221,8 +221,7 @@ class LocalAttention:
             rows = np.arange(cu_seqlens[-1]) if query_rows is None else query_rows
             cu_seqlens = bounds_of(sizes)
             shifts = cu_seqlens[:-1] - firsts  # from a row to its copy in each block
-            copied = np.arange(cu_seqlens[-1]) - np.repeat(shifts, sizes)
-            self._copied = to_device(padded_indices(copied, device), device)
+            self._copied = to_device(padded_indices(ranges(firsts, sizes), device), device)
             query_rows = rows + shifts[np.searchsorted(starts, rows, side="right") - 1]
         self._attend = PaddedAttention(cu_seqlens, heads, device, query_rows, window_radius)
 
