@@ -5,6 +5,7 @@
 Each side runs in a new process, and is charged from that process's start until its model is saved.
 The Trainer is charged only until its best epoch. Scores are on test rows that chose nothing.
 All of it takes about five hours on two cores, so `--results` keeps each run and goes on from them.
+The peers need the `benchmarks` extra.
 """
 
 import argparse
