@@ -13,6 +13,7 @@ from toys import save_random
 import maskwright
 from maskwright.inference.predictor import Predictor
 from maskwright.serving.app import make_app
+from maskwright.serving.batcher import Batcher
 from maskwright.serving.settings import ServerSettings
 
 
@@ -44,34 +45,47 @@ class HeldByCore(Held):
         return self.run(output_kind, windows)
 
 
-def wait_until(condition):
+def wait_for(read, expected):
     deadline = time.monotonic() + 30
-    while not condition():
+    while read() != expected:
         assert time.monotonic() < deadline
         time.sleep(0.01)
 
 
 @pytest.fixture
-def crowd(tokenizer, tmp_path):
+def crowd(tokenizer, tmp_path, monkeypatch):
     """Fills the queue with texts of those lengths. Gives the batches, and everyone's answers."""
 
     def run(*lengths, kind=Held):
         loaded = Predictor(save_random(tmp_path, tokenizer, "classification", "ab"))
         run.held = held = kind(loaded.backend)
+        batchers = []
+
+        def kept(*arguments):
+            batchers.append(Batcher(*arguments))
+            return batchers[0]
+
+        monkeypatch.setattr("maskwright.serving.app.Batcher", kept)
         app = make_app(loaded.through(held), ServerSettings(max_queue=len(lengths)))
         with TestClient(app) as client, ThreadPoolExecutor(len(lengths)) as threads:
 
             def ask(tokens):
                 return client.post("/predict", json={"input": of_tokens(tokens - 2)})
 
-            answers = [threads.submit(ask, lengths[0])]
-            wait_until(lambda: held.batches)
-            answers += [threads.submit(ask, length) for length in lengths[1:]]
-            wait_until(lambda: metric(client, "maskwright_queue_requests") == len(lengths))
+            # One at a time, so that the batches do not depend on which thread runs first.
+            answers, [batcher] = [], batchers
+            for sent, length in enumerate(lengths, 1):
+                answers.append(threads.submit(ask, length))
+                running = min(sent, getattr(held, "cores", 1))
+                wait_for(
+                    lambda: (len(held.batches), len(batcher._waiting)), (running, sent - running)
+                )
+            assert metric(client, "maskwright_queue_requests") == len(lengths)
             refused = ask(5)
-            time.sleep(0.5)  # for each to be tokenized
             held.free.set()
-            return held.batches, [*(answer.result() for answer in answers), refused, ask(5)]
+            served = [answer.result() for answer in answers]
+            wait_for(lambda: batcher._busy_lanes, 0)
+            return held.batches, [*served, refused, ask(5)]
 
     return run
 
