@@ -1,5 +1,6 @@
 """torch.compile: what it covers, when it is used, and who pays for it."""
 
+import itertools
 import time
 
 import pytest
@@ -75,10 +76,10 @@ def watching(graphs, wait=lambda: None):
 
 @pytest.fixture
 def slow_compiler(monkeypatch):
-    """Each graph moves the clock on by an hour. Gives the list of the graphs."""
-    graphs, real = [], time.perf_counter
+    """A reading moves the clock on by 5 ms, and a graph by an hour. Gives the graphs."""
+    graphs, ticks = [], itertools.count()
     compile_with(monkeypatch, watching(graphs))
-    monkeypatch.setattr(time, "perf_counter", lambda: real() + 3600 * len(graphs))
+    monkeypatch.setattr(time, "perf_counter", lambda: next(ticks) / 200 + 3600 * len(graphs))
     return graphs
 
 

@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import pytest
 from support import SMALL, metrics_of
 from transformers.optimization import _get_linear_schedule_with_warmup_lr_lambda as linear
@@ -5,6 +8,7 @@ from transformers.optimization import _get_linear_schedule_with_warmup_lr_lambda
 import maskwright
 from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText, hold_out
+from maskwright.training import loop
 from maskwright.training.settings import TrainSettings
 
 
@@ -21,9 +25,12 @@ def test_the_rate_holds_until_the_decay_begins():
 
 
 @pytest.mark.parametrize(
-    ("unit", "amount"), [("steps", 50), ("tokens", 12_000), ("epochs", 0.2), ("minutes", 0.03)]
+    ("unit", "amount"), [("steps", 50), ("tokens", 12_000), ("epochs", 0.2), ("minutes", 2.51)]
 )
-def test_every_budget_is_spent_with_the_schedule_fitted_to_it(prepared, tmp_path, unit, amount):
+def test_every_budget_is_spent_with_the_schedule_fitted_to_it(
+    prepared, tmp_path, monkeypatch, unit, amount
+):
+    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
     result = maskwright.pretrain(prepared, tmp_path, lr=1e-3, **SMALL, **{unit: amount})
     lines = metrics_of(tmp_path)
     key, scale = {"steps": ("step", 1), "minutes": ("seconds", 60)}.get(unit, (unit, 1))
