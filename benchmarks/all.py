@@ -1,4 +1,4 @@
-"""Every benchmark of speed, and the table of docs/evidence/speed.md.
+"""The benchmarks of speed beside the peers, and the table of docs/evidence/speed.md.
 
     python benchmarks/all.py DATA [WORK...] [--write]
 

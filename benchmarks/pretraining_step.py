@@ -62,13 +62,18 @@ def save_tokenizer(work, folder):
     backend = tokenizers.Tokenizer(model)
     backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     frame_as_roberta(backend)
+    folder.mkdir(exist_ok=True)
     Tokenizer(backend, "numbers").save(folder)
+
+
+def save_corpus(work, path):
+    path.write_text("\n\n".join(" ".join(map(str, ids)) for ids in work.documents()))
 
 
 def ours(work, folder, turn):
     time_our_steps(turn)
     corpus = folder / "corpus.txt"
-    corpus.write_text("\n\n".join(" ".join(map(str, ids)) for ids in work.documents()))
+    save_corpus(work, corpus)
     result = maskwright.pretrain(
         corpus,
         tempfile.mkdtemp(dir=folder),
@@ -110,7 +115,6 @@ def compare(work):
     products, found = partial(matmul_peak, work.steps), []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "tokenizer").mkdir()
         save_tokenizer(work, folder / "tokenizer")
         for forms in work.heats:
             rivals = {"ours": partial(ours, work, folder), "products": products}
