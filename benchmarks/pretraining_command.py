@@ -28,13 +28,10 @@ def work_of(steps):
 
 
 def ours(steps, folder):
-    work = work_of(steps)
-    return [
-        *("-m", "maskwright", "pretrain", folder / "corpus.txt", "--recipe=roberta"),
-        *("--out", tempfile.mkdtemp(dir=folder), "--tokenizer", folder / "tokenizer"),
-        *("--size", work.size, "--batch-size", work.batch_size, "--max-length", work.length),
-        *("--steps", steps, "--eval-every", steps, "--device=cpu"),
-    ]
+    options = pretraining_step.our_options(work_of(steps), folder)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    out = tempfile.mkdtemp(dir=folder)
+    return ["-m", "maskwright", "pretrain", folder / "corpus.txt", "--out", out, *flags]
 
 
 def theirs(steps, folder):

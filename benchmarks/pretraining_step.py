@@ -70,22 +70,24 @@ def save_corpus(work, path):
     path.write_text("\n\n".join(" ".join(map(str, ids)) for ids in work.documents()))
 
 
+def our_options(work, folder):
+    return {
+        "tokenizer": folder / "tokenizer",
+        "recipe": "roberta",
+        "size": work.size,
+        "batch_size": work.batch_size,
+        "max_length": work.length,
+        "steps": work.steps,
+        "eval_every": work.steps,
+        "device": "cpu",
+    }
+
+
 def ours(work, folder, turn):
     time_our_steps(turn)
     corpus = folder / "corpus.txt"
     save_corpus(work, corpus)
-    result = maskwright.pretrain(
-        corpus,
-        tempfile.mkdtemp(dir=folder),
-        tokenizer=folder / "tokenizer",
-        recipe="roberta",
-        size=work.size,
-        batch_size=work.batch_size,
-        max_length=work.length,
-        steps=work.steps,
-        eval_every=work.steps,
-        device="cpu",
-    )
+    result = maskwright.pretrain(corpus, tempfile.mkdtemp(dir=folder), **our_options(work, folder))
     assert result.tokens == work.steps * work.batch_size * work.length
 
 

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import itertools
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -64,6 +66,12 @@ def write_jsonl(path, documents):
 def as_flags(**options):
     pairs = ((f"--{key.replace('_', '-')}", value) for key, value in options.items())
     return [part for pair in pairs for part in pair if part is not True]
+
+
+def count_seconds(monkeypatch):
+    """Each reading of the training loop's clock is a second after the last."""
+    clock = SimpleNamespace(perf_counter=itertools.count().__next__)
+    monkeypatch.setattr("maskwright.training.loop.time", clock)
 
 
 def numbered_passages(documents, first_id=10):

@@ -1,5 +1,4 @@
 import errno
-import itertools
 import math
 import re
 import shutil
@@ -7,7 +6,6 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -18,6 +16,7 @@ from support import (
     assert_same_run,
     command_line,
     contents,
+    count_seconds,
     cut_back,
     metrics_of,
     prose,
@@ -32,7 +31,6 @@ from maskwright.corpus.order import Stream
 from maskwright.masking.dynamic import Dynamic
 from maskwright.model import io as folder
 from maskwright.objectives.mlm import MaskedLm
-from maskwright.training import loop
 
 RUN = SMALL | {"steps": 40, "dropout": 0.1, "eval_every": 10, "micro_batch_tokens": 100}
 
@@ -144,8 +142,7 @@ def test_a_signal_in_the_last_evaluation_is_not_lost(prepared, tmp_path, monkeyp
 
 
 def test_a_budget_in_minutes_keeps_its_spent_time(prepared, tmp_path, monkeypatch):
-    ticks = itertools.count()
-    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    count_seconds(monkeypatch)
     options = SMALL | {"minutes": 1}
     whole = maskwright.pretrain(prepared, tmp_path / "whole", **options)
     with monkeypatch.context() as patch, pytest.raises(Interrupted, match="step 12"):

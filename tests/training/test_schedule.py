@@ -1,14 +1,10 @@
-import itertools
-from types import SimpleNamespace
-
 import pytest
-from support import SMALL, metrics_of
+from support import SMALL, count_seconds, metrics_of
 from transformers.optimization import _get_linear_schedule_with_warmup_lr_lambda as linear
 
 import maskwright
 from maskwright.corpus.shards import PreparedCorpus
 from maskwright.corpus.split import TrainingText, hold_out
-from maskwright.training import loop
 from maskwright.training.settings import TrainSettings
 
 
@@ -30,7 +26,7 @@ def test_the_rate_holds_until_the_decay_begins():
 def test_every_budget_is_spent_with_the_schedule_fitted_to_it(
     prepared, tmp_path, monkeypatch, unit, amount
 ):
-    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    count_seconds(monkeypatch)
     result = maskwright.pretrain(prepared, tmp_path, lr=1e-3, **SMALL, **{unit: amount})
     lines = metrics_of(tmp_path)
     key, scale = {"steps": ("step", 1), "minutes": ("seconds", 60)}.get(unit, (unit, 1))
